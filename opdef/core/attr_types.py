@@ -1,0 +1,57 @@
+"""Attr types for dtypes, dims and shapes. Dims in them get their sizes when a program is fed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
+
+from opdef.core.dim_parser import as_dim
+from opdef.core.dims import Dim, DimLike, substitute
+from opdef.core.dtypes import BY_NAME, NAMES, as_dtype
+
+
+@dataclass(frozen=True)
+class Accepts:
+    """What callers may pass for an attr type, as an annotation for editors and the reference."""
+
+    annotation: str
+
+
+DTypeAttr: TypeAlias = Annotated[
+    np.dtype[Any],
+    PlainValidator(as_dtype),
+    PlainSerializer(lambda dtype: NAMES[dtype]),
+    WithJsonSchema({"enum": list(BY_NAME)}),
+    Accepts("DTypeLike"),
+]
+DimAttr: TypeAlias = Annotated[
+    int | Dim,
+    PlainValidator(as_dim),
+    PlainSerializer(lambda dim: dim if isinstance(dim, int) else str(dim)),
+    WithJsonSchema({"type": ["integer", "string"]}),
+    Accepts("DimLike | str"),
+]
+ShapeAttr: TypeAlias = Annotated[
+    tuple[DimAttr, ...],
+    BeforeValidator(lambda shape: shape if isinstance(shape, tuple) else (shape,)),
+    Accepts("DimLike | Sequence[DimLike | str]"),
+]
+
+
+def dim_names(value: Any) -> frozenset[str]:
+    """The names of the symbolic dims anywhere in an attr's value."""
+    if isinstance(value, tuple):
+        return frozenset().union(*map(dim_names, value))
+    return value.names if isinstance(value, Dim) else frozenset()
+
+
+def with_sizes(value: Any, sizes: Mapping[str, DimLike]) -> Any:
+    """An attr's value with sizes in place of its symbolic dims."""
+    if isinstance(value, tuple):
+        rebuild = getattr(value, "_make", tuple)
+        return rebuild(with_sizes(item, sizes) for item in value)
+    return substitute(value, sizes) if isinstance(value, Dim) else value

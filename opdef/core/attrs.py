@@ -1,0 +1,109 @@
+"""Attrs: the constant arguments of an op, validated by pydantic."""
+
+from __future__ import annotations
+
+import collections.abc
+import enum
+import functools
+import operator
+import types
+import typing
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Union
+
+import numpy as np
+import pydantic
+
+from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
+
+REQUIRED: Any = ...
+
+
+@dataclass(frozen=True)
+class AttrSpec:
+    default: Any
+    doc: str = ""
+    keyword_only: bool = False
+    field: Any = None
+
+
+def Attr(default: Any = REQUIRED, *, doc: str = "", keyword_only: bool = False, **constraints: Any) -> Any:
+    """Declare an attr, whose type is its annotation: `eps: float = Attr(0.0, ge=0)`.
+
+    Args:
+        default: Leave it out to make the attr required.
+        keyword_only: `ops.<type>` does not take the attr by position.
+        constraints: pydantic's `gt`, `ge`, `lt`, `le`, `multiple_of`, `min_length`, `max_length`,
+            `pattern` and `allow_inf_nan`.
+    """
+    known = ["gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern", "allow_inf_nan"]
+    for name in constraints.keys() - known:
+        raise InvalidArgumentError(f"Attr has no constraint {name!r}{suggestion(name, [*known, 'doc'])}")
+    return AttrSpec(default, doc, keyword_only, pydantic.Field(**constraints) if constraints else None)
+
+
+class AttrField:
+    """A declared attr: its name, type, default and validator."""
+
+    def __init__(self, name: str, annotation: Any, spec: AttrSpec) -> None:
+        self.name = name
+        self.annotation = annotation
+        self.doc = spec.doc
+        self.keyword_only = spec.keyword_only
+        self.required = spec.default is REQUIRED
+        checked = _immutable(annotation)
+        try:
+            self.adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(
+                Annotated[checked, spec.field] if spec.field else checked,
+                config=pydantic.ConfigDict(strict=True),
+            )
+        except pydantic.PydanticUserError as error:
+            raise InvalidArgumentError(f"attr {name} cannot have the type {annotation!r}") from error
+        self.default = REQUIRED if self.required else self.parse(spec.default, f"the default of attr {name}")
+
+    def parse(self, value: Any, subject: str | None = None) -> Any:
+        """The checked, immutable form of `value`."""
+        try:
+            return self.adapter.validate_python(_plain(value))
+        except pydantic.ValidationError as error:
+            reasons = " or ".join(dict.fromkeys(map(_reason, error.errors())))
+            raise InvalidArgumentError(f"{subject or f'attr {self.name}'} cannot be {value!r}: {reasons}") from None
+
+
+def _reason(detail: Any) -> str:
+    cause = detail.get("ctx", {}).get("error")
+    if isinstance(cause, OpdefError):
+        return cause.message
+    return str(detail["msg"]).replace("Input should", "it should").replace("valid tuple", "list or tuple")
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers as Python's, and every sequence as a tuple."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    return tuple(map(_plain, value)) if type(value) in (list, tuple, range) else value
+
+
+def _immutable(annotation: Any) -> Any:
+    """The annotation with tuples for its lists, so that a node's attrs cannot change under a plan."""
+    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (list, collections.abc.Sequence):
+        return types.GenericAlias(tuple, (_immutable(args[0]), ...))
+    if origin is tuple:
+        return types.GenericAlias(tuple, tuple(map(_immutable, args)))
+    if origin in (Union, types.UnionType):
+        return functools.reduce(operator.or_, map(_immutable, args))
+    if origin is Annotated:
+        return Annotated[(_immutable(args[0]), *args[1:])]
+    if origin is Literal and any(isinstance(choice, int) for choice in args):
+        return Annotated[annotation, pydantic.BeforeValidator(functools.partial(_of_same_type, args))]
+    if isinstance(annotation, enum.EnumType):
+        return Annotated[annotation, pydantic.Strict(False)]
+    return tuple if annotation is list else annotation
+
+
+def _of_same_type(choices: tuple[Any, ...], value: Any) -> Any:
+    """pydantic compares literals with ==, which would let True stand for 1."""
+    if isinstance(value, bool) and not any(choice is value for choice in choices):
+        raise InvalidArgumentError(f"it should be {' or '.join(map(repr, choices))}")
+    return value

@@ -1,0 +1,168 @@
+"""Calling an op: from Python arguments to a checked node in the right builder."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opdef.core import operand
+from opdef.core.dims import Dim
+from opdef.core.errors import InvalidArgumentError, OpdefError, PreconditionNotMetError, suggestion
+from opdef.core.inference import infer, promoted_dtype
+from opdef.core.literals import Literal, resolve_literals
+from opdef.core.meta import TensorMeta, unify_shapes
+from opdef.core.node import Builder, active_builder, building, current_origin
+from opdef.core.registry import get_op
+from opdef.core.schema import OpSchema
+from opdef.core.slots import Input, Slots
+
+
+def call_named(op_type: str, /, *args: Any, **kwargs: Any) -> Any:
+    return call_op(get_op(op_type), *args, **kwargs)
+
+
+def call_op(schema: OpSchema, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        given, attrs = _bind(schema, args, kwargs)
+        results = apply_op(schema, given, schema.parse_attrs(attrs))
+    except OpdefError as error:
+        raise error.at(schema.type, current_origin()) from error.__cause__
+    if len(results) == 1:
+        return schema.outputs[0].pack(results[0])
+    return schema.result_type(*(slot.pack(group) for slot, group in zip(schema.outputs, results, strict=True)))
+
+
+def apply_op(schema: OpSchema, given: Slots[Any], attrs: dict[str, Any]) -> Slots[operand.Operand]:
+    """Check a call whose attrs are parsed already, and hand it to its builder."""
+    values = [value for group in given for value in group]
+    builder = builder_of(values)
+    has_literals = not all(isinstance(value, operand.Operand) for value in values)
+    if has_literals:
+        given = resolve_literals(schema, given, operand.Operand)
+    metas = infer(schema, given, attrs)
+    if has_literals:
+        given = tuple(tuple(_realize(builder, value) for value in group) for group in given)
+    if any(value.known_zero for group in given for value in group):
+        shortcut = _without_zeros(builder, schema, given, metas)
+        if shortcut is not None:
+            return shortcut
+    return builder._emit(schema, given, attrs, metas)
+
+
+def builder_of(values: Sequence[Any]) -> Builder:
+    """The builder that `values` share with each other and with the enclosing `program_guard`."""
+    builder, first = active_builder(), None
+    for value in values:
+        if isinstance(value, operand.Operand):
+            if builder is not None and value.builder is not builder:
+                other = "the enclosing program_guard" if first is None else repr(first.name)
+                raise InvalidArgumentError(f"{value.name!r} belongs to another program than {other}")
+            builder, first = value.builder, value
+    if builder is None:
+        raise PreconditionNotMetError("there is no program to add to: use `with opdef.program_guard(program):`")
+    return builder
+
+
+def is_operand_like(value: object) -> bool:
+    return isinstance(value, operand.Operand | Dim | int | float | complex | list | tuple | np.ndarray | np.generic)
+
+
+def known_zeros(builder: Builder, meta: TensorMeta) -> operand.Operand:
+    """Zeros that linear ops pass on without computing, and that stay zero times infinity."""
+    schema = get_op("zero_gradient")
+    return builder._emit(schema, (), {"shape": meta.shape, "dtype": meta.dtype}, ((meta,),))[0][0]
+
+
+def promoted(schema: OpSchema, operands: Slots[operand.Operand]) -> Slots[operand.Operand]:
+    """The operands cast to the dtype in which a promoting op computes."""
+    dtype = promoted_dtype(schema, operands)
+    if dtype is None:
+        return operands
+    return tuple(
+        tuple([value.astype(dtype) for value in group]) if index in schema.promoted_inputs else group
+        for index, group in enumerate(operands)
+    )
+
+
+def expand_composite(
+    builder: Builder,
+    schema: OpSchema,
+    operands: Slots[operand.Operand],
+    attrs: Mapping[str, Any],
+    metas: Slots[TensorMeta],
+) -> Slots[operand.Operand]:
+    """Run the op's composite on promoted operands, and check its results against `metas`."""
+    assert schema.composite is not None
+    with building(builder, current_origin()):
+        results = schema.unpack_outputs(schema.composite(*schema.pack_inputs(operands), **attrs), "the composite")
+    for slot, group, inferred in zip(schema.outputs, results, metas, strict=True):
+        found = [getattr(value, "meta", type(value).__name__) for value in group]
+        if inferred and not (len(found) == len(inferred) and all(map(_fits, found, inferred))):
+            raise PreconditionNotMetError(
+                f"the composite returned {', '.join(map(str, found)) or None} for {slot.name}, "
+                f"but {', '.join(map(str, inferred))} was inferred"
+            )
+    return tuple(group if inferred else () for group, inferred in zip(results, metas, strict=True))
+
+
+def _fits(found: object, inferred: TensorMeta) -> bool:
+    return (
+        isinstance(found, TensorMeta)
+        and found.dtype == inferred.dtype
+        and unify_shapes(found.shape, inferred.shape) is not None
+    )
+
+
+def _bind(schema: OpSchema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Slots[Any], dict[str, Any]]:
+    count = len(schema.inputs)
+    inputs = dict(enumerate(args[:count]))
+    attrs: dict[str, Any] = {}
+    if len(args) > count:
+        by_position = [name for name, attr in schema.attrs.items() if not attr.keyword_only]
+        if len(args) > count + len(by_position):
+            names = ", ".join([slot.arg for slot in schema.inputs] + by_position)
+            raise InvalidArgumentError(f"it takes ({names}) by position, but {len(args)} arguments were given")
+        attrs.update(zip(by_position, args[count:], strict=False))
+    for name, value in kwargs.items():
+        index = next((i for i, slot in enumerate(schema.inputs) if name in (slot.arg, slot.python_name)), None)
+        if name in attrs or index in inputs:
+            raise InvalidArgumentError(f"{name} was given twice")
+        if name in schema.attrs:
+            attrs[name] = value
+        elif index is not None:
+            inputs[index] = value
+        else:
+            known = [*schema.attrs, *(slot.arg for slot in schema.inputs)]
+            raise InvalidArgumentError(f"there is no attr or input {name!r}{suggestion(name, known)}")
+    return tuple([_values_of(slot, inputs.get(index)) for index, slot in enumerate(schema.inputs)]), attrs
+
+
+def _values_of(slot: Input, value: Any) -> tuple[Any, ...]:
+    if slot.variadic and not isinstance(value, list | tuple | None):
+        raise InvalidArgumentError(f"input {slot.name} takes a list of tensors, not {type(value).__name__}")
+    return slot.unpack(value)
+
+
+def _realize(builder: Builder, value: Literal | operand.Operand) -> operand.Operand:
+    if not isinstance(value, Literal):
+        return value
+    if isinstance(value.value, Dim):
+        attrs = {"dim": value.value, "dtype": value.meta.dtype}
+        return builder._emit(get_op("dim_value"), (), attrs, ((value.meta,),))[0][0]
+    return builder._constant(value.value)
+
+
+def _without_zeros(
+    builder: Builder, schema: OpSchema, operands: Slots[operand.Operand], metas: Slots[TensorMeta]
+) -> Slots[operand.Operand] | None:
+    """The results of a call that known zeros decide without running the op."""
+    for group in schema.linear_groups:
+        if all(value.known_zero for index in group for value in operands[index]):
+            return tuple(tuple(known_zeros(builder, meta) for meta in slot) for slot in metas)
+    for index in map(schema.input_index, schema.traits.skips_zero):
+        (other,) = operands[1 - index]
+        if operands[index][0].known_zero and metas == ((other.meta,),):
+            return ((other,),)
+    return None

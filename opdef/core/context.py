@@ -1,0 +1,112 @@
+"""The `ctx` that a kernel receives, and the checks on what a kernel does."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from opdef.core.devices import HOST, Array, Device
+from opdef.core.dtypes import DType, accumulator_dtype, as_dtype
+from opdef.core.errors import (
+    InvalidArgumentError,
+    OpdefError,
+    PreconditionNotMetError,
+    ResourceExhaustedError,
+    UnimplementedError,
+    located,
+)
+from opdef.core.kernels import Kernel
+from opdef.core.meta import TensorMeta
+from opdef.core.node import Node
+from opdef.core.origin import user_frame
+
+
+class KernelContext:
+    """What a kernel knows beyond its inputs and attrs.
+
+    Attributes:
+        xp: The array API namespace of the device.
+        device: What `xp`'s creation functions take as `device=`.
+        out: The inferred shape and dtype of the first output.
+    """
+
+    def __init__(self, node: Node, place: Device, shown_type: str, wanted: frozenset[str] | None = None) -> None:
+        """`shown_type` is the op that the user built, of which `node` may be a part."""
+        self._schema = node.schema
+        self._origin = node.origin
+        self._place = place
+        self._shown_type = shown_type
+        self._wanted = wanted
+        self._zeros = [bool(group) and all(value.known_zero for value in group) for group in node.operands]
+        self.xp = place.xp
+        self.device = place.sample.device
+        self.out: TensorMeta = next(value.meta for group in node.results for value in group)
+
+    def is_zero(self, slot: str) -> bool:
+        """Whether an input is known to hold only zeros, so that the kernel need not read it."""
+        return self._zeros[self._schema.input_index(slot)]
+
+    def wants(self, slot: str) -> bool:
+        """Whether an output will be used. A kernel may return None for an optional one that is not."""
+        name = self._schema.outputs[self._schema.output_index(slot)].name
+        return self._wanted is None or name in self._wanted
+
+    def dtype_of(self, array: Array) -> DType:
+        """The NumPy dtype of an array on the device."""
+        return self._place.meta_of(array).dtype
+
+    def astype(self, array: Array, dtype: DTypeLike) -> Array:
+        """`array` in a NumPy dtype; the same array if it has that dtype already."""
+        native = self._place.native_dtypes[as_dtype(dtype)]
+        return array if array.dtype == native else self.xp.astype(array, native)
+
+    def widen(self, array: Array) -> Array:
+        """`array` in the dtype in which it is accumulated: float32 for half precision."""
+        return self.astype(array, accumulator_dtype(self.dtype_of(array)))
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        return self.xp.zeros(shape, dtype=self._place.native_dtypes[as_dtype(dtype)], device=self.device)
+
+    def asarray(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
+        """Host values as an array on the device."""
+        return self._place.to_device(np.asarray(values, dtype))
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return self._place.to_host(array)
+
+    def warn(self, message: str, category: type[Warning]) -> None:
+        """Warn, naming the op and the line that built it."""
+        _, level = user_frame()
+        warnings.warn(located(message, self._shown_type, self._origin), category, stacklevel=level)
+
+
+def check_result(kernel: Kernel, place: Device, slot: str, result: Any, inferred: TensorMeta) -> None:
+    if not (isinstance(result, np.ndarray | np.generic) if place is HOST else place.holds(result)):
+        raise PreconditionNotMetError(
+            f"kernel {kernel.name} returned {type(result).__name__} for {slot}, not an array on {place.name}"
+        )
+    returned = TensorMeta(result.shape, result.dtype) if place is HOST else place.meta_of(result)
+    if returned != inferred:
+        raise PreconditionNotMetError(
+            f"kernel {kernel.name} returned {returned} for {slot}, but {inferred} was inferred"
+        )
+
+
+def as_opdef_error(error: Exception, source: str) -> OpdefError:
+    """The opdef error for whatever `source`, a user's or a library's function, raised."""
+    if isinstance(error, OpdefError):
+        return error
+    kinds: list[tuple[type[Exception], type[OpdefError]]] = [
+        (MemoryError, ResourceExhaustedError),
+        (NotImplementedError, UnimplementedError),
+        (ValueError, InvalidArgumentError),
+        (Exception, PreconditionNotMetError),
+    ]
+    kind = next(ours for theirs, ours in kinds if isinstance(error, theirs))
+    hint = " (a kernel must not write to its inputs)" if "read-only" in str(error) else ""
+    wrapped = kind(f"{source} raised {type(error).__name__}: {error}{hint}")
+    wrapped.__cause__ = error
+    return wrapped

@@ -1,0 +1,107 @@
+"""The decorators that give an op its InferShape function, kernels and composite."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeVar
+
+from numpy.typing import DTypeLike
+
+from opdef.core import registry
+from opdef.core.dtypes import ALL, as_dtypes, format_dtypes
+from opdef.core.errors import InvalidArgumentError
+from opdef.core.kernels import Kernel
+from opdef.core.op_maker import OpMaker, schema_of
+from opdef.core.schema import OpSchema
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def infer_shape(op: type[OpMaker], *, replace: bool = False) -> Callable[[F], F]:
+    """Register `def infer(X, *, axis)`, which gets and returns a `TensorMeta` per slot.
+
+    The inputs have been checked against their patterns and dtypes before it runs.
+    """
+    return _registrar(schema_of(op), "infer", "InferShape function", replace)
+
+
+def composite(op: type[OpMaker], *, replace: bool = False) -> Callable[[F], F]:
+    """Register `def define(X, *, axis)`, which computes the op from other ops.
+
+    It stands in where the op has no kernel or no GradOpMaker.
+    """
+    return _registrar(schema_of(op), "composite", "composite", replace)
+
+
+def kernel(
+    op: type[OpMaker],
+    *,
+    backend: str = "cpu",
+    layout: Literal["any", "strided"] = "any",
+    dtypes: Iterable[DTypeLike] | None = None,
+    when: Callable[..., bool] | None = None,
+    replace: bool = False,
+) -> Callable[[F], F]:
+    """Register `def compute(ctx, X, *, axis)` under the key (op, backend, layout, dtype).
+
+    Args:
+        backend: "cpu" gets NumPy arrays; "any" uses only `ctx.xp` and serves every device;
+            otherwise the name of a device.
+        layout: "strided" kernels return views of their input.
+        dtypes: By default, all that the op accepts.
+        when: Marks a tuned kernel. It takes what an InferShape function takes and says whether the
+            kernel pays off there. `optimize=False` never runs a tuned kernel.
+    """
+    schema = schema_of(op)
+    if layout not in ("any", "strided"):
+        raise InvalidArgumentError(f"a kernel's layout is 'any' or 'strided', not {layout!r}").at(schema.type, None)
+    accepted = ALL if schema.key_input is None else schema.inputs[schema.key_input].dtypes
+    served = accepted if dtypes is None else as_dtypes(dtypes)
+    if foreign := [dtype for dtype in served if dtype not in accepted]:
+        raise InvalidArgumentError(
+            f"the kernel lists {format_dtypes(foreign)}, but the op accepts {format_dtypes(accepted)}"
+        ).at(schema.type, None)
+
+    def register(function: F) -> F:
+        _check_signature(schema, function, "kernel", takes_context=True)
+        if when:
+            _check_signature(schema, when, "kernel's `when`")
+        new = Kernel(function, backend, layout, served, when)
+        rivals = [old for old in schema.kernels if new.rivals(old)]
+        for old in rivals:
+            registry.check_may_replace(old.function, function, f"the {schema.type} kernel {old.key}", replace)
+        schema.kernels[:] = [old for old in schema.kernels if not new.supersedes(old)] + [new]
+        registry.note_change()
+        return function
+
+    return register
+
+
+def _registrar(schema: OpSchema, field: str, role: str, replace: bool) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        _check_signature(schema, function, role)
+        registry.check_may_replace(getattr(schema, field), function, f"the {role} of {schema.type}", replace)
+        setattr(schema, field, function)
+        registry.note_change()
+        return function
+
+    return register
+
+
+def _check_signature(schema: OpSchema, function: Callable[..., Any], role: str, takes_context: bool = False) -> None:
+    signature = inspect.signature(function)
+    leading = ["ctx"] * takes_context + [slot.python_name for slot in schema.inputs]
+    kinds = {name: parameter.kind for name, parameter in signature.parameters.items()}
+    positional = [name for name, kind in kinds.items() if kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
+    rest = {name for name in list(kinds)[len(leading) :] if kinds[name] != inspect.Parameter.VAR_KEYWORD}
+    takes_any_attr = inspect.Parameter.VAR_KEYWORD in kinds.values()
+    inputs_match = (
+        len(positional) >= len(leading) and positional[takes_context : len(leading)] == leading[takes_context:]
+    )
+    if not inputs_match or not (rest <= schema.attrs.keys() if takes_any_attr else rest == schema.attrs.keys()):
+        expected = ", ".join(leading + ["*"] * bool(schema.attrs) + list(schema.attrs))
+        raise InvalidArgumentError(
+            f"the {role} {getattr(function, '__name__', function)} must take ({expected}), but it takes "
+            f"({', '.join(kinds)})"
+        ).at(schema.type, None)

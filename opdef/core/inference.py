@@ -1,0 +1,122 @@
+"""InferShape: checks a call's inputs against the schema and works out its outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from opdef.core.dtypes import NAMES, DType, as_dtype, format_dtypes
+from opdef.core.errors import InvalidArgumentError, UnimplementedError
+from opdef.core.meta import TensorMeta, as_shape, format_shape
+from opdef.core.patterns import Bindings
+from opdef.core.schema import OpSchema
+from opdef.core.slots import DTypeRule, Output, Slots
+
+
+class Described(Protocol):
+    @property
+    def meta(self) -> TensorMeta: ...
+    @property
+    def name(self) -> str: ...
+
+
+def infer(schema: OpSchema, inputs: Slots[Described], attrs: Mapping[str, Any]) -> Slots[TensorMeta]:
+    """The shape and dtype of each output. Only what is provably wrong is refused."""
+    _check_counts(schema, inputs)
+    metas = _check_dtypes(schema, inputs)
+    bindings = _match_patterns(schema, inputs)
+    if schema.infer is None:
+        return tuple([(_from_pattern(schema, slot, bindings, metas),) for slot in schema.outputs])
+    result = schema.infer(*schema.pack_inputs(metas), **attrs)
+    if isinstance(result, TensorMeta) and (len(schema.outputs) > 1 or schema.outputs[0].variadic):
+        raise InvalidArgumentError("the InferShape function returned one TensorMeta where several are declared")
+    outputs = schema.unpack_outputs(result, "the InferShape function")
+    return tuple(tuple(map(_checked, group)) for group in outputs)
+
+
+def promoted_dtype(schema: OpSchema, inputs: Slots[Described]) -> DType | None:
+    """The dtype to which `schema.promoted_inputs` are cast, if the op promotes."""
+    if schema.traits.promote is None:
+        return None
+    return schema.traits.promote(*[value.meta.dtype for index in schema.promoted_inputs for value in inputs[index]])
+
+
+def _label(value: Described) -> str:
+    return repr(value.name) if value.name else "the value given"
+
+
+def _check_counts(schema: OpSchema, inputs: Slots[Described]) -> None:
+    missing = [slot.name for slot, group in zip(schema.inputs, inputs, strict=True) if not group and not slot.optional]
+    if missing:
+        subject = f"input {missing[0]} is" if len(missing) == 1 else f"inputs {', '.join(missing)} are"
+        raise InvalidArgumentError(f"{subject} required, but nothing was given")
+    for slot, group in zip(schema.inputs, inputs, strict=True):
+        if len(group) > 1 and not slot.variadic:
+            raise InvalidArgumentError(f"input {slot.name} takes one variable, not {len(group)}")
+
+
+def _check_dtypes(schema: OpSchema, inputs: Slots[Described]) -> Slots[TensorMeta]:
+    """The inputs as the op sees them, after promotion."""
+    for slot, group in zip(schema.inputs, inputs, strict=True):
+        accepted, why = slot.dtypes, ""
+        if slot.dtype:
+            source = inputs[schema.input_index(slot.dtype.source_name)][0]
+            accepted, why = (slot.dtype.derive(source.meta.dtype),), f" ({slot.dtype})"
+        for value in group:
+            if value.meta.dtype not in accepted:
+                raise InvalidArgumentError(
+                    f"{slot.name} must have {'one of the dtypes' if accepted[1:] else 'dtype'} "
+                    f"{format_dtypes(accepted)}{why}, but {_label(value)} has dtype {NAMES[value.meta.dtype]}"
+                )
+    metas = [tuple([value.meta for value in group]) for group in inputs]
+    common = promoted_dtype(schema, inputs)
+    for indices in schema.dtype_groups:
+        if common is not None and indices == schema.promoted_inputs:
+            for index in indices:
+                metas[index] = tuple([TensorMeta(meta.shape, common) for meta in metas[index]])
+        elif len({meta.dtype for index in indices for meta in metas[index]}) > 1:
+            found = {
+                f"{schema.inputs[index].name} ({_label(value)}) is {NAMES[value.meta.dtype]}": None
+                for index in indices
+                for value in inputs[index]
+            }
+            raise InvalidArgumentError(f"mixed dtypes: {' and '.join(found)}; convert one with ops.cast")
+    return tuple(metas)
+
+
+def _match_patterns(schema: OpSchema, inputs: Slots[Described]) -> Bindings:
+    bindings = Bindings()
+    for slot, group in zip(schema.inputs, inputs, strict=True):
+        if slot.pattern is None:
+            continue
+        for value in group:
+            try:
+                bindings.match(slot.pattern, value.meta.shape)
+            except InvalidArgumentError as reason:
+                raise InvalidArgumentError(
+                    f"{slot.name} must have shape {slot.pattern}, but {_label(value)} has shape "
+                    f"{format_shape(value.meta.shape)} ({reason.message})"
+                ) from None
+    return bindings
+
+
+def _from_pattern(schema: OpSchema, slot: Output, bindings: Bindings, inputs: Slots[TensorMeta]) -> TensorMeta:
+    if slot.pattern is None or slot.variadic:
+        lack = "is variadic" if slot.variadic else "has no shape pattern"
+        raise UnimplementedError(f"output {slot.name} {lack}, so the op needs an @opdef.infer_shape function")
+    if isinstance(slot.dtype, DTypeRule):
+        dtype = slot.dtype.derive(inputs[schema.input_index(slot.dtype.source_name)][0].dtype)
+    else:
+        dtype = next(group for group in inputs if group)[0].dtype if slot.dtype is None else slot.dtype
+    shape = bindings.shape_of(slot.pattern)
+    if slot.pattern.core and any(isinstance(dim, int) and dim < 0 for dim in shape):
+        raise InvalidArgumentError(
+            f"the inputs are too small: {slot.name} has shape {slot.pattern}, which would be {format_shape(shape)}"
+        )
+    return TensorMeta(shape, dtype)
+
+
+def _checked(meta: object) -> TensorMeta:
+    if not isinstance(meta, TensorMeta):
+        raise InvalidArgumentError(f"the InferShape function must return TensorMeta(shape, dtype), not {meta!r}")
+    return TensorMeta(as_shape(meta.shape), as_dtype(meta.dtype))

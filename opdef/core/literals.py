@@ -1,0 +1,95 @@
+"""Arrays, numbers, lists and dims given where an operand is expected."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opdef.core.dims import Dim
+from opdef.core.dtypes import NAMES, DType, as_dtype, common_dtype, float64, kind_rank, with_python_scalar
+from opdef.core.errors import InvalidArgumentError, OpdefError
+from opdef.core.meta import TensorMeta
+from opdef.core.schema import OpSchema
+from opdef.core.slots import Input, Slots
+
+_PYTHON_DTYPES = {kind: as_dtype(kind) for kind in (bool, int, float, complex)} | {Dim: as_dtype(int)}
+
+
+class Literal(NamedTuple):
+    """An operand-to-be. It joins the program only once the call has been accepted."""
+
+    value: NDArray[Any] | Dim
+    meta: TensorMeta
+    name: str = ""
+
+
+def to_array(value: Any, subject: str, dtype: DType | None = None) -> NDArray[Any]:
+    """A new array of a supported dtype. Python numbers take `dtype` if it is of their kind or above."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise InvalidArgumentError(f"{subject} is a masked array, whose mask would be lost; use .filled()")
+    try:
+        array = np.array(value)
+        if array.dtype == object and dtype is not None and type(value) is int:
+            array = np.array(value, float64 if kind_rank(dtype) > 1 else dtype)
+        natural = as_dtype(array.dtype)
+        if dtype is None or dtype == natural:
+            return array.astype(natural, copy=False)
+        if array.size and kind_rank(natural) > kind_rank(dtype):
+            raise InvalidArgumentError(f"{NAMES[natural]} values do not fit {NAMES[dtype]}")
+        return np.array(value, dtype) if kind_rank(dtype) == 1 else array.astype(dtype)
+    except (OpdefError, TypeError, ValueError, OverflowError) as error:
+        reason = error.message if isinstance(error, OpdefError) else str(error)
+        raise InvalidArgumentError(f"{subject} cannot be read as an array of numbers: {reason}") from None
+
+
+def resolve_literals(schema: OpSchema, given: Slots[Any], operand_type: type) -> Slots[Any]:
+    """`given` with a Literal for each value that is not an operand.
+
+    Python numbers have no dtype of their own and take that of the inputs they must agree with. So
+    do lists, except in ops that promote, where NumPy reads them as arrays.
+    """
+    resolved = [list(group) for group in given]
+    for group in schema.dtype_groups:
+        promotes = group == schema.promoted_inputs
+        typed: list[DType] = []
+        untyped: list[tuple[int, int, DType]] = []
+        for index in group:
+            subject = f"input {schema.inputs[index].name}"
+            for position, value in enumerate(given[index]):
+                if isinstance(value, operand_type):
+                    typed.append(value.dtype)  # type: ignore[attr-defined]
+                elif type(value) in _PYTHON_DTYPES:
+                    untyped.append((index, position, _PYTHON_DTYPES[type(value)]))
+                elif isinstance(value, list | tuple) and not promotes:
+                    untyped.append((index, position, to_array(value, subject).dtype))
+                else:
+                    resolved[index][position] = literal = _literal(value, subject, None)
+                    typed.append(literal.meta.dtype)
+        if not untyped:
+            continue
+        dtype = _dtype_for(schema.inputs[group[0]], typed, [kind for *_, kind in untyped], promotes)
+        if promotes and schema.traits.promote:
+            dtype = schema.traits.promote(dtype)
+        for index, position, _ in untyped:
+            resolved[index][position] = _literal(given[index][position], f"input {schema.inputs[index].name}", dtype)
+    return tuple(map(tuple, resolved))
+
+
+def _dtype_for(slot: Input, typed: Sequence[DType], untyped: Sequence[DType], promotes: bool) -> DType:
+    natural = common_dtype(*untyped)
+    if typed:
+        return with_python_scalar(common_dtype(*typed), natural) if promotes else typed[0]
+    roomy = [dtype for dtype in slot.dtypes if kind_rank(dtype) >= kind_rank(natural)]
+    if natural in slot.dtypes or not roomy:
+        return natural
+    return min(roomy, key=lambda dtype: (kind_rank(dtype), -dtype.itemsize))
+
+
+def _literal(value: Any, subject: str, dtype: DType | None) -> Literal:
+    if isinstance(value, Dim) and dtype is not None:
+        return Literal(value, TensorMeta((), dtype))
+    array = to_array(value, subject, dtype)
+    return Literal(array, TensorMeta(array.shape, array.dtype))

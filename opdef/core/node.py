@@ -1,0 +1,100 @@
+"""Nodes, which are applications of an op, and the builders that make them."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from opdef.core.meta import TensorMeta
+from opdef.core.origin import Origin, user_origin
+from opdef.core.schema import OpSchema
+from opdef.core.slots import Slots
+
+if TYPE_CHECKING:
+    from opdef.core.operand import Operand
+
+_serials = itertools.count()
+
+
+class Node:
+    """An op applied to operands. A node's serial is greater than those of the nodes it reads from."""
+
+    __slots__ = ("attrs", "operands", "origin", "results", "schema", "serial")
+
+    def __init__(
+        self, schema: OpSchema, operands: Slots[Operand], attrs: Mapping[str, Any], origin: Origin | None
+    ) -> None:
+        self.schema = schema
+        self.operands = operands
+        self.attrs = attrs
+        self.origin = origin
+        self.results: Slots[Operand] = ()
+        self.serial = next(_serials)
+
+    def all_operands(self) -> list[Operand]:
+        return [value for group in self.operands for value in group]
+
+    def read_operands(self) -> list[Operand]:
+        """The operands whose values matter, not only their shapes."""
+        slots = zip(self.schema.inputs, self.operands, strict=True)
+        return [value for slot, group in slots if not slot.shape_only for value in group]
+
+    def all_results(self) -> list[Operand]:
+        return [value for group in self.results for value in group]
+
+
+def ancestors(values: Iterable[Operand], follow: Callable[[Node], Iterable[Operand]]) -> list[Node]:
+    """The nodes behind `values`, in an order in which they can run."""
+    found: set[Node] = set()
+    pending = list(values)
+    while pending:
+        node = pending.pop().producer
+        if node is not None and node not in found:
+            found.add(node)
+            pending.extend(follow(node))
+    return sorted(found, key=lambda node: node.serial)
+
+
+def metas_of(values: Slots[Any]) -> Slots[TensorMeta]:
+    return tuple([tuple([value.meta for value in group]) for group in values])
+
+
+class Builder(abc.ABC):
+    """What a call of an op turns into: a node of a program, or a step of a plan."""
+
+    @abc.abstractmethod
+    def _constant(self, array: NDArray[Any]) -> Operand:
+        """An operand that takes over `array`."""
+
+    @abc.abstractmethod
+    def _emit(
+        self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
+    ) -> Slots[Operand]:
+        """The results of a checked call, whose outputs were inferred as `metas`."""
+
+
+_active: ContextVar[tuple[Builder | None, Origin | None]] = ContextVar("opdef_builder", default=(None, None))
+
+
+@contextlib.contextmanager
+def building(builder: Builder, origin: Origin | None = None) -> Iterator[None]:
+    """Send calls to `builder`. With `origin`, new nodes are credited to that line, not the caller's."""
+    token = _active.set((builder, origin))
+    try:
+        yield
+    finally:
+        _active.reset(token)
+
+
+def active_builder() -> Builder | None:
+    return _active.get()[0]
+
+
+def current_origin() -> Origin:
+    return _active.get()[1] or user_origin()

@@ -1,0 +1,87 @@
+"""OpMaker: the class whose body declares an op."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import typing
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from opdef.core.attrs import REQUIRED, AttrField, AttrSpec
+from opdef.core.call import call_op
+from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
+from opdef.core.registry import register_op
+from opdef.core.schema import OpSchema, Traits
+from opdef.core.slots import Input, Output, Slot
+
+
+class OpMaker:
+    """Declares an op: `class Cube(OpMaker, type="cube")`, with a line for each slot and attr.
+
+    A subclass without a `type` registers nothing, and passes its slots, attrs and traits on to its
+    own subclasses. `replace=True` takes the place of another op of the same type. The other
+    keywords are the op's traits: `differentiable`, `promote`, `kernel_dtype`, `linear_in`.
+    """
+
+    schema: ClassVar[OpSchema]
+    _traits: ClassVar[Traits] = Traits()
+
+    def __init_subclass__(cls, *, type: str | None = None, replace: bool = False, **traits: Any) -> None:
+        try:
+            cls._traits = _with_traits(cls._traits, traits)
+            if type is not None:
+                cls.schema = _read_schema(cls, type)
+                register_op(cls.schema, replace)
+        except OpdefError as error:
+            raise error.at(type, None) from error.__cause__
+
+    @classmethod
+    def call(cls, /, *args: Any, **kwargs: Any) -> Any:
+        """Apply the op to its inputs, then its attrs. Several outputs come as a named tuple."""
+        return call_op(schema_of(cls), *args, **kwargs)
+
+
+def schema_of(op: type[OpMaker]) -> OpSchema:
+    if not isinstance(op, type) or not issubclass(op, OpMaker) or "schema" not in vars(op):
+        raise InvalidArgumentError(f"{op!r} is not an op: declare it as class Name(OpMaker, type='name')")
+    return op.schema
+
+
+def _with_traits(inherited: Traits, given: Mapping[str, Any]) -> Traits:
+    known = [field.name for field in dataclasses.fields(Traits)]
+    for name in given.keys() - known:
+        raise InvalidArgumentError(f"OpMaker has no keyword {name!r}{suggestion(name, [*known, 'type', 'replace'])}")
+    for name in given.keys() & {"linear_in", "skips_zero"}:
+        if isinstance(given[name], str):
+            raise InvalidArgumentError(f"{name} is a list: write {name}=[{given[name]!r}]")
+    return dataclasses.replace(inherited, **given)
+
+
+def _read_schema(cls: type[OpMaker], op_type: str) -> OpSchema:
+    if not isinstance(op_type, str) or not op_type.isidentifier():
+        raise InvalidArgumentError(f"an op type must be a Python identifier, not {op_type!r}")
+    members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
+    try:
+        annotations = typing.get_type_hints(cls, include_extras=True)
+    except NameError as error:
+        raise InvalidArgumentError(f"an attr's annotation cannot be read: {error}") from None
+    for name, value in members.items():
+        if isinstance(value, AttrSpec) and name not in annotations:
+            raise InvalidArgumentError(f"attr {name} needs a type, as in `{name}: float = Attr(...)`")
+        if isinstance(value, Slot) and value.python_name != name:
+            raise InvalidArgumentError(f"{name} and {value.python_name} are one object; declare each slot by itself")
+    attrs = {}
+    for name, annotation in annotations.items():
+        value = members.get(name, REQUIRED)
+        if typing.get_origin(annotation) is not ClassVar and not isinstance(value, Slot):
+            attrs[name] = AttrField(name, annotation, value if isinstance(value, AttrSpec) else AttrSpec(value))
+    return OpSchema(
+        type=op_type,
+        doc=inspect.cleandoc(cls.__doc__ or ""),
+        inputs=tuple(value for value in members.values() if isinstance(value, Input)),
+        outputs=tuple(value for value in members.values() if isinstance(value, Output)),
+        attrs=attrs,
+        traits=cls._traits,
+        declared_by=cls,
+    )

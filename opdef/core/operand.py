@@ -1,0 +1,155 @@
+"""Operand: what ops take and return, with Python's operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TypeAlias
+
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from opdef.core import call
+from opdef.core.dims import Dim
+from opdef.core.dtypes import DType, as_dtype, is_complex
+from opdef.core.errors import InvalidArgumentError, PreconditionNotMetError
+from opdef.core.meta import TensorMeta
+from opdef.core.node import Builder, Node
+
+OperandLike: TypeAlias = "Operand | Dim | ArrayLike"
+
+
+def _binary(op_type: str) -> tuple[Callable[[Operand, OperandLike], Operand], ...]:
+    """An operator and its reflection."""
+
+    def forward(self: Operand, other: OperandLike) -> Operand:
+        return _apply(op_type, self, other)
+
+    def reflected(self: Operand, other: OperandLike) -> Operand:
+        return _apply(op_type, other, self)
+
+    return forward, reflected
+
+
+def _apply(op_type: str, *args: Any) -> Operand:
+    result: Operand = call.call_named(op_type, *args)
+    return result
+
+
+class Operand:
+    """A tensor that ops can be applied to, such as a graph `Variable`."""
+
+    __slots__ = ("__weakref__", "_name", "builder", "known_zero", "meta", "producer")
+    # NumPy then leaves `array + operand` to the reflected operators below.
+    __array_ufunc__ = None
+
+    def __init__(self, builder: Builder, name: str, meta: TensorMeta, producer: Node | None = None) -> None:
+        self.builder = builder
+        self._name = name
+        self.meta = meta
+        self.producer = producer
+        self.known_zero = producer is not None and producer.schema.traits.all_zeros
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Each dim is an int or a symbolic `Dim`."""
+        return self.meta.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.meta.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.meta.shape)
+
+    @property
+    def constant_value(self) -> NDArray[Any] | None:
+        """The value of a constant; None for anything else."""
+        return None
+
+    @property
+    def T(self) -> Operand:
+        """All dims reversed."""
+        return _apply("transpose", self)
+
+    @property
+    def mT(self) -> Operand:
+        """The last two dims swapped."""
+        if self.ndim < 2:
+            raise InvalidArgumentError(f".mT needs at least 2 dims, but {self.name!r} is {self.meta}")
+        return _apply("transpose", self, (*range(self.ndim - 2), self.ndim - 1, self.ndim - 2))
+
+    @property
+    def mH(self) -> Operand:
+        """The conjugate transpose of the last two dims."""
+        return self.conj().mT
+
+    @property
+    def real(self) -> Operand:
+        return _apply("real", self) if is_complex(self.dtype) else self
+
+    @property
+    def imag(self) -> Operand:
+        return _apply("imag", self)
+
+    def conj(self) -> Operand:
+        return _apply("conj", self) if is_complex(self.dtype) else self
+
+    def astype(self, dtype: DTypeLike) -> Operand:
+        return self if as_dtype(dtype) == self.dtype else _apply("cast", self, dtype)
+
+    __add__, __radd__ = _binary("add")
+    __sub__, __rsub__ = _binary("subtract")
+    __mul__, __rmul__ = _binary("multiply")
+    __truediv__, __rtruediv__ = _binary("divide")
+    __pow__, __rpow__ = _binary("pow")
+    __matmul__, __rmatmul__ = _binary("matmul")
+    __lt__ = _binary("less")[0]
+    __le__ = _binary("less_equal")[0]
+    __gt__ = _binary("greater")[0]
+    __ge__ = _binary("greater_equal")[0]
+
+    def __eq__(self, other: Any) -> Operand:  # type: ignore[override]
+        return _apply("equal", self, other) if call.is_operand_like(other) else NotImplemented
+
+    def __ne__(self, other: Any) -> Operand:  # type: ignore[override]
+        return _apply("not_equal", self, other) if call.is_operand_like(other) else NotImplemented
+
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Operand:
+        return _apply("negative", self)
+
+    def __pos__(self) -> Operand:
+        return self
+
+    def __abs__(self) -> Operand:
+        return _apply("abs", self)
+
+    def __getitem__(self, index: Any) -> Operand:
+        if isinstance(index, list | str) or getattr(index, "shape", None):
+            raise InvalidArgumentError(f"an index is made of integers, slices, None and ..., not {index!r}")
+        return _apply("slice", self, index if isinstance(index, tuple) else (index,))
+
+    def __iter__(self) -> Iterator[Operand]:
+        if not self.shape or isinstance(self.shape[0], Dim):
+            raise InvalidArgumentError(f"{self.name!r} is {self.meta}; only a known first dim can be iterated over")
+        return (self[index] for index in range(self.shape[0]))
+
+    def _no_value(self) -> NoReturn:
+        raise PreconditionNotMetError(
+            f"{self.name!r} has no value until its program runs: fetch it with Executor.run, "
+            "or choose between values with ops.where"
+        )
+
+    def __bool__(self) -> bool:
+        self._no_value()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        self._no_value()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, {self.meta})"

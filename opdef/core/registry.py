@@ -1,0 +1,46 @@
+"""The registry of op types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opdef.core.errors import InvalidArgumentError, NotFoundError, suggestion
+from opdef.core.schema import OpSchema
+
+_schemas: dict[str, OpSchema] = {}
+generation = 0
+"""Counts changes to ops, kernels and devices. A cached plan is valid for one generation."""
+
+
+def note_change() -> None:
+    global generation
+    generation += 1
+
+
+def qualified_name(definition: Any) -> str:
+    return f"{definition.__module__}.{getattr(definition, '__qualname__', type(definition).__name__)}"
+
+
+def check_may_replace(old: Any, new: Any, what: str, replace: bool) -> None:
+    """A definition may run again, as in a notebook cell. Taking another's place needs `replace`."""
+    if old is not None and not replace and qualified_name(old) != qualified_name(new):
+        raise InvalidArgumentError(
+            f"{what} is already defined by {qualified_name(old)}; pass replace=True to take its place"
+        )
+
+
+def register_op(schema: OpSchema, replace: bool) -> None:
+    if old := _schemas.get(schema.type):
+        check_may_replace(old.declared_by, schema.declared_by, "this op type", replace)
+    _schemas[schema.type] = schema
+    note_change()
+
+
+def get_op(op_type: str) -> OpSchema:
+    if op_type not in _schemas:
+        raise NotFoundError(f"there is no op {op_type!r}{suggestion(op_type, _schemas)}")
+    return _schemas[op_type]
+
+
+def all_ops() -> list[OpSchema]:
+    return [_schemas[op_type] for op_type in sorted(_schemas)]

@@ -1,0 +1,194 @@
+"""The schema of an op: its slots, attrs and traits, and the functions registered for it."""
+
+from __future__ import annotations
+
+import functools
+import keyword
+from collections import Counter, namedtuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from opdef.core.attrs import AttrField
+from opdef.core.dims import names_in
+from opdef.core.dtypes import DType
+from opdef.core.errors import InvalidArgumentError, suggestion
+from opdef.core.slots import DTypeRule, Input, Output, Slot, Slots, graph_name
+
+if TYPE_CHECKING:
+    from opdef.core.kernels import Kernel
+
+S = TypeVar("S", bound=Slot)
+# OpMaker, a kernel's signature or the `op` that a GradOpMaker receives already use these.
+RESERVED_NAMES = frozenset({"attrs", "call", "ctx", "grad", "needs", "schema"})
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What an op tells the framework about itself, as keywords of its class statement."""
+
+    differentiable: bool = True
+    """False: no gradient flows through the op."""
+    promote: Callable[..., DType] | None = None
+    """Gives the dtype to which mixed inputs are cast. Without it, mixed dtypes are refused."""
+    kernel_dtype: str | None = None
+    """The input that picks the kernel's dtype; by default the first."""
+    linear_in: Sequence[str] = ()
+    """Groups of inputs, as "X" or "X Y". When a whole group is known zeros, so are the outputs."""
+    skips_zero: Sequence[str] = ()
+    """Inputs of a binary op which, when they are known zeros, leave the other input unchanged."""
+    all_zeros: bool = False
+    """The outputs are known zeros."""
+
+
+@dataclass(eq=False, repr=False)
+class OpSchema:
+    type: str
+    doc: str
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+    attrs: dict[str, AttrField]
+    traits: Traits
+    declared_by: Any
+    infer: Callable[..., Any] | None = None
+    composite: Callable[..., Any] | None = None
+    samples: Callable[..., Any] | None = None
+    grad_maker: Any = None
+    kernels: list[Kernel] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._check_names()
+        self._check_patterns()
+        self._check_references()
+
+    def __repr__(self) -> str:
+        return f"<schema of {self.type}>"
+
+    def input_index(self, name: str) -> int:
+        return self._slot_index("input", self.inputs, name)
+
+    def output_index(self, name: str) -> int:
+        return self._slot_index("output", self.outputs, name)
+
+    @functools.cached_property
+    def key_input(self) -> int | None:
+        """The input that picks the kernel's dtype and takes part in promotion."""
+        if self.traits.kernel_dtype:
+            return self.input_index(self.traits.kernel_dtype)
+        return next((i for i, slot in enumerate(self.inputs) if not slot.shape_only and not slot.optional), None)
+
+    @functools.cached_property
+    def dtype_groups(self) -> tuple[tuple[int, ...], ...]:
+        """The inputs that share one dtype in a call, because they declare the same dtypes."""
+        groups: dict[object, list[int]] = {}
+        for index, slot in enumerate(self.inputs):
+            alone = slot.dtype or slot.shape_only
+            groups.setdefault(index if alone else frozenset(slot.dtypes), []).append(index)
+        return tuple(map(tuple, groups.values()))
+
+    @functools.cached_property
+    def promoted_inputs(self) -> tuple[int, ...]:
+        if not self.traits.promote:
+            return ()
+        return next(group for group in self.dtype_groups if self.key_input in group)
+
+    @functools.cached_property
+    def linear_groups(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(map(self.input_index, group.split())) for group in self.traits.linear_in)
+
+    @functools.cached_property
+    def result_type(self) -> Any:
+        """The named tuple that a call returns when the op has several outputs."""
+        make: Any = namedtuple
+        return make(f"{self.declared_by.__name__}Result", [slot.arg for slot in self.outputs])
+
+    def parse_attrs(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Every attr in declared order: checked if given, else its default."""
+        for name in given:
+            if name not in self.attrs:
+                hint = suggestion(name, self.attrs) if self.attrs else "; it has none"
+                raise InvalidArgumentError(f"there is no attr {name!r}{hint}")
+        parsed = {}
+        for name, attr in self.attrs.items():
+            if name not in given and attr.required:
+                raise InvalidArgumentError(f"attr {name} is required")
+            parsed[name] = attr.parse(given[name]) if name in given else attr.default
+        return parsed
+
+    def pack_inputs(self, values: Slots[Any]) -> list[Any]:
+        """The positional arguments of a kernel, composite or InferShape function."""
+        return [slot.pack(group) for slot, group in zip(self.inputs, values, strict=True)]
+
+    def unpack_outputs(self, result: Any, source: str) -> Slots[Any]:
+        """What a kernel, composite or InferShape function returned, slot by slot."""
+        if len(self.outputs) == 1:
+            result = (result,)
+        elif not isinstance(result, tuple | list) or len(result) != len(self.outputs):
+            names = ", ".join(slot.name for slot in self.outputs)
+            raise InvalidArgumentError(f"{source} must return a tuple of {len(self.outputs)} values: {names}")
+        for slot, value in zip(self.outputs, result, strict=True):
+            if value is None and not slot.optional:
+                raise InvalidArgumentError(f"{source} returned None for {slot.name}")
+            if slot.variadic and not isinstance(value, tuple | list | None):
+                raise InvalidArgumentError(f"{source} must return a list for the variadic {slot.name}")
+        return tuple(slot.unpack(value) for slot, value in zip(self.outputs, result, strict=True))
+
+    def _slot_index(self, kind: str, slots: Sequence[S], name: str) -> int:
+        wanted = graph_name(str(name))
+        for index, slot in enumerate(slots):
+            if slot.name == wanted:
+                return index
+        raise InvalidArgumentError(f"there is no {kind} {name!r}{suggestion(name, [s.name for s in slots])}")
+
+    def _check_names(self) -> None:
+        if not self.outputs:
+            raise InvalidArgumentError("an op needs at least one Output")
+        slots = [*self.inputs, *self.outputs]
+        for name in RESERVED_NAMES & {*self.attrs, *(slot.python_name for slot in slots)}:
+            raise InvalidArgumentError(f"{name!r} is reserved; give the slot or attr another name")
+        for names in (
+            [*(slot.arg for slot in self.inputs), *self.attrs],
+            [slot.arg for slot in self.outputs],
+        ):
+            for name, count in Counter(names).items():
+                if count > 1 or keyword.iskeyword(name) or not name.isidentifier() or name.startswith("_"):
+                    raise InvalidArgumentError(
+                        f"{name!r} is used twice or cannot be a Python name; give the slot another with arg=..."
+                    )
+
+    def _check_patterns(self) -> None:
+        bound: set[str] = set()
+        for slot in self.inputs:
+            if not slot.pattern:
+                continue
+            seen = set(bound)
+            for dim in slot.pattern.core:
+                seen |= {str(dim)}
+                for name in names_in([dim]) - seen:
+                    raise InvalidArgumentError(f"input {slot.name} uses {name} in {dim} before anything binds it")
+            if not slot.optional:
+                bound |= slot.pattern.bound_names
+        for output in self.outputs:
+            for name in sorted(output.pattern.used_names - bound if output.pattern else ()):
+                raise InvalidArgumentError(f"output {output.name} uses {name!r}, which no required input binds")
+
+    def _check_references(self) -> None:
+        slots: list[Input | Output] = [*self.inputs, *self.outputs]
+        for slot in slots:
+            if isinstance(slot.dtype, DTypeRule):
+                source = self.inputs[self.input_index(slot.dtype.source_name)]
+                if source.optional or source.dtype:
+                    raise InvalidArgumentError(
+                        f"the dtype of {slot.name} must follow a required input that lists its dtypes"
+                    )
+        for output in self.outputs:
+            if output.updates:
+                self.input_index(output.updates.name)
+            if output.pattern and output.dtype is None and not self.inputs:
+                raise InvalidArgumentError(f"output {output.name} needs a dtype, as there is no input to follow")
+        for name in [*self.traits.skips_zero, *" ".join(self.traits.linear_in).split()]:
+            self.input_index(name)
+        if self.key_input is None and self.traits.promote:
+            raise InvalidArgumentError("promote needs a required input")
+        if self.key_input is not None and self.inputs[self.key_input].optional:
+            raise InvalidArgumentError("kernel_dtype must name a required input")
