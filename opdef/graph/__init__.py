@@ -1,0 +1,1 @@
+"""Static graphs: programs, blocks, variables and operators."""

@@ -1,0 +1,114 @@
+"""A block: an ordered list of operators, and the names of their variables."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from types import MappingProxyType
+
+from opdef.core.attr_types import dim_names
+from opdef.core.dims import Dim, names_in, symbol
+from opdef.core.errors import InvalidArgumentError, NotFoundError, suggestion
+from opdef.core.node import Node
+from opdef.core.operand import Operand
+from opdef.graph.variable import Operator, Variable
+
+
+class Block:
+    """Operators in an order in which they can run, and the variables they read and write."""
+
+    def __init__(self, idx: int) -> None:
+        self.idx = idx
+        self._ops: list[Operator] = []
+        self._vars: dict[str, Variable] = {}
+        self._name_counts: Counter[str] = Counter()
+        self._dim_sources: dict[str, Variable] = {}
+        """For each dim name, the first variable whose shape has it."""
+
+    @property
+    def ops(self) -> list[Operator]:
+        return list(self._ops)
+
+    @property
+    def vars(self) -> Mapping[str, Variable]:
+        return MappingProxyType(self._vars)
+
+    def var(self, name: str) -> Variable:
+        if name not in self._vars:
+            raise NotFoundError(f"there is no variable {name!r}{suggestion(name, self._vars)}")
+        return self._vars[name]
+
+    def _dependencies(self, node: Node) -> list[Operand]:
+        """An operator's inputs, and the variables that give the dims in its attrs their sizes."""
+        names = sorted(dim_names(tuple(node.attrs.values()))) if node.attrs else ()
+        return [*node.all_operands(), *(self._dim_sources[name] for name in names)]
+
+    def _numbered(self, stem: str) -> str:
+        """`stem_0`, `stem_1` and so on, passing over names that are taken."""
+        while True:
+            name = f"{stem}_{self._name_counts[stem]}"
+            self._name_counts[stem] += 1
+            if name not in self._vars:
+                return name
+
+    def _unique(self, name: str) -> str:
+        return self._numbered(name) if name in self._vars else name
+
+    def _fresh_dim(self, also_taken: set[str]) -> Dim:
+        while (name := self._numbered("")) in self._dim_sources or name in also_taken:
+            pass
+        return symbol(name)
+
+    def _check_new_name(self, name: object) -> None:
+        if not isinstance(name, str) or not name:
+            raise InvalidArgumentError(f"a variable's name is a non-empty string, not {name!r}")
+        if name in self._vars:
+            raise InvalidArgumentError(f"variable {name!r} exists already, and each is written only once")
+
+    def _add(self, variable: Variable) -> Variable:
+        self._check_new_name(variable.name)
+        self._vars[variable.name] = variable
+        for name in names_in(variable.shape):
+            self._dim_sources.setdefault(name, variable)
+        return variable
+
+    @contextlib.contextmanager
+    def _edit(self) -> Iterator[Edit]:
+        """Undo everything added inside the `with` block if it raises."""
+        edit = Edit(self)
+        try:
+            yield edit
+        except BaseException:
+            edit.keep_only([], [])
+            raise
+
+
+class Edit:
+    """What has been added to a block since some point. No plan has seen it, so it can still change."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+        self._op_count = len(block._ops)
+        self._var_count = len(block._vars)
+        self._dim_count = len(block._dim_sources)
+
+    @property
+    def ops(self) -> list[Operator]:
+        return self._block._ops[self._op_count :]
+
+    def keep_only(self, nodes: Iterable[Node], values: Iterable[Operand]) -> None:
+        kept_nodes, kept_values = set(nodes), set(values)
+        self._block._ops[self._op_count :] = [op for op in self.ops if op in kept_nodes]
+        variables = self._block._vars
+        added = [variables.popitem()[1] for _ in range(len(variables) - self._var_count)]
+        while len(self._block._dim_sources) > self._dim_count:
+            self._block._dim_sources.popitem()
+        for variable in reversed(added):
+            if variable in kept_values:
+                self._block._add(variable)
+
+    def rename(self, variable: Operand, name: str) -> None:
+        renamed = self._block._vars.pop(variable.name)
+        renamed._name = self._block._unique(name)
+        self._block._add(renamed)

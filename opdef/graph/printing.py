@@ -1,0 +1,49 @@
+"""Programs as text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from opdef.core.node import Node
+from opdef.core.operand import Operand
+from opdef.graph.block import Block
+
+
+def format_block(block: Block) -> str:
+    """One line for each declared variable and each operator. Scalar constants appear where used."""
+    declared = [
+        f"{variable.kind} {_name(variable)}: {variable.meta}"
+        for variable in block.vars.values()
+        if variable.kind != "result" and _scalar(variable) is None
+    ]
+    lines = declared + [format_node(op) for op in block.ops]
+    return "\n".join([f"block {block.idx} {{", *(f"  {line}" for line in lines), "}"])
+
+
+def format_node(node: Node) -> str:
+    results = ", ".join(f"{_name(value)}: {value.meta}" for value in node.all_results())
+    arguments = [
+        f"{slot.name}={_format_value(slot.pack(group))}"
+        for slot, group in zip(node.schema.inputs, node.operands, strict=True)
+        if group
+    ] + [f"{name}={_format_value(value)}" for name, value in node.attrs.items()]
+    return f"{results or '_'} = {node.schema.type}({', '.join(arguments)})"
+
+
+def _format_value(value: Any) -> str:
+    if isinstance(value, Operand):
+        return _scalar(value) or _name(value)
+    if type(value) in (list, tuple):
+        return f"[{', '.join(map(_format_value, value))}]"
+    return "..." if value is ... else str(value) if isinstance(value, np.dtype) else repr(value)
+
+
+def _name(value: Operand) -> str:
+    return value.name if value.name.isprintable() else repr(value.name)
+
+
+def _scalar(value: Operand) -> str | None:
+    constant = None if value.ndim else value.constant_value
+    return None if constant is None else str(constant)

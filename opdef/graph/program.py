@@ -1,0 +1,169 @@
+"""Program: a static graph under construction."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from opdef.core.attr_types import dim_names
+from opdef.core.devices import Resident
+from opdef.core.dims import names_in
+from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError
+from opdef.core.inference import infer
+from opdef.core.meta import UNKNOWN, TensorMeta
+from opdef.core.node import Builder, current_origin
+from opdef.core.operand import Operand
+from opdef.core.registry import get_op
+from opdef.core.schema import OpSchema
+from opdef.core.slots import Output, Slots
+from opdef.graph.block import Block
+from opdef.graph.printing import format_block
+from opdef.graph.variable import Kind, Operator, Variable
+
+Reference: TypeAlias = Operand | str
+
+
+class Program(Builder):
+    """A static graph. It only grows: what has been added never changes.
+
+    Attributes:
+        fetch_names: What `Executor.run` returns when it is given no `fetch_list`.
+    """
+
+    def __init__(self) -> None:
+        self._block = Block(0)
+        self.fetch_names: list[str] = []
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [self._block]
+
+    def global_block(self) -> Block:
+        return self._block
+
+    @property
+    def ops(self) -> list[Operator]:
+        return self._block.ops
+
+    @property
+    def feed_names(self) -> list[str]:
+        return [name for name, variable in self._block.vars.items() if variable.kind == "data"]
+
+    def var(self, reference: Reference) -> Variable:
+        """The variable of this program that a name refers to."""
+        if isinstance(reference, str):
+            return self._block.var(reference)
+        if not isinstance(reference, Variable):
+            raise InvalidArgumentError(f"expected a variable or its name, not {type(reference).__name__}")
+        if reference.builder is not self:
+            raise InvalidArgumentError(f"{reference.name!r} belongs to another program")
+        return reference
+
+    def append_op(
+        self,
+        type: str,
+        inputs: Mapping[str, Reference | Sequence[Reference]] | None = None,
+        outputs: Mapping[str, str | Sequence[str]] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> Operator:
+        """Add a node by slot names. A refused call leaves the program unchanged.
+
+        Args:
+            inputs: For each slot, a variable, its name, or a list of them.
+            outputs: Names for the new variables. Those left out are chosen, except that an optional
+                slot left out of a mapping that is given stays unbound.
+        """
+        try:
+            schema = get_op(type)
+        except OpdefError as error:
+            raise error.at(None, current_origin()) from None
+        try:
+            operands: list[tuple[Operand, ...]] = [()] * len(schema.inputs)
+            for slot, given in (inputs or {}).items():
+                operands[schema.input_index(slot)] = tuple(map(self.var, _listed(given)))
+            names = None if outputs is None else {schema.output_index(s): _listed(n) for s, n in outputs.items()}
+            parsed = schema.parse_attrs(attrs or {})
+            metas = infer(schema, tuple(operands), parsed)
+            with self._block._edit():
+                return self._append(schema, tuple(operands), parsed, metas, names)
+        except OpdefError as error:
+            raise error.at(type, current_origin()) from error.__cause__
+
+    def __str__(self) -> str:
+        return format_block(self._block)
+
+    def __repr__(self) -> str:
+        return f"<Program of {len(self._block._ops)} ops>"
+
+    def _declare(self, name: str, meta: TensorMeta, kind: Kind, stored: Resident | None = None) -> Variable:
+        self._block._check_new_name(name)
+        return self._add_variable(name, meta, kind, None, stored)
+
+    def _constant(self, array: NDArray[Any], name: str | None = None) -> Variable:
+        stored = Resident(array)
+        return self._declare(
+            self._block._numbered("constant") if name is None else name, stored.meta, "constant", stored
+        )
+
+    def _emit(
+        self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
+    ) -> Slots[Operand]:
+        return self._append(schema, operands, attrs, metas, None).results
+
+    def _append(
+        self,
+        schema: OpSchema,
+        operands: Slots[Operand],
+        attrs: dict[str, Any],
+        metas: Slots[TensorMeta],
+        names: Mapping[int, Sequence[str]] | None,
+    ) -> Operator:
+        op = Operator(schema, operands, MappingProxyType(attrs), current_origin())
+        for name in dim_names(tuple(attrs.values())) if attrs else ():
+            if name not in self._block._dim_sources:
+                raise NotFoundError(f"no variable has a dim called {name!r}, so nothing would give it a size")
+        for slot in schema.outputs:
+            for target in operands[schema.input_index(slot.updates.name)] if slot.updates else ():
+                if self.var(target).kind != "parameter":
+                    raise InvalidArgumentError(f"{slot.name} updates {target.name!r}, which is not a parameter")
+        stem = self._block._numbered(schema.type)
+        results = []
+        for index, (slot, group) in enumerate(zip(schema.outputs, metas, strict=True)):
+            chosen = (names or {}).get(index)
+            if not chosen:
+                unbound = names is not None and slot.optional
+                chosen = [] if unbound else self._default_names(stem, slot, len(group), len(metas) > 1)
+            elif len(chosen) != len(group):
+                raise InvalidArgumentError(f"output {slot.name} has {len(group)} variables, not {len(chosen)}")
+            results.append(
+                tuple([self._add_variable(name, meta, "result", op) for name, meta in zip(chosen, group, strict=False)])
+            )
+        op.results = tuple(results)
+        self._block._ops.append(op)
+        return op
+
+    def _default_names(self, stem: str, slot: Output, count: int, one_of_many: bool) -> list[str]:
+        name = f"{stem}.{slot.name}" if one_of_many else stem
+        return [self._block._unique(f"{name}.{index}" if slot.variadic else name) for index in range(count)]
+
+    def _add_variable(
+        self,
+        name: str,
+        meta: TensorMeta,
+        kind: Kind,
+        producer: Operator | None,
+        stored: Resident | None = None,
+    ) -> Variable:
+        if UNKNOWN in meta.shape:
+            taken = names_in(meta.shape)
+            meta = meta._replace(
+                shape=tuple(self._block._fresh_dim(taken) if dim == UNKNOWN else dim for dim in meta.shape)
+            )
+        return self._block._add(Variable(self, name, meta, kind, producer, stored))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
