@@ -1,0 +1,138 @@
+"""The backward builder: walks nodes in reverse, applies their rules, and sums what they return."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from opdef.core.call import call_named, expand_composite, promoted
+from opdef.core.dtypes import accumulator_dtype, is_complex, is_differentiable
+from opdef.core.errors import InvalidArgumentError, OpdefError, UnimplementedError
+from opdef.core.meta import may_broadcast_to
+from opdef.core.node import Builder, Node, ancestors, building, current_origin, metas_of
+from opdef.core.operand import Operand
+from opdef.grad.grad_op_maker import ForwardOp
+
+Contributions: TypeAlias = list[tuple[Operand, Operand]]
+"""Pairs of a value and one term of its gradient."""
+
+
+def backpropagate(
+    builder: Builder, seeds: Contributions, sources: Collection[Operand], boundary: Collection[Operand] = ()
+) -> dict[Operand, Operand]:
+    """The gradient of every value between `sources` and the seeded ones, where it is not known zero.
+
+    The walk does not look behind the values in `boundary`.
+    """
+    path, needed = _path([target for target, _ in seeds], sources, set(boundary))
+    terms: defaultdict[Operand, list[Operand]] = defaultdict(list)
+    totals: dict[Operand, Operand] = {}
+
+    def receive(contributions: Contributions) -> None:
+        for value, gradient in contributions:
+            if value in needed and not gradient.known_zero:
+                terms[value].append(_fit(gradient, value))
+
+    def complete(values: Iterable[Operand]) -> dict[Operand, Operand]:
+        found = {value: _total(terms.pop(value)) for value in values if value in terms}
+        totals.update(found)
+        return found
+
+    receive(seeds)
+    for node in reversed(path):
+        origin = node.origin or current_origin()
+        with building(builder, origin._replace(gradient_of=origin.gradient_of or node.schema.type)):
+            try:
+                if arrived := complete(node.all_results()):
+                    receive(_differentiate(builder, node, arrived, needed))
+            except OpdefError as error:
+                raise error.at(node.schema.type, origin) from error.__cause__
+    complete(list(terms))
+    return totals
+
+
+def _path(
+    targets: Sequence[Operand], sources: Collection[Operand], boundary: set[Operand]
+) -> tuple[list[Node], set[Operand]]:
+    """The nodes through which `sources` affect `targets`, and the values that depend on `sources`."""
+
+    def follow(node: Node) -> list[Operand]:
+        read = node.read_operands() if node.schema.traits.differentiable else []
+        return [value for value in read if value not in boundary and is_differentiable(value.dtype)]
+
+    needed = set(sources)
+    path = []
+    for node in ancestors([target for target in targets if target not in boundary], follow):
+        if node.schema.traits.differentiable and not needed.isdisjoint(node.read_operands()):
+            needed.update(value for value in node.all_results() if is_differentiable(value.dtype))
+            path.append(node)
+    return path, needed
+
+
+def _differentiate(
+    builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]
+) -> Contributions:
+    if node.schema.grad_maker:
+        op = ForwardOp(builder, node, arrived, needed)
+        return _checked(node, op, node.schema.grad_maker().apply(op))
+    if node.schema.composite:
+        return _through_composite(builder, node, arrived, needed)
+    raise UnimplementedError("there is no gradient: add a GradOpMaker or a composite, or say differentiable=False")
+
+
+def _through_composite(
+    builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]
+) -> Contributions:
+    operands = promoted(node.schema, node.operands)
+    twins = expand_composite(builder, node.schema, operands, node.attrs, metas_of(node.results))
+    pairs = zip(node.all_results(), (twin for group in twins for twin in group), strict=True)
+    sources = [value for value in dict.fromkeys(node.read_operands()) if value in needed]
+    seeds = [(twin, arrived[result]) for result, twin in pairs if result in arrived]
+    totals = backpropagate(builder, seeds, sources, boundary=node.all_operands())
+    return [(value, totals[value]) for value in sources if value in totals]
+
+
+def _checked(node: Node, op: ForwardOp, returned: Any) -> Contributions:
+    """What a rule returned, input by input."""
+    if not isinstance(returned, Mapping):
+        raise InvalidArgumentError(f"the gradient rule must return a dict by input slot, not {type(returned).__name__}")
+    by_index = {node.schema.input_index(name): gradient for name, gradient in returned.items()}
+    contributions = []
+    for index, (slot, values) in enumerate(zip(node.schema.inputs, node.operands, strict=True)):
+        if not op.needs(slot.name):
+            continue
+        if index not in by_index:
+            raise InvalidArgumentError(f"the gradient rule returned nothing for {slot.name}; use None for zero")
+        gradients = by_index[index]
+        if gradients is None:
+            continue
+        if slot.variadic and (not isinstance(gradients, list | tuple) or len(gradients) != len(values)):
+            raise InvalidArgumentError(f"the gradient rule must return a list of {len(values)} for {slot.name}")
+        for value, gradient in zip(values, slot.unpack(gradients), strict=True):
+            if gradient is None:
+                continue
+            if not isinstance(gradient, Operand) or not may_broadcast_to(value.shape, gradient.shape):
+                found = gradient.meta if isinstance(gradient, Operand) else type(gradient).__name__
+                raise InvalidArgumentError(f"the gradient rule returned {found} for {slot.name}, which is {value.meta}")
+            contributions.append((value, gradient))
+    return contributions
+
+
+def _fit(gradient: Operand, value: Operand) -> Operand:
+    """Undo the promotion and broadcasting of `value`."""
+    if gradient.meta == value.meta:
+        return gradient
+    if not is_complex(value.dtype):
+        gradient = gradient.real
+    if gradient.shape != value.shape:
+        gradient = call_named("sum_to", gradient, value.shape)
+    return gradient.astype(value.dtype)
+
+
+def _total(terms: Sequence[Operand]) -> Operand:
+    dtype = terms[0].dtype
+    total = terms[0].astype(accumulator_dtype(dtype)) if len(terms) > 2 else terms[0]
+    for term in terms[1:]:
+        total = total + term
+    return total.astype(dtype)

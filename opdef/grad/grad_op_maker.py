@@ -1,0 +1,96 @@
+"""GradOpMaker: an op's gradient rule, written with ordinary ops."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Container, Mapping
+from typing import Any, TypeAlias
+
+from opdef.core import registry
+from opdef.core.call import known_zeros
+from opdef.core.errors import InvalidArgumentError, suggestion
+from opdef.core.inference import promoted_dtype
+from opdef.core.node import Builder, Node
+from opdef.core.op_maker import OpMaker, schema_of
+from opdef.core.operand import Operand
+
+Gradients: TypeAlias = Mapping[str, Any]
+"""For each input slot, its gradient: an operand, a list for a variadic slot, or None for zero."""
+
+
+class ForwardOp:
+    """The node being differentiated. Its slots and attrs are attributes: `op.X`, `op.Out`, `op.axis`."""
+
+    def __init__(
+        self, builder: Builder, node: Node, gradients: Mapping[Operand, Operand], needed: Container[Operand]
+    ) -> None:
+        self._builder = builder
+        self._node = node
+        self._gradients = gradients
+        self._needed = needed
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        return self._node.attrs
+
+    def grad(self, slot: str) -> Any:
+        """The gradient that arrived on an output; known zeros if the output was not used."""
+        index = self._node.schema.output_index(slot)
+        return self._node.schema.outputs[index].pack(
+            [
+                self._gradients[value] if value in self._gradients else known_zeros(self._builder, value.meta)
+                for value in self._node.results[index]
+            ]
+        )
+
+    def needs(self, slot: str) -> bool:
+        """Whether an input's gradient is wanted. A rule may ignore this: the rest is pruned."""
+        index = self._node.schema.input_index(slot)
+        shape_only = self._node.schema.inputs[index].shape_only
+        return not shape_only and any(value in self._needed for value in self._node.operands[index])
+
+    def __getattr__(self, name: str) -> Any:
+        value = self._look_up(name)
+        setattr(self, name, value)
+        return value
+
+    def _look_up(self, name: str) -> Any:
+        node, schema = self._node, self._node.schema
+        if name in node.attrs:
+            return node.attrs[name]
+        for index, slot in enumerate(schema.inputs):
+            if slot.python_name == name:
+                # A rule sees the inputs as the kernel did.
+                dtype = promoted_dtype(schema, node.operands) if index in schema.promoted_inputs else None
+                return slot.pack([value if dtype is None else value.astype(dtype) for value in node.operands[index]])
+        for output, group in zip(schema.outputs, node.results, strict=True):
+            if output.python_name == name:
+                return output.pack(group)
+        known = [*node.attrs, *(slot.python_name for slot in (*schema.inputs, *schema.outputs))]
+        raise InvalidArgumentError(
+            f"the gradient rule reads op.{name}, which is no slot or attr{suggestion(name, known)}"
+        )
+
+
+class GradOpMaker:
+    """Declares the gradient of an op: `class CubeGradOpMaker(GradOpMaker, op=Cube)`."""
+
+    def __init_subclass__(cls, *, op: type[OpMaker] | None = None, replace: bool = False) -> None:
+        if op is None:
+            return
+        schema = schema_of(op)
+        if cls.apply is GradOpMaker.apply or len(inspect.signature(cls.apply).parameters) != 2:
+            raise InvalidArgumentError(f"{cls.__name__} must define apply(self, op)").at(schema.type, None)
+        if not schema.traits.differentiable:
+            raise InvalidArgumentError("an op with differentiable=False takes no GradOpMaker").at(schema.type, None)
+        registry.check_may_replace(schema.grad_maker, cls, f"the gradient of {schema.type}", replace)
+        schema.grad_maker = cls
+
+    def apply(self, op: ForwardOp) -> Gradients:
+        """The gradient of each input, by slot name.
+
+        A gradient may have any shape that its input broadcasts to, and any dtype: the backward builder
+        sums it down, takes the real part for a real input, and casts. For complex values the gradient
+        is dL/dRe + i dL/dIm, so a holomorphic op multiplies by the conjugate of its derivative.
+        """
+        raise NotImplementedError
