@@ -1,0 +1,35 @@
+"""One function for each op, made from its declaration: `ops.eigh(x, UPLO="L")`.
+
+Every module in this package's folders is imported, so adding an op is adding its file. Editors and
+mypy read the functions from `__init__.pyi`, which is generated from the same declarations.
+"""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+from opdef.core import registry
+from opdef.core.errors import NotFoundError
+from opdef.core.functions import function_of
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    try:
+        return function_of(registry.get_op(name))
+    except NotFoundError as error:
+        raise AttributeError(error.message) from None
+
+
+def __dir__() -> list[str]:
+    return [schema.type for schema in registry.all_ops()]
+
+
+def _import_declarations() -> None:
+    modules = [module.name for module in pkgutil.walk_packages(__path__, f"{__name__}.")]
+    for module in modules:
+        importlib.import_module(module)
+
+
+_import_declarations()
+__all__ = __dir__()

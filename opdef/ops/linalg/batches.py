@@ -1,0 +1,45 @@
+"""Helpers for kernels that work on a batch of matrices, in which one bad matrix must not spoil the rest."""
+
+import numpy as np
+
+from opdef.core import Array, KernelContext
+from opdef.core.dtypes import is_complex
+from opdef.core.meta import format_shape
+
+
+def without_non_finite(ctx: KernelContext, matrices: Array) -> tuple[Array, Array | None]:
+    """The batch with the identity for each matrix that holds NaN or infinity, and which those are.
+
+    LAPACK must never see such a matrix: it may hang, or return finite numbers. The mask is None when
+    there is none.
+    """
+    xp = ctx.xp
+    finite = xp.isfinite(matrices)
+    if xp.all(finite):
+        return matrices, None
+    spoiled = ~xp.all(finite, axis=(-2, -1))
+    identity = ctx.asarray(np.eye(*matrices.shape[-2:]), ctx.dtype_of(matrices))
+    return xp.where(spoiled[..., None, None], identity, matrices), spoiled
+
+
+def nan_where(ctx: KernelContext, spoiled: Array | None, result: Array) -> Array:
+    """`result`, with NaN throughout the batch entries that `spoiled` marks."""
+    if spoiled is None:
+        return result
+    dtype = ctx.dtype_of(result)
+    nan = ctx.asarray(complex(np.nan, np.nan) if is_complex(dtype) else np.nan, dtype)
+    return ctx.xp.where(ctx.xp.reshape(spoiled, spoiled.shape + (1,) * (result.ndim - spoiled.ndim)), nan, result)
+
+
+def first_marked(ctx: KernelContext, marked: Array) -> str | None:
+    """Words for the first matrix that a mask over the batch dims marks, or None if it marks none."""
+    if not ctx.xp.any(marked):
+        return None
+    mask = ctx.to_host(marked)
+    return matrix_at(int(np.argmax(mask)), mask.shape)
+
+
+def matrix_at(flat_index: int, batch_shape: tuple[int, ...]) -> str:
+    if not batch_shape:
+        return "the matrix"
+    return f"the matrix at batch index {format_shape(np.unravel_index(flat_index, batch_shape))}"

@@ -1,0 +1,73 @@
+"""The inner product of vectors."""
+
+import numpy as np
+
+from opdef import ops
+from opdef.core import (
+    Array,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    Operand,
+    OpMaker,
+    Output,
+    TensorMeta,
+    infer_shape,
+    kernel,
+)
+from opdef.core.dims import min_dim, provably_differ
+from opdef.core.dtypes import DIFFERENTIABLE, FLOATING, as_dtypes
+from opdef.core.meta import format_shape, unify_shapes
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+
+DOT_DTYPES = as_dtypes(["int32", "int64"]) + DIFFERENTIABLE
+
+
+class Dot(OpMaker, type="dot", linear_in=["X", "Y"]):
+    """The sum of products over the last dim, with no conjugation. Half precision accumulates in float32.
+
+    The shapes must be equal, except that a last dim of 0 on either side gives zeros.
+    """
+
+    X = Input("... N", dtypes=DOT_DTYPES)
+    Y = Input("... M", dtypes=DOT_DTYPES)
+    Out = Output("...")
+
+
+@infer_shape(Dot)
+def infer_dot(X: TensorMeta, Y: TensorMeta) -> TensorMeta:
+    batch, n, m = unify_shapes(X.shape[:-1], Y.shape[:-1]), X.shape[-1], Y.shape[-1]
+    if batch is None or (provably_differ(n, m) and provably_differ(n, 0) and provably_differ(m, 0)):
+        raise InvalidArgumentError(
+            f"X and Y must have the same shape, but they have {format_shape(X.shape)} and {format_shape(Y.shape)}"
+        )
+    return TensorMeta(batch, X.dtype)
+
+
+@kernel(Dot, backend="any")
+def dot(ctx: KernelContext, X: Array, Y: Array) -> Array:
+    if 0 in (X.shape[-1], Y.shape[-1]):
+        return ctx.zeros(*ctx.out)
+    return ctx.astype(ctx.xp.sum(ctx.widen(X) * ctx.widen(Y), axis=-1), ctx.out.dtype)
+
+
+@kernel(Dot, dtypes=FLOATING)
+def blas_dot(ctx: KernelContext, X: Array, Y: Array) -> Array:
+    return np.vecdot(X, Y) if X.shape == Y.shape else ctx.zeros(*ctx.out)
+
+
+class DotGradOpMaker(GradOpMaker, op=Dot):
+    def apply(self, op: ForwardOp) -> Gradients:
+        grad = op.grad("Out")[..., None]
+        return {
+            "X": _to_length_of(op.X, grad * op.Y.conj()) if op.needs("X") else None,
+            "Y": _to_length_of(op.Y, grad * op.X.conj()) if op.needs("Y") else None,
+        }
+
+
+def _to_length_of(vectors: Operand, gradient: Operand) -> Operand:
+    """The lengths differ only if one is 0, and then the gradient is all zeros."""
+    if gradient.shape[-1] == vectors.shape[-1]:
+        return gradient
+    shared = (..., slice(min_dim(gradient.shape[-1], vectors.shape[-1])))
+    return ops.slice_grad(gradient[shared], shared, vectors.shape)

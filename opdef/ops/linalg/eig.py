@@ -1,0 +1,118 @@
+"""The eigendecomposition of general square matrices."""
+
+import math
+
+import numpy as np
+
+from opdef import ops
+from opdef.core import (
+    Array,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    Operand,
+    OpMaker,
+    Output,
+    complex_of,
+    composite,
+    kernel,
+)
+from opdef.core.dtypes import COMPLEX, INEXACT, epsilon
+from opdef.core.errors import DegenerateSpectrumWarning
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.linalg.batches import first_marked, nan_where, without_non_finite
+from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_standard_phase
+
+
+class Eig(OpMaker, type="eig"):
+    """Eigenvalues and right eigenvectors of square matrices, complex even for a real spectrum.
+
+    A matrix with NaN or infinity gives NaN, for that matrix alone.
+    """
+
+    X = Input("... N N", dtypes=INEXACT, arg="a")
+    Eigenvalues = Output("... N", dtype=complex_of(X), doc="In no particular order.")
+    Eigenvectors = Output(
+        "... N N",
+        dtype=complex_of(X),
+        doc="One unit vector per column; its first large entry is real and positive.",
+    )
+
+
+@kernel(Eig)
+def eig(ctx: KernelContext, X: Array) -> tuple[Array, Array]:
+    if not ctx.out.size:
+        return ctx.zeros(*ctx.out), ctx.zeros(X.shape, ctx.out.dtype)
+    matrices, spoiled = without_non_finite(ctx, X)
+    values, vectors = (ctx.astype(part, ctx.out.dtype) for part in ctx.xp.linalg.eig(matrices))
+    return nan_where(ctx, spoiled, values), nan_where(ctx, spoiled, with_standard_phase(ctx, vectors))
+
+
+class EigGradOpMaker(GradOpMaker, op=Eig):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": EigGrad.call(op.Eigenvalues, op.Eigenvectors, op.grad("Eigenvalues"), op.grad("Eigenvectors"))}
+
+
+class EigGrad(OpMaker, type="eig_grad", kernel_dtype="Eigenvectors_GRAD"):
+    """The complex gradient of `eig`: V⁻ᴴ (diag(dw) + K) Vᴴ. A real input gets its real part.
+
+    With P = Vᴴ dV, K is P - Vᴴ V diag(Re P) over the conjugate gaps between eigenvalues, and 0 at a tie. The
+    subtracted term is the part of dV that would change the vectors' length. A defective matrix is refused.
+    """
+
+    Eigenvalues = Input("... N", dtypes=COMPLEX)
+    Eigenvectors = Input("... N N", dtypes=COMPLEX)
+    Eigenvalues_GRAD = Input("... N", dtypes=COMPLEX)
+    Eigenvectors_GRAD = Input("... N N", dtypes=COMPLEX)
+    X_GRAD = Output("... N N", optional=True)
+
+
+@composite(EigGrad)
+def eig_grad(
+    Eigenvalues: Operand, Eigenvectors: Operand, Eigenvalues_GRAD: Operand, Eigenvectors_GRAD: Operand
+) -> Operand:
+    w, v = Eigenvalues, Eigenvectors
+    left: Operand = InvertEigenvectors.call(v).mH
+    projection = v.mH @ Eigenvectors_GRAD
+    stretch: Operand = CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection)
+    lengthening = v.mH @ (v * ops.diagonal(projection, 0, -2, -1).real[..., None, :])
+    rotation: Operand = DivideByGaps.call(projection - lengthening, w.conj())
+    return (left * stretch[..., None, :] + left @ rotation) @ v.mH
+
+
+class InvertEigenvectors(OpMaker, type="invert_eigenvectors"):
+    """The inverse of a matrix of unit eigenvectors, whose size says how near to defective their matrix is.
+
+    The gradient of `eig` loses as many digits as the inverse is large. Past half of them this op warns, and
+    when under two are left it refuses.
+    """
+
+    X = Input("... N N", dtypes=COMPLEX)
+    Out = Output("... N N")
+
+
+@kernel(InvertEigenvectors, backend="any")
+def invert_eigenvectors(ctx: KernelContext, X: Array) -> Array:
+    if not ctx.out.size:
+        return ctx.zeros(*ctx.out)
+    xp, rounding = ctx.xp, epsilon(ctx.out.dtype)
+    vectors, spoiled = without_non_finite(ctx, X)
+    singular = ~xp.isfinite(xp.linalg.slogdet(vectors)[1])
+    identity = ctx.asarray(np.eye(X.shape[-1]), ctx.out.dtype)
+    inverse = xp.linalg.inv(xp.where(singular[..., None, None], identity, vectors))
+    error = rounding * xp.max(xp.abs(inverse), axis=(-2, -1))
+    if matrix := first_marked(ctx, singular | ~(error < 0.01)):
+        raise InvalidArgumentError(
+            f"{matrix} is defective: its eigenvectors do not span the space, so they give no gradient"
+        )
+    if matrix := first_marked(ctx, error > math.sqrt(rounding)):
+        ctx.warn(
+            f"{matrix} is nearly defective, so its gradient has lost over half of its digits",
+            DegenerateSpectrumWarning,
+        )
+    return nan_where(ctx, spoiled, inverse)
+
+
+class InvertEigenvectorsGradOpMaker(GradOpMaker, op=InvertEigenvectors):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": -(op.Out.mH @ op.grad("Out") @ op.Out.mH)}

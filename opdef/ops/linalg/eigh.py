@@ -1,0 +1,79 @@
+"""The eigendecomposition of Hermitian matrices."""
+
+from opdef.core import (
+    Array,
+    Attr,
+    Input,
+    KernelContext,
+    Operand,
+    OpMaker,
+    Output,
+    composite,
+    kernel,
+    real_of,
+    same_as,
+)
+from opdef.core.domains import HERMITIAN
+from opdef.core.dtypes import INEXACT
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.linalg.batches import nan_where, without_non_finite
+from opdef.ops.linalg.hermitian import Triangle, hermitian
+from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_standard_phase
+
+
+class Eigh(OpMaker, type="eigh"):
+    """Eigenvalues and eigenvectors of Hermitian matrices.
+
+    A matrix with NaN or infinity in the triangle that is read gives NaN, for that matrix alone.
+    """
+
+    X = Input("... N N", dtypes=INEXACT, domain=HERMITIAN, arg="a", doc="Hermitian or real symmetric matrices.")
+    Eigenvalues = Output("... N", dtype=real_of(X), doc="In ascending order.")
+    Eigenvectors = Output("... N N", doc="One unit vector per column; its first large entry is real and positive.")
+    UPLO: Triangle = Attr("L", doc="The triangle that is read.")
+
+
+@kernel(Eigh, backend="any")
+def eigh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> tuple[Array, Array]:
+    if not ctx.out.size:
+        return ctx.zeros(*ctx.out), ctx.zeros(X.shape, ctx.dtype_of(X))
+    matrices, spoiled = without_non_finite(ctx, hermitian(ctx, X, UPLO=UPLO))
+    values, vectors = ctx.xp.linalg.eigh(matrices)
+    return nan_where(ctx, spoiled, values), nan_where(ctx, spoiled, with_standard_phase(ctx, vectors))
+
+
+class EighGradOpMaker(GradOpMaker, op=Eigh):
+    def apply(self, op: ForwardOp) -> Gradients:
+        w, v = op.Eigenvalues, op.Eigenvectors
+        return {"X": EighGrad.call(w, v, op.grad("Eigenvalues"), op.grad("Eigenvectors"), **op.attrs)}
+
+
+class EighGrad(OpMaker, type="eigh_grad", kernel_dtype="Eigenvectors_GRAD"):
+    """The Hermitian gradient of `eigh`: V (diag(dw) + K) Vᴴ.
+
+    With P = Vᴴ dV, K[i, j] is (P - Pᴴ)[i, j] / 2 over the gap w[j] - w[i]. At a tie K is 0, which is exact
+    if the loss depends only on the span of the tied vectors.
+    """
+
+    Eigenvalues = Input("... N", dtype=real_of("Eigenvectors"))
+    Eigenvectors = Input("... N N", dtypes=INEXACT)
+    Eigenvalues_GRAD = Input("... N", dtype=real_of(Eigenvectors))
+    Eigenvectors_GRAD = Input("... N N", dtypes=INEXACT)
+    X_GRAD = Output("... N N", dtype=same_as(Eigenvectors), optional=True)
+    UPLO: Triangle = Attr("L", doc="The forward op's. The gradient is the same for either triangle.")
+
+
+@composite(EighGrad)
+def eigh_grad(
+    Eigenvalues: Operand,
+    Eigenvectors: Operand,
+    Eigenvalues_GRAD: Operand,
+    Eigenvectors_GRAD: Operand,
+    *,
+    UPLO: Triangle,
+) -> Operand:
+    w, v = Eigenvalues, Eigenvectors
+    projection = v.mH @ Eigenvectors_GRAD
+    stretch: Operand = CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection)
+    rotation: Operand = DivideByGaps.call(projection - projection.mH, w) / 2
+    return (v * stretch[..., None, :] + v @ rotation) @ v.mH

@@ -1,0 +1,83 @@
+"""Addition, subtraction, multiplication, division and negation."""
+
+from opdef.core import Input, InvalidArgumentError, OpMaker, Output
+from opdef.core.dtypes import BOOL, NUMERIC, DType, common_dtype, quotient_dtype
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.math.elementwise import Binary, namespace_kernel
+
+
+class Add(Binary, type="add", linear_in=["X Y"], skips_zero=["X", "Y"]):
+    """The elementwise sum."""
+
+
+namespace_kernel(Add)
+namespace_kernel(Add, "logical_or", dtypes=BOOL)
+
+
+class AddGradOpMaker(GradOpMaker, op=Add):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": op.grad("Out"), "Y": op.grad("Out")}
+
+
+def _numeric_dtype(*dtypes: DType) -> DType:
+    common = common_dtype(*dtypes)
+    if common in BOOL:
+        raise InvalidArgumentError("X and Y are both bool; use != or cast one to a number")
+    return common
+
+
+class Subtract(Binary, type="subtract", promote=_numeric_dtype, linear_in=["X Y"], skips_zero=["Y"]):
+    """The elementwise difference."""
+
+
+namespace_kernel(Subtract)
+
+
+class SubtractGradOpMaker(GradOpMaker, op=Subtract):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": op.grad("Out"), "Y": -op.grad("Out") if op.needs("Y") else None}
+
+
+class Multiply(Binary, type="multiply", linear_in=["X", "Y"]):
+    """The elementwise product."""
+
+
+namespace_kernel(Multiply)
+namespace_kernel(Multiply, "logical_and", dtypes=BOOL)
+
+
+class MultiplyGradOpMaker(GradOpMaker, op=Multiply):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {
+            "X": op.grad("Out") * op.Y.conj() if op.needs("X") else None,
+            "Y": op.grad("Out") * op.X.conj() if op.needs("Y") else None,
+        }
+
+
+class Divide(Binary, type="divide", promote=quotient_dtype, linear_in=["X"]):
+    """The elementwise quotient. Integers give float64."""
+
+
+namespace_kernel(Divide)
+
+
+class DivideGradOpMaker(GradOpMaker, op=Divide):
+    def apply(self, op: ForwardOp) -> Gradients:
+        # Y is never squared, which would overflow long before the gradient does.
+        scaled = op.grad("Out") / op.Y.conj()
+        return {"X": scaled, "Y": -scaled * op.Out.conj() if op.needs("Y") else None}
+
+
+class Negative(OpMaker, type="negative", linear_in=["X"]):
+    """Each element with its sign flipped."""
+
+    X = Input("...", dtypes=NUMERIC)
+    Out = Output("...")
+
+
+namespace_kernel(Negative)
+
+
+class NegativeGradOpMaker(GradOpMaker, op=Negative):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": -op.grad("Out")}

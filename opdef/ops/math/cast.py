@@ -1,0 +1,43 @@
+"""Conversion between dtypes."""
+
+from opdef.core import (
+    Array,
+    Attr,
+    DTypeAttr,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    OpMaker,
+    Output,
+    TensorMeta,
+    infer_shape,
+    kernel,
+)
+from opdef.core.dtypes import BOOL, DType, is_complex
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+
+
+class Cast(OpMaker, type="cast", linear_in=["X"]):
+    """The input in another dtype. Floats are truncated to integers; complex to real is refused."""
+
+    X = Input("...")
+    Out = Output("...")
+    dtype: DTypeAttr = Attr()
+
+
+@infer_shape(Cast)
+def infer_cast(X: TensorMeta, *, dtype: DType) -> TensorMeta:
+    if is_complex(X.dtype) and not is_complex(dtype) and dtype not in BOOL:
+        raise InvalidArgumentError(f"casting {X.dtype} to {dtype} would drop the imaginary part; use ops.real first")
+    return TensorMeta(X.shape, dtype)
+
+
+@kernel(Cast, backend="any")
+def cast(ctx: KernelContext, X: Array, *, dtype: DType) -> Array:
+    converted = ctx.astype(X, dtype)
+    return ctx.xp.asarray(X, copy=True) if converted is X else converted
+
+
+class CastGradOpMaker(GradOpMaker, op=Cast):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": op.grad("Out")}

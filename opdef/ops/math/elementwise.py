@@ -1,0 +1,42 @@
+"""What elementwise ops share: their slots, and kernels that are one array API function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from numpy.typing import DTypeLike
+
+from opdef.core import Array, Input, KernelContext, OpMaker, Output, kernel
+from opdef.core.dtypes import common_dtype, inexact_dtype
+from opdef.core.op_maker import schema_of
+
+
+class Binary(OpMaker, promote=common_dtype):
+    """Two operands that broadcast and promote as in NumPy."""
+
+    X = Input("...", arg="x1")
+    Y = Input("...", arg="x2")
+    Out = Output("...")
+
+
+class Analytic(OpMaker, promote=inexact_dtype):
+    """A function of one operand, for which integers become floats as in NumPy."""
+
+    X = Input("...")
+    Out = Output("...")
+
+
+def namespace_kernel(op: type[OpMaker], name: str | None = None, dtypes: Iterable[DTypeLike] | None = None) -> None:
+    """Register the array API function `name`, by default the op's type, as the portable kernel."""
+    schema = schema_of(op)
+    function = name or schema.type
+
+    def unary(ctx: KernelContext, X: Array) -> Array:
+        return getattr(ctx.xp, function)(X)
+
+    def binary(ctx: KernelContext, X: Array, Y: Array) -> Array:
+        return getattr(ctx.xp, function)(X, Y)
+
+    compute = unary if len(schema.inputs) == 1 else binary
+    compute.__name__ = compute.__qualname__ = function
+    kernel(op, backend="any", dtypes=dtypes)(compute)

@@ -1,0 +1,111 @@
+"""Sums and means."""
+
+import numpy as np
+
+from opdef import ops
+from opdef.core import (
+    Array,
+    Attr,
+    DTypeAttr,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    Operand,
+    OpMaker,
+    Output,
+    ShapeAttr,
+    TensorMeta,
+    composite,
+    infer_shape,
+    kernel,
+)
+from opdef.core.dtypes import (
+    DIFFERENTIABLE,
+    UNSIGNED,
+    DType,
+    accumulator_dtype,
+    is_complex,
+    is_differentiable,
+    quotient_dtype,
+)
+from opdef.core.meta import Shape, format_shape, may_broadcast_to, normalize_axes
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.math.reduction import Axes, Reduction, reduced_count, reduced_shape, with_reduced_dims
+
+
+class Sum(Reduction, type="sum", linear_in=["X"]):
+    """The sum over some dims. Half precision accumulates in float32."""
+
+    dtype: DTypeAttr | None = Attr(None, doc="Of the result; by default the input's, or 64 bits for integers.")
+
+
+@infer_shape(Sum)
+def infer_sum(X: TensorMeta, *, axis: Axes, keepdims: bool, dtype: DType | None) -> TensorMeta:
+    default = X.dtype if is_differentiable(X.dtype) else np.dtype("uint64" if X.dtype in UNSIGNED else "int64")
+    return TensorMeta(reduced_shape(X.shape, axis, keepdims), result_dtype(X, dtype, default))
+
+
+def result_dtype(X: TensorMeta, asked: DType | None, default: DType) -> DType:
+    if asked is not None and (asked.kind == "b" or is_complex(X.dtype) > is_complex(asked)):
+        raise InvalidArgumentError(f"attr dtype cannot be {asked} for an input of {X.dtype}")
+    return default if asked is None else asked
+
+
+@kernel(Sum, backend="any")
+def sum_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Array:
+    wide = ctx.astype(X, accumulator_dtype(ctx.out.dtype))
+    return ctx.astype(ctx.xp.sum(wide, axis=normalize_axes(axis, X.ndim), keepdims=keepdims), ctx.out.dtype)
+
+
+class SumGradOpMaker(GradOpMaker, op=Sum):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": ops.broadcast_to(with_reduced_dims(op.grad("Out"), op.X.shape, op.axis), op.X.shape)}
+
+
+class Mean(Reduction, type="mean", linear_in=["X"]):
+    """The mean over some dims; NaN over none. Half precision accumulates in float32."""
+
+    dtype: DTypeAttr | None = Attr(None, doc="Of the result; by default the input's, or float64 for integers.")
+
+
+@infer_shape(Mean)
+def infer_mean(X: TensorMeta, *, axis: Axes, keepdims: bool, dtype: DType | None) -> TensorMeta:
+    if dtype is not None and not is_differentiable(dtype):
+        raise InvalidArgumentError(f"attr dtype must be floating or complex, not {dtype}")
+    return TensorMeta(reduced_shape(X.shape, axis, keepdims), result_dtype(X, dtype, quotient_dtype(X.dtype)))
+
+
+@composite(Mean)
+def mean(X: Operand, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Operand:
+    result = quotient_dtype(X.dtype) if dtype is None else dtype
+    total = ops.sum(X, axis, accumulator_dtype(result), keepdims=keepdims)
+    return (total / reduced_count(X.shape, axis)).astype(result)
+
+
+class SumTo(OpMaker, type="sum_to", linear_in=["X"]):
+    """The sum over the dims along which `shape` was broadcast: the adjoint of `broadcast_to`."""
+
+    X = Input(dtypes=DIFFERENTIABLE)
+    Out = Output()
+    shape: ShapeAttr = Attr()
+
+
+@infer_shape(SumTo)
+def infer_sum_to(X: TensorMeta, *, shape: Shape) -> TensorMeta:
+    if -1 in shape or not may_broadcast_to(shape, X.shape):
+        raise InvalidArgumentError(f"shape {format_shape(shape)} does not broadcast to X's {format_shape(X.shape)}")
+    return TensorMeta(shape, X.dtype)
+
+
+@composite(SumTo)
+def sum_to(X: Operand, *, shape: Shape) -> Operand:
+    # With a GradOpMaker beside it, this is only expanded once sizes are known.
+    padded = (1,) * (X.ndim - len(shape)) + shape
+    axes = [axis for axis, size in enumerate(padded) if size != X.shape[axis]]
+    total = ops.sum(X, axes, keepdims=True) if axes else X
+    return total if total.shape == shape else ops.reshape(total, shape)
+
+
+class SumToGradOpMaker(GradOpMaker, op=SumTo):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": ops.broadcast_to(op.grad("Out"), op.X.shape)}

@@ -1,0 +1,1 @@
+"""Ops that move elements or view them differently, without computing on them."""

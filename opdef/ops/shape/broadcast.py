@@ -1,0 +1,44 @@
+"""Repeating a tensor along new dims and dims of size 1."""
+
+from opdef.core import (
+    Array,
+    Attr,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    OpMaker,
+    Output,
+    ShapeAttr,
+    TensorMeta,
+    infer_shape,
+)
+from opdef.core.meta import Shape, format_shape, may_broadcast_to
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.views import view_kernel
+
+
+class BroadcastTo(OpMaker, type="broadcast_to", linear_in=["X"]):
+    """A view that repeats the input to fill `shape`."""
+
+    X = Input(arg="array")
+    Out = Output()
+    shape: ShapeAttr = Attr()
+
+
+@infer_shape(BroadcastTo)
+def infer_broadcast_to(X: TensorMeta, *, shape: Shape) -> TensorMeta:
+    if -1 in shape or not may_broadcast_to(X.shape, shape):
+        raise InvalidArgumentError(
+            f"X has shape {format_shape(X.shape)}, which does not broadcast to {format_shape(shape)}"
+        )
+    return TensorMeta(shape, X.dtype)
+
+
+@view_kernel(BroadcastTo)
+def broadcast_to(ctx: KernelContext, X: Array, *, shape: Shape) -> Array:
+    return ctx.xp.broadcast_to(X, shape)
+
+
+class BroadcastToGradOpMaker(GradOpMaker, op=BroadcastTo):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": op.grad("Out")}

@@ -1,0 +1,111 @@
+"""Reading and writing a diagonal."""
+
+from opdef import ops
+from opdef.core import (
+    Array,
+    Attr,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    OpMaker,
+    Output,
+    TensorMeta,
+    infer_shape,
+    kernel,
+)
+from opdef.core.dims import max_dim, min_dim
+from opdef.core.dtypes import INEXACT, as_dtypes, bfloat16, float32
+from opdef.core.meta import Shape, format_shape, normalize_axis, unify_shapes
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.shape.transpose import inverse
+from opdef.ops.views import view_kernel
+
+FILL_DTYPES = as_dtypes(["bool", "int8", "uint8", "int32", "int64", "float16"]) + INEXACT
+
+
+def _plane_last(ndim: int, **dims: int) -> tuple[int, ...]:
+    """The order of dims that puts the two that span the diagonal at the end."""
+    if ndim < 2:
+        raise InvalidArgumentError(f"X must have at least 2 dims, but it has {ndim}")
+    plane = tuple(normalize_axis(dim, ndim, name) for name, dim in dims.items())
+    if plane[0] == plane[1]:
+        raise InvalidArgumentError(f"{' and '.join(dims)} must differ, but both are dim {plane[0]}")
+    return (*(axis for axis in range(ndim) if axis not in plane), *plane)
+
+
+def _diagonal_shape(shape: Shape, offset: int, **dims: int) -> Shape:
+    *others, rows, columns = (shape[axis] for axis in _plane_last(len(shape), **dims))
+    return (*others, max_dim(min_dim(rows + min(offset, 0), columns - max(offset, 0)), 0))
+
+
+class Diagonal(OpMaker, type="diagonal", linear_in=["X"]):
+    """A view of a diagonal: the other dims in order, then the diagonal."""
+
+    X = Input(arg="a")
+    Out = Output()
+    offset: int = Attr(0, doc="A positive offset moves along `axis2`.")
+    axis1: int = Attr(0)
+    axis2: int = Attr(1)
+
+
+@infer_shape(Diagonal)
+def infer_diagonal(X: TensorMeta, *, offset: int, axis1: int, axis2: int) -> TensorMeta:
+    return TensorMeta(_diagonal_shape(X.shape, offset, axis1=axis1, axis2=axis2), X.dtype)
+
+
+@view_kernel(Diagonal)
+def diagonal(ctx: KernelContext, X: Array, *, offset: int, axis1: int, axis2: int) -> Array:
+    matrices = ctx.xp.permute_dims(X, _plane_last(X.ndim, axis1=axis1, axis2=axis2))
+    rows, columns = matrices.shape[-2:]
+    return ctx.xp.linalg.diagonal(matrices, offset=max(-rows, min(offset, columns)))
+
+
+class DiagonalGradOpMaker(GradOpMaker, op=Diagonal):
+    def apply(self, op: ForwardOp) -> Gradients:
+        grad = op.grad("Out")
+        grad = grad.astype(float32) if grad.dtype == bfloat16 else grad
+        zeros = ops.zero_gradient(op.X.shape, grad.dtype)
+        return {"X": FillDiagonalTensor.call(zeros, grad, op.offset, op.axis1, op.axis2)}
+
+
+class FillDiagonalTensor(OpMaker, type="fill_diagonal_tensor", linear_in=["X Y"]):
+    """A copy of `x` with `y` on a diagonal."""
+
+    X = Input(dtypes=FILL_DTYPES)
+    Y = Input(dtypes=FILL_DTYPES, doc="Its shape is the other dims of `x` in order, then the diagonal's length.")
+    Out = Output()
+    offset: int = Attr(0, doc="A positive offset moves along `dim2`. Past the edge the diagonal is empty.")
+    dim1: int = Attr(0)
+    dim2: int = Attr(1)
+
+
+@infer_shape(FillDiagonalTensor)
+def infer_fill_diagonal_tensor(X: TensorMeta, Y: TensorMeta, *, offset: int, dim1: int, dim2: int) -> TensorMeta:
+    expected = _diagonal_shape(X.shape, offset, dim1=dim1, dim2=dim2)
+    if unify_shapes(expected, Y.shape) is None:
+        raise InvalidArgumentError(
+            f"Y must have shape {format_shape(expected)} to fill that diagonal of {format_shape(X.shape)}, "
+            f"but it has shape {format_shape(Y.shape)}"
+        )
+    return X
+
+
+@kernel(FillDiagonalTensor, backend="any")
+def fill_diagonal_tensor(ctx: KernelContext, X: Array, Y: Array, *, offset: int, dim1: int, dim2: int) -> Array:
+    xp, order = ctx.xp, _plane_last(X.ndim, dim1=dim1, dim2=dim2)
+    *others, rows, columns = (X.shape[axis] for axis in order)
+    # With the plane flattened, a diagonal is a slice with a step of one row and one column.
+    flat = xp.reshape(xp.asarray(xp.permute_dims(X, order), copy=True), (*others, rows * columns))
+    if length := Y.shape[-1]:
+        first = offset if offset >= 0 else -offset * columns
+        flat[..., first : first + (length - 1) * (columns + 1) + 1 : columns + 1] = Y
+    return xp.permute_dims(xp.reshape(flat, (*others, rows, columns)), inverse(order))
+
+
+class FillDiagonalTensorGradOpMaker(GradOpMaker, op=FillDiagonalTensor):
+    def apply(self, op: ForwardOp) -> Gradients:
+        grad = op.grad("Out")
+        return {
+            "X": FillDiagonalTensor.call(grad, ops.zero_gradient(op.Y.shape, grad.dtype), **op.attrs),
+            "Y": Diagonal.call(grad, op.offset, op.dim1, op.dim2),
+        }

@@ -1,0 +1,35 @@
+"""Ops that pass their input on unchanged."""
+
+from opdef.core import Array, Input, KernelContext, OpMaker, Output, TensorMeta
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.views import view_kernel
+
+
+class StopGradient(OpMaker, type="stop_gradient", differentiable=False):
+    """The input, which `gradients` treats as a constant from here on."""
+
+    X = Input("...")
+    Out = Output("...")
+
+
+@view_kernel(StopGradient)
+def stop_gradient(ctx: KernelContext, X: Array) -> Array:
+    return X
+
+
+class MatchShape(OpMaker, type="match_shape"):
+    """The input, once it is known to have the shape of `like`."""
+
+    X = Input("*S")
+    Like = Input("*S", shape_only=True, doc="Only its shape is read, so it need not be computed.")
+    Out = Output("*S")
+
+
+@view_kernel(MatchShape)
+def match_shape(ctx: KernelContext, X: Array, Like: TensorMeta) -> Array:
+    return X
+
+
+class MatchShapeGradOpMaker(GradOpMaker, op=MatchShape):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": op.grad("Out")}

@@ -1,0 +1,48 @@
+"""The same elements in another shape."""
+
+from opdef.core import (
+    Array,
+    Attr,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    OpMaker,
+    Output,
+    ShapeAttr,
+    TensorMeta,
+    infer_shape,
+)
+from opdef.core.dims import floor_divide, product, provably_differ
+from opdef.core.meta import Shape, as_shape, format_shape
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.views import view_kernel
+
+
+class Reshape(OpMaker, type="reshape", linear_in=["X"]):
+    """The elements, read in row-major order, in another shape. A view where the strides allow."""
+
+    X = Input(arg="a")
+    Out = Output()
+    shape: ShapeAttr = Attr(doc="One dim may be -1, and takes the size that is left.")
+
+
+@infer_shape(Reshape)
+def infer_reshape(X: TensorMeta, *, shape: Shape) -> TensorMeta:
+    refusal = f"X has shape {format_shape(X.shape)}, which cannot become {format_shape(as_shape(shape))}"
+    given = product(dim for dim in shape if dim != -1)
+    if shape.count(-1) > 1 or (-1 in shape and given == 0):
+        raise InvalidArgumentError(f"{refusal}: the size of -1 is ambiguous")
+    shape = tuple(floor_divide(X.size, given) if dim == -1 else dim for dim in shape)
+    if provably_differ(product(shape), X.size):
+        raise InvalidArgumentError(f"{refusal}: it has {X.size} elements")
+    return TensorMeta(shape, X.dtype)
+
+
+@view_kernel(Reshape)
+def reshape(ctx: KernelContext, X: Array, *, shape: Shape) -> Array:
+    return ctx.xp.reshape(X, ctx.out.shape)
+
+
+class ReshapeGradOpMaker(GradOpMaker, op=Reshape):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": Reshape.call(op.grad("Out"), op.X.shape)}

@@ -1,0 +1,74 @@
+"""Basic indexing, which `x[...]` builds."""
+
+from opdef.core import (
+    Array,
+    Attr,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    OpMaker,
+    Output,
+    ShapeAttr,
+    TensorMeta,
+    infer_shape,
+    kernel,
+)
+from opdef.core.dtypes import DIFFERENTIABLE
+from opdef.core.meta import Shape, format_shape, unify_shapes
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.shape.index import Index, IndexAttr, array_index, indexed_shape
+from opdef.ops.views import view_kernel
+
+
+class Slice(OpMaker, type="slice", linear_in=["X"]):
+    """The view `x[index]`."""
+
+    X = Input()
+    Out = Output()
+    index: IndexAttr = Attr(doc='Integers, slices, None and ..., or their text, as in ["...", "1:-1", 0].')
+
+
+@infer_shape(Slice)
+def infer_slice(X: TensorMeta, *, index: Index) -> TensorMeta:
+    return TensorMeta(indexed_shape(X.shape, index), X.dtype)
+
+
+@view_kernel(Slice)
+def slice_view(ctx: KernelContext, X: Array, *, index: Index) -> Array:
+    return X[array_index(index, X.shape)]
+
+
+class SliceGradOpMaker(GradOpMaker, op=Slice):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": SliceGrad.call(op.grad("Out"), op.index, op.X.shape)}
+
+
+class SliceGrad(OpMaker, type="slice_grad", linear_in=["Out_GRAD"]):
+    """Zeros of `shape`, with the input at `index`."""
+
+    Out_GRAD = Input(dtypes=DIFFERENTIABLE)
+    X_GRAD = Output()
+    index: IndexAttr = Attr()
+    shape: ShapeAttr = Attr()
+
+
+@infer_shape(SliceGrad)
+def infer_slice_grad(Out_GRAD: TensorMeta, *, index: Index, shape: Shape) -> TensorMeta:
+    expected = indexed_shape(shape, index)
+    if unify_shapes(expected, Out_GRAD.shape) is None:
+        raise InvalidArgumentError(
+            f"Out@GRAD must have shape {format_shape(expected)}, not {format_shape(Out_GRAD.shape)}"
+        )
+    return TensorMeta(shape, Out_GRAD.dtype)
+
+
+@kernel(SliceGrad, backend="any")
+def slice_grad(ctx: KernelContext, Out_GRAD: Array, *, index: Index, shape: tuple[int, ...]) -> Array:
+    out = ctx.zeros(shape, ctx.out.dtype)
+    out[array_index(index, shape)] = Out_GRAD
+    return out
+
+
+class SliceGradGradOpMaker(GradOpMaker, op=SliceGrad):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"Out_GRAD": Slice.call(op.grad("X_GRAD"), op.index)}

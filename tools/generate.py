@@ -1,0 +1,72 @@
+"""Rewrites the files that are generated from the op declarations; with --check, fails if one is stale."""
+
+import argparse
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import opdef  # noqa: F401  (registers the built-in ops)
+from opdef.core import registry
+from opdef.core.functions import docstring_of, output_annotation, signature_of
+from opdef.core.schema import OpSchema
+
+ROOT = Path(__file__).parent.parent
+STUB = "opdef/ops/__init__.pyi"
+STUB_HEADER = """\
+# Generated from the op declarations by `python tools/generate.py`. Do not edit.
+import builtins
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, type_check_only
+
+from numpy.typing import DTypeLike
+
+from opdef.core.dims import DimLike
+from opdef.core.operand import Operand, OperandLike
+"""
+
+
+def stub_entry(schema: OpSchema) -> str:
+    result_class = ""
+    if len(schema.outputs) > 1:
+        fields = "".join(f"    {slot.arg}: {output_annotation(slot)}\n" for slot in schema.outputs)
+        result_class = f"@type_check_only\nclass {schema.result_type.__name__}(NamedTuple):\n{fields}\n"
+    docstring = docstring_of(schema).replace("\\", "\\\\")
+    body = textwrap.indent(f'"""{docstring}\n"""', "    ")
+    # The op `complex` hides the built-in type of that name.
+    signature = re.sub(r"(?<=[ \[])complex\b", "builtins.complex", str(signature_of(schema)))
+    return f"{result_class}def {schema.type}{signature}:\n{body}\n"
+
+
+def ops_stub() -> str:
+    source = "\n".join([STUB_HEADER, *map(stub_entry, registry.all_ops())])
+    for command in (["check", "--quiet", "--fix-only", "--select", "F401"], ["format"]):
+        ruff = [sys.executable, "-m", "ruff", *command, "--stdin-filename", STUB]
+        source = subprocess.run(ruff, input=source, capture_output=True, encoding="utf-8", check=True, cwd=ROOT).stdout
+    return source
+
+
+def generated_files() -> dict[str, str]:
+    return {STUB: ops_stub()}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="change nothing, and exit 1 if a file is stale")
+    check = parser.parse_args().check
+    stale = {
+        name: text
+        for name, text in generated_files().items()
+        if not (ROOT / name).exists() or (ROOT / name).read_text(encoding="utf-8") != text
+    }
+    for name, text in stale.items():
+        print(f"{name} is stale: run python tools/generate.py" if check else f"wrote {name}")
+        if not check:
+            (ROOT / name).parent.mkdir(parents=True, exist_ok=True)
+            (ROOT / name).write_text(text, encoding="utf-8")
+    return int(check and bool(stale))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
