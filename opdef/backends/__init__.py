@@ -1,0 +1,5 @@
+"""Kernels and devices beyond the portable reference ones. Importing this loads none of their libraries."""
+
+from opdef.backends import cpu
+
+__all__ = ["cpu"]

@@ -1,0 +1,1 @@
+"""Running programs: lowering, planning, the Executor and its Scope."""

@@ -1,0 +1,133 @@
+"""The Executor: plans a program once for each kind of run, and runs the plan."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from opdef.core import registry
+from opdef.core.devices import Array, Device, get_device
+from opdef.core.errors import InvalidArgumentError, ResourceExhaustedError
+from opdef.core.flags import Flags, current_flags
+from opdef.core.threads import limit_blas_threads
+from opdef.graph.program import Program, Reference
+from opdef.runtime.feeds import FeedSignature, prepare_feed
+from opdef.runtime.lowering import lower
+from opdef.runtime.plan import Plan
+from opdef.runtime.planner import make_plan
+from opdef.runtime.scope import Scope
+
+PLAN_CACHE_SIZE = 64
+Feed: TypeAlias = Mapping[str, Any] | Mapping[Any, Any]
+FetchList: TypeAlias = Reference | Sequence[Reference]
+
+
+class Executor:
+    """Runs programs on one device.
+
+    Args:
+        place: "cpu", "gpu", or the name of a registered device.
+        optimize: False runs only reference kernels, one by one: the oracle for every optimisation.
+
+    Attributes:
+        scope: The current values of the parameters, by name.
+    """
+
+    def __init__(self, place: str = "cpu", optimize: bool = True) -> None:
+        self._place = get_device(place).name
+        self._optimize = optimize
+        self.scope = Scope()
+        self._cached_plan = functools.lru_cache(PLAN_CACHE_SIZE)(_plan)
+
+    @property
+    def place(self) -> str:
+        return self._place
+
+    def run(
+        self,
+        program: Program,
+        feed: Feed | None = None,
+        fetch_list: FetchList | None = None,
+        return_numpy: bool = True,
+    ) -> list[Any]:
+        """Compute the variables in `fetch_list`, running only what they need.
+
+        Args:
+            feed: A value for each `data` variable that is needed, by name or by variable.
+            fetch_list: Variables or names; by default, `program.fetch_names`.
+            return_numpy: False leaves the results on the device.
+        """
+        flags = current_flags()
+        plan, arrays = self._prepare(program, feed, fetch_list, return_numpy, flags)
+        if flags.memory_limit is not None and plan.peak_bytes > flags.memory_limit:
+            raise ResourceExhaustedError(
+                f"the run needs {plan.peak_bytes:,} bytes at its peak, but memory_limit is {flags.memory_limit:,}; "
+                "feed smaller batches or raise the limit"
+            )
+        if flags.num_threads is None:
+            return plan.run(arrays, self.scope, flags.check_nan_inf)
+        with limit_blas_threads(flags.num_threads):
+            return plan.run(arrays, self.scope, flags.check_nan_inf)
+
+    def explain(
+        self,
+        program: Program,
+        feed: Feed | None = None,
+        fetch_list: FetchList | None = None,
+        return_numpy: bool = True,
+    ) -> str:
+        """The plan that `run` would follow, with each node's kernel. Nothing is run."""
+        return str(self._prepare(program, feed, fetch_list, return_numpy, current_flags())[0])
+
+    def _prepare(
+        self,
+        program: Program,
+        feed: Feed | None,
+        fetch_list: FetchList | None,
+        return_numpy: bool,
+        flags: Flags,
+    ) -> tuple[Plan, dict[str, Array]]:
+        if not isinstance(program, Program):
+            raise InvalidArgumentError(f"expected a Program, not {type(program).__name__}")
+        if type(feed) is not dict and not isinstance(feed, Mapping | None):
+            raise InvalidArgumentError(
+                f"feed maps names to values, as in {{'x': array}}; it is a {type(feed).__name__}"
+            )
+        if fetch_list is None and not program.fetch_names:
+            raise InvalidArgumentError("there is nothing to compute: pass fetch_list=[...]")
+        wanted: Any = program.fetch_names if fetch_list is None else fetch_list
+        fetches = tuple([program.var(one).name for one in (wanted if isinstance(wanted, list | tuple) else [wanted])])
+        place = get_device(self._place)
+        arrays, signature = {}, []
+        for reference, value in feed.items() if feed else ():
+            variable = program.var(reference)
+            array, device = prepare_feed(variable, value, place)
+            arrays[variable.name] = array
+            signature.append((variable.name, array.shape, device))
+        key = (
+            program,
+            fetches,
+            tuple(signature),
+            place,
+            self._optimize,
+            return_numpy,
+            flags,
+            registry.generation,
+        )
+        return self._cached_plan(*key), arrays
+
+
+def _plan(
+    program: Program,
+    fetches: tuple[str, ...],
+    signature: tuple[tuple[str, tuple[int, ...], Device], ...],
+    place: Device,
+    optimize: bool,
+    return_numpy: bool,
+    *_also_depends_on: object,
+) -> Plan:
+    """A program only grows, so a plan stays right however much is added after it."""
+    feeds = {program.var(name): FeedSignature(tuple(shape), device) for name, shape, device in signature}
+    graph = lower(program, [program.var(name) for name in fetches], feeds, place, tuned=optimize)
+    return make_plan(graph, feeds, place, return_numpy)

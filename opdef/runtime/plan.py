@@ -1,0 +1,105 @@
+"""A plan: the steps that compute some fetches from feeds of known shapes."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from opdef.core.devices import HOST, Array, Device, Resident, read_only
+from opdef.graph.variable import Variable
+from opdef.runtime.scope import Scope
+from opdef.runtime.steps import Step
+
+
+class Handover(enum.Enum):
+    """How a result becomes the caller's."""
+
+    MOVE = enum.auto()
+    COPY = enum.auto()
+    FEED_VIEW = enum.auto()
+
+
+@dataclass(frozen=True)
+class Result:
+    register: int
+    device: Device
+    handover: Handover
+    feed: str = ""
+    """For a view of a feed, the feed's name."""
+
+
+@dataclass
+class Plan:
+    place: Device
+    registers: list[Any] = field(default_factory=list)
+    """What each run starts from: constants, and the metas of shape-only inputs."""
+    feeds: list[tuple[str, int, Device]] = field(default_factory=list)
+    parameters: list[tuple[Variable, int, Device]] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    updates: dict[str, Result] = field(default_factory=dict)
+    peak_bytes: int = 0
+    verified: bool = False
+    """Whether a run has confirmed that every kernel returns what was inferred."""
+
+    def run(self, feeds: Mapping[str, Array], scope: Scope, check_nan_inf: bool) -> list[Array]:
+        registers = self.registers.copy()
+        for name, register, device in self.feeds:
+            registers[register] = read_only(feeds[name]) if device is HOST else feeds[name]
+        read = {}
+        for parameter, register, device in self.parameters:
+            read[parameter.name] = stored = scope._read(parameter)
+            registers[register] = stored.on(device)
+        self._run_steps(registers, check_nan_inf)
+        results = [_hand_over(result, registers[result.register], feeds) for result in self.results]
+        if read or self.updates:
+            updated = {
+                name: Resident(_hand_over(update, registers[update.register], feeds), update.device)
+                for name, update in self.updates.items()
+            }
+            scope._commit(read, updated)
+        return results
+
+    # Non-finite values are ordinary results; `check_nan_inf` is the way to find where they arise.
+    @np.errstate(all="ignore")
+    def _run_steps(self, registers: list[Any], check_nan_inf: bool) -> None:
+        verified = self.verified
+        for step in self.steps:
+            try:
+                if verified:
+                    step.run(registers)
+                else:
+                    step.run_checked(registers)
+                if check_nan_inf:
+                    step.check_finite(registers)
+            except Warning:
+                raise
+            except Exception as error:
+                failure = step.failure(error)
+                raise failure from failure.__cause__
+            for register in step.frees:
+                registers[register] = None
+        self.verified = True
+
+    def __str__(self) -> str:
+        header = f"plan on {self.place.name}: {len(self.steps)} steps, predicted peak {self.peak_bytes:,} bytes"
+        return "\n".join([header, *(f"  {step}" for step in self.steps)])
+
+
+def _hand_over(result: Result, array: Array, feeds: Mapping[str, Array]) -> Array:
+    if result.device is not HOST:
+        return result.device.copy(array) if result.handover is Handover.COPY else array
+    if result.handover is Handover.FEED_VIEW:
+        feed = feeds[result.feed]
+        if 0 not in array.strides and np.may_share_memory(array, feed):
+            # Kernels saw the feed through a read-only view; the caller's view is as NumPy's would be.
+            array = array.view()
+            array.flags.writeable = feed.flags.writeable
+            return array
+    elif result.handover is Handover.MOVE and array.flags.writeable:
+        return array
+    return array.copy()
