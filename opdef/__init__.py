@@ -1,6 +1,10 @@
 """opdef: declare an op once, and its function, validation, shapes and gradient graph follow."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from opdef import backends as _backends  # noqa: F401  (registers tuned kernels and devices)
+from opdef import interop as _interop  # noqa: F401  (registers file formats)
 from opdef import ops
 from opdef.core.attrs import Attr
 from opdef.core.context import KernelContext
@@ -32,6 +36,27 @@ from opdef.graph.variable import Variable
 from opdef.runtime.executor import Executor
 
 __version__ = "0.1.0"
+
+# Imported on first use, which keeps `import opdef` quick.
+_LAZY = {
+    "append_backward": "opdef.grad.training",
+    "load": "opdef.graph.files",
+    "optim": "opdef.optim",
+    "save": "opdef.graph.files",
+    "testing": "opdef.testing",
+    "to_tensor": "opdef.grad.eager",
+    "upgrade": "opdef.core.decorators",
+    "validate": "opdef.graph.files",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'opdef' has no attribute {name!r}")
+        module = importlib.import_module(_LAZY[name])
+        return module if _LAZY[name] == f"opdef.{name}" else getattr(module, name)
+
 
 __all__ = [
     "COMPLEX",

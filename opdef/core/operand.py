@@ -107,6 +107,11 @@ class Operand:
     __truediv__, __rtruediv__ = _binary("divide")
     __pow__, __rpow__ = _binary("pow")
     __matmul__, __rmatmul__ = _binary("matmul")
+    __floordiv__, __rfloordiv__ = _binary("floor_divide")
+    __mod__, __rmod__ = _binary("remainder")
+    __and__, __rand__ = _binary("bitwise_and")
+    __or__, __ror__ = _binary("bitwise_or")
+    __xor__, __rxor__ = _binary("bitwise_xor")
     __lt__ = _binary("less")[0]
     __le__ = _binary("less_equal")[0]
     __gt__ = _binary("greater")[0]
@@ -125,6 +130,9 @@ class Operand:
 
     def __pos__(self) -> Operand:
         return self
+
+    def __invert__(self) -> Operand:
+        return _apply("invert", self)
 
     def __abs__(self) -> Operand:
         return _apply("abs", self)

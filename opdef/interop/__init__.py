@@ -1,0 +1,1 @@
+"""Other frameworks' file formats."""
