@@ -9,7 +9,7 @@ from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import TensorMeta
 from opdef.core.op_maker import OpMaker
 from opdef.core.operand import Operand
-from opdef.core.samples import Draw, Samples, samples
+from opdef.core.samples import Draw, Samples, invariants, samples
 from opdef.core.slots import Input, Output, complex_of, real_of, same_as
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "complex_of",
     "composite",
     "infer_shape",
+    "invariants",
     "kernel",
     "real_of",
     "same_as",
