@@ -1,9 +1,10 @@
-"""The decorators that give an op its InferShape function, kernels and composite."""
+"""The decorators that give an op its InferShape function, kernels, composite and upgrades."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from numpy.typing import DTypeLike
@@ -73,6 +74,36 @@ def kernel(
             registry.check_may_replace(old.function, function, f"the {schema.type} kernel {old.key}", replace)
         schema.kernels[:] = [old for old in schema.kernels if not new.supersedes(old)] + [new]
         registry.note_change()
+        return function
+
+    return register
+
+
+@dataclass
+class SavedNode:
+    """A node as a file gives it, for an upgrade to change. Attrs that the file leaves out are absent."""
+
+    inputs: dict[str, list[str]]
+    outputs: dict[str, list[str]]
+    attrs: dict[str, Any]
+
+
+def upgrade(op: type[OpMaker], *, from_version: int, replace: bool = False) -> Callable[[F], F]:
+    """Register `def convert(node)`, which brings a saved node from `from_version` to the next version.
+
+    It changes the dicts `node.inputs`, `node.outputs` and `node.attrs` in place. Loading applies one
+    upgrade after another until the node has the op's present version.
+    """
+    schema = schema_of(op)
+    if from_version not in range(1, schema.version):
+        raise InvalidArgumentError(
+            f"there is no version {from_version!r} to upgrade from, as the op is declared with version={schema.version}"
+        ).at(schema.type, None)
+
+    def register(function: F) -> F:
+        role = f"the upgrade of {schema.type} from version {from_version}"
+        registry.check_may_replace(schema.upgrades.get(from_version), function, role, replace)
+        schema.upgrades[from_version] = function
         return function
 
     return register

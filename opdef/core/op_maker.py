@@ -20,18 +20,21 @@ class OpMaker:
     """Declares an op: `class Cube(OpMaker, type="cube")`, with a line for each slot and attr.
 
     A subclass without a `type` registers nothing, and passes its slots, attrs and traits on to its
-    own subclasses. `replace=True` takes the place of another op of the same type. The other
+    own subclasses. `replace=True` takes the place of another op of the same type. Raise `version`
+    when saved nodes would change their meaning, and convert them with `@opdef.upgrade`. The other
     keywords are the op's traits: `differentiable`, `promote`, `kernel_dtype`, `linear_in`.
     """
 
     schema: ClassVar[OpSchema]
     _traits: ClassVar[Traits] = Traits()
 
-    def __init_subclass__(cls, *, type: str | None = None, replace: bool = False, **traits: Any) -> None:
+    def __init_subclass__(
+        cls, *, type: str | None = None, version: int = 1, replace: bool = False, **traits: Any
+    ) -> None:
         try:
             cls._traits = _with_traits(cls._traits, traits)
             if type is not None:
-                cls.schema = _read_schema(cls, type)
+                cls.schema = _read_schema(cls, type, version)
                 register_op(cls.schema, replace)
         except OpdefError as error:
             raise error.at(type, None) from error.__cause__
@@ -51,14 +54,16 @@ def schema_of(op: type[OpMaker]) -> OpSchema:
 def _with_traits(inherited: Traits, given: Mapping[str, Any]) -> Traits:
     known = [field.name for field in dataclasses.fields(Traits)]
     for name in given.keys() - known:
-        raise InvalidArgumentError(f"OpMaker has no keyword {name!r}{suggestion(name, [*known, 'type', 'replace'])}")
+        raise InvalidArgumentError(
+            f"OpMaker has no keyword {name!r}{suggestion(name, [*known, 'type', 'version', 'replace'])}"
+        )
     for name in given.keys() & {"linear_in", "skips_zero"}:
         if isinstance(given[name], str):
             raise InvalidArgumentError(f"{name} is a list: write {name}=[{given[name]!r}]")
     return dataclasses.replace(inherited, **given)
 
 
-def _read_schema(cls: type[OpMaker], op_type: str) -> OpSchema:
+def _read_schema(cls: type[OpMaker], op_type: str, version: int) -> OpSchema:
     if not isinstance(op_type, str) or not op_type.isidentifier():
         raise InvalidArgumentError(f"an op type must be a Python identifier, not {op_type!r}")
     members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
@@ -84,4 +89,5 @@ def _read_schema(cls: type[OpMaker], op_type: str) -> OpSchema:
         attrs=attrs,
         traits=cls._traits,
         declared_by=cls,
+        version=version,
     )

@@ -50,6 +50,9 @@ class OpSchema:
     attrs: dict[str, AttrField]
     traits: Traits
     declared_by: Any
+    version: int = 1
+    upgrades: dict[int, Callable[..., None]] = field(default_factory=dict)
+    """For each older version, the function that brings a saved node to the next."""
     infer: Callable[..., Any] | None = None
     composite: Callable[..., Any] | None = None
     samples: Callable[..., Any] | None = None
@@ -57,6 +60,8 @@ class OpSchema:
     kernels: list[Kernel] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        if type(self.version) is not int or self.version < 1:
+            raise InvalidArgumentError(f"an op's version is an integer from 1 up, not {self.version!r}")
         self._check_names()
         self._check_patterns()
         self._check_references()

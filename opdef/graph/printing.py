@@ -32,6 +32,11 @@ def format_node(node: Node) -> str:
     return f"{results or '_'} = {node.schema.type}({', '.join(arguments)})"
 
 
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def _format_value(value: Any) -> str:
     if isinstance(value, Operand):
         return _scalar(value) or _name(value)
