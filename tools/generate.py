@@ -10,6 +10,7 @@ from pathlib import Path
 import opdef  # noqa: F401  (registers the built-in ops)
 from opdef.core import registry
 from opdef.core.functions import docstring_of, output_annotation, signature_of
+from opdef.core.plain_functions import plain_functions
 from opdef.core.schema import OpSchema
 
 ROOT = Path(__file__).parent.parent
@@ -40,8 +41,10 @@ def stub_entry(schema: OpSchema) -> str:
 
 
 def ops_stub() -> str:
-    source = "\n".join([STUB_HEADER, *map(stub_entry, registry.all_ops())])
-    for command in (["check", "--quiet", "--fix-only", "--select", "F401"], ["format"]):
+    imports = [f"from {function.__module__} import {name} as {name}" for name, function in plain_functions.items()]
+    entries = [stub_entry(schema) for schema in registry.all_ops() if schema.type not in plain_functions]
+    source = "\n".join([STUB_HEADER, *sorted(imports), *entries])
+    for command in (["check", "--quiet", "--fix-only", "--select", "F401,I"], ["format"]):
         ruff = [sys.executable, "-m", "ruff", *command, "--stdin-filename", STUB]
         source = subprocess.run(ruff, input=source, capture_output=True, encoding="utf-8", check=True, cwd=ROOT).stdout
     return source

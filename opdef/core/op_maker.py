@@ -34,7 +34,7 @@ class OpMaker:
         try:
             cls._traits = _with_traits(cls._traits, traits)
             if type is not None:
-                cls.schema = _read_schema(cls, type, version)
+                cls.schema = read_schema(cls, type, version)
                 register_op(cls.schema, replace)
         except OpdefError as error:
             raise error.at(type, None) from error.__cause__
@@ -63,7 +63,7 @@ def _with_traits(inherited: Traits, given: Mapping[str, Any]) -> Traits:
     return dataclasses.replace(inherited, **given)
 
 
-def _read_schema(cls: type[OpMaker], op_type: str, version: int) -> OpSchema:
+def read_schema(cls: type[OpMaker], op_type: str, version: int = 1) -> OpSchema:
     if not isinstance(op_type, str) or not op_type.isidentifier():
         raise InvalidArgumentError(f"an op type must be a Python identifier, not {op_type!r}")
     members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}

@@ -39,6 +39,8 @@ class Traits:
     """Inputs of a binary op which, when they are known zeros, leave the other input unchanged."""
     all_zeros: bool = False
     """The outputs are known zeros."""
+    in_place: bool = False
+    """`ops.<type>_` exists too, and writes the one result into the first input, an eager tensor."""
 
 
 @dataclass(eq=False, repr=False)
@@ -197,3 +199,7 @@ class OpSchema:
             raise InvalidArgumentError("promote needs a required input")
         if self.key_input is not None and self.inputs[self.key_input].optional:
             raise InvalidArgumentError("kernel_dtype must name a required input")
+        if self.traits.in_place:
+            first = self.inputs[0] if self.inputs else None
+            if not first or first.optional or first.variadic or self.outputs[1:] or self.outputs[0].variadic:
+                raise InvalidArgumentError("in_place needs one output, and a first input that is one required tensor")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from numpy.typing import ArrayLike, DTypeLike
 
+from opdef.core.call import builder_of
 from opdef.core.devices import Resident
 from opdef.core.dims import DimLike
 from opdef.core.dtypes import as_dtype
@@ -40,8 +41,7 @@ def data(name: str, shape: Sequence[DimLike | str | None], dtype: DTypeLike = "f
 
 def constant(a: ArrayLike) -> Operand:
     """A fixed value. It is copied, so later changes to `a` do not reach the program."""
-    builder = active_builder() or _current_program("constant")
-    return builder._constant(to_array(a, "a constant"))
+    return builder_of([])._constant(to_array(a, "a constant"))
 
 
 def parameter(name: str, a: ArrayLike) -> Variable:
