@@ -85,6 +85,16 @@ def conj(x: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def diag_embed(x: OperandLike, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Operand:
+    """Square matrices with the last dim of `x` on a diagonal, and zeros elsewhere.
+
+    Args:
+        x: (shape [*S, N])
+        offset: A positive offset moves along `dim2`. The matrices grow to make room.
+        dim1: The dim of the result that holds the rows.
+        dim2: The dim of the result that holds the columns.
+    """
+
 def diagonal(a: OperandLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Operand:
     """A view of a diagonal: the other dims in order, then the diagonal.
 
@@ -234,6 +244,15 @@ def exp(x: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def eye(N: DimLike | str, M: DimLike | str | None = None, k: int = 0, dtype: DTypeLike = "float64") -> Operand:
+    """A matrix with ones on a diagonal and zeros elsewhere. Its sizes may be symbolic.
+
+    Args:
+        N: The number of rows.
+        M: The number of columns; by default `N`.
+        k: The diagonal: 0 is the main one, and positive ones lie above it.
+    """
+
 def fill_diagonal_tensor(x: OperandLike, y: OperandLike, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Operand:
     """A copy of `x` with `y` on a diagonal.
 
@@ -302,6 +321,16 @@ def imag(val: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...]; the real dtype of X)
+    """
+
+def inv(a: OperandLike) -> Operand:
+    """The inverse of each matrix. A singular one is refused; one with NaN or infinity gives NaN, for itself alone.
+
+    Args:
+        a: (shape [..., N, N]; float32, float64, complex64, complex128; of full rank)
+
+    Returns:
+        out: (shape [..., N, N])
     """
 
 def invert_eigenvectors(x: OperandLike) -> Operand:
@@ -473,6 +502,43 @@ def slice_grad(out_grad: OperandLike, index: Any, shape: DimLike | Sequence[DimL
         out_grad: (float16, bfloat16, float32, float64, complex64, complex128)
     """
 
+def solve(a: OperandLike, b: OperandLike) -> Operand:
+    """The `x` for which `a @ x` is `b`.
+
+    A singular matrix is refused. NaN or infinity in `a` or `b` gives NaN, for that system alone.
+
+    Args:
+        a: (shape [..., N, N]; float32, float64, complex64, complex128; of full rank)
+        b: One right-hand side per column. Only a 1-D `b` is a vector. (shape [..., N, K?];
+            float32, float64, complex64, complex128)
+
+    Returns:
+        out: (shape [..., N, K?])
+    """
+
+def solve_triangular(
+    a: OperandLike,
+    b: OperandLike,
+    trans: Literal[0, 1, 2, "N", "T", "C"] = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+) -> Operand:
+    """The `x` for which `a @ x` is `b`, reading one triangle of `a`. The other triangle's gradient is zero.
+
+    A zero on the diagonal is refused. NaN or infinity in what is read gives NaN, for that system alone.
+
+    Args:
+        a: (shape [..., N, N]; float32, float64, complex64, complex128; of full rank)
+        b: One right-hand side per column. Only a 1-D `b` is a vector. (shape [..., N, K?];
+            float32, float64, complex64, complex128)
+        trans: 1 or 'T' solves with the transpose of `a`, and 2 or 'C' with `a.mH`.
+        lower: Read the lower triangle, not the upper.
+        unit_diagonal: Take the diagonal to be ones, without reading it.
+
+    Returns:
+        out: (shape [..., N, K?])
+    """
+
 def sqrt(x: OperandLike) -> Operand:
     """The principal square root of each element.
 
@@ -535,11 +601,41 @@ def tanh(x: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def trace(a: OperandLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None) -> Operand:
+    """The sum of a diagonal. As in `numpy.trace`, a batch of matrices needs `axis1=-2, axis2=-1`.
+
+    Args:
+        offset: A positive offset moves along `axis2`.
+        dtype: Of the result; by default the input's, or 64 bits for integers.
+    """
+
 def transpose(a: OperandLike, axes: Sequence[int] | None = None) -> Operand:
     """A view with the dims in another order.
 
     Args:
         axes: The input dim for each output dim; None reverses them.
+    """
+
+def tril(m: OperandLike, k: int = 0) -> Operand:
+    """The lower triangle of each matrix, with zeros above it.
+
+    Args:
+        m: (shape [..., M, N])
+        k: The last diagonal that is kept: 0 is the main one, and positive ones lie above it.
+
+    Returns:
+        out: (shape [..., M, N])
+    """
+
+def triu(m: OperandLike, k: int = 0) -> Operand:
+    """The upper triangle of each matrix, with zeros below it.
+
+    Args:
+        m: (shape [..., M, N])
+        k: The last diagonal that is kept: 0 is the main one, and positive ones lie above it.
+
+    Returns:
+        out: (shape [..., M, N])
     """
 
 def where(condition: OperandLike, x: OperandLike, y: OperandLike) -> Operand:

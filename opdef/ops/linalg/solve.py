@@ -1,0 +1,161 @@
+"""Square linear systems and inverses."""
+
+from typing import Literal, TypeAlias
+
+from opdef import ops
+from opdef.core import (
+    Array,
+    Attr,
+    Draw,
+    Input,
+    KernelContext,
+    Operand,
+    OpMaker,
+    Output,
+    Samples,
+    kernel,
+    samples,
+)
+from opdef.core.dtypes import INEXACT
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.linalg.batches import nan_where, without_non_finite
+from opdef.ops.linalg.singularity import FULL_RANK, refuse_singular, solve_or_refuse
+
+Transposition: TypeAlias = Literal[0, 1, 2, "N", "T", "C"]
+BLOCK_SIZE = 32
+"""A larger triangular system is split in two, which leaves most of the work to matrix products."""
+
+
+class Inv(OpMaker, type="inv"):
+    """The inverse of each matrix. A singular one is refused; one with NaN or infinity gives NaN, for itself alone."""
+
+    X = Input("... N N", dtypes=INEXACT, domain=FULL_RANK, arg="a")
+    Out = Output("... N N")
+
+
+@kernel(Inv, backend="any")
+def inv(ctx: KernelContext, X: Array) -> Array:
+    if not ctx.out.size:
+        return ctx.zeros(*ctx.out)
+    matrices, spoiled = without_non_finite(ctx, X)
+    return nan_where(ctx, spoiled, solve_or_refuse(ctx, matrices, None))
+
+
+class InvGradOpMaker(GradOpMaker, op=Inv):
+    def apply(self, op: ForwardOp) -> Gradients:
+        adjoint = op.Out.mH
+        return {"X": -(adjoint @ op.grad("Out") @ adjoint)}
+
+
+class System(OpMaker, linear_in=["Y"]):
+    X = Input("... N N", dtypes=INEXACT, domain=FULL_RANK, arg="a")
+    Y = Input("... N K?", dtypes=INEXACT, arg="b", doc="One right-hand side per column. Only a 1-D `b` is a vector.")
+    Out = Output("... N K?")
+
+
+def finite_columns(ctx: KernelContext, right: Array) -> tuple[Array, Array | None]:
+    """`without_non_finite` for right-hand sides, of which a vector becomes one column."""
+    return without_non_finite(ctx, right[:, None] if right.ndim == 1 else right)
+
+
+def as_solution(ctx: KernelContext, columns: Array, *spoiled: Array | None) -> Array:
+    """The first output, with NaN for the batch entries that any input has spoiled."""
+    for marked in spoiled:
+        if marked is not None:
+            columns = nan_where(ctx, ctx.xp.broadcast_to(marked, columns.shape[:-2]), columns)
+    return ctx.xp.reshape(columns, ctx.out.shape)
+
+
+def _solution_and_gradient(op: ForwardOp) -> tuple[Operand, Operand]:
+    """Both as columns."""
+    solution, grad = op.Out, op.grad("Out")
+    return (solution[..., None], grad[..., None]) if op.Y.ndim == 1 else (solution, grad)
+
+
+class Solve(System, type="solve"):
+    """The `x` for which `a @ x` is `b`.
+
+    A singular matrix is refused. NaN or infinity in `a` or `b` gives NaN, for that system alone.
+    """
+
+
+@kernel(Solve, backend="any")
+def solve(ctx: KernelContext, X: Array, Y: Array) -> Array:
+    if not ctx.out.size:
+        return ctx.zeros(*ctx.out)
+    (matrices, spoiled), (right, right_spoiled) = without_non_finite(ctx, X), finite_columns(ctx, Y)
+    return as_solution(ctx, solve_or_refuse(ctx, matrices, right), spoiled, right_spoiled)
+
+
+class SolveGradOpMaker(GradOpMaker, op=Solve):
+    def apply(self, op: ForwardOp) -> Gradients:
+        solution, grad = _solution_and_gradient(op)
+        right_grad = Solve.call(op.X.mH, grad)
+        return {
+            "X": -right_grad @ solution.mH if op.needs("X") else None,
+            "Y": right_grad[..., 0] if op.Y.ndim == 1 else right_grad,
+        }
+
+
+class SolveTriangular(System, type="solve_triangular"):
+    """The `x` for which `a @ x` is `b`, reading one triangle of `a`. The other triangle's gradient is zero.
+
+    A zero on the diagonal is refused. NaN or infinity in what is read gives NaN, for that system alone.
+    """
+
+    trans: Transposition = Attr(0, doc="1 or 'T' solves with the transpose of `a`, and 2 or 'C' with `a.mH`.")
+    lower: bool = Attr(False, doc="Read the lower triangle, not the upper.")
+    unit_diagonal: bool = Attr(False, doc="Take the diagonal to be ones, without reading it.")
+
+
+@kernel(SolveTriangular, backend="any")
+def solve_triangular(
+    ctx: KernelContext, X: Array, Y: Array, *, trans: Transposition, lower: bool, unit_diagonal: bool
+) -> Array:
+    if not ctx.out.size:
+        return ctx.zeros(*ctx.out)
+    xp = ctx.xp
+    if trans not in (0, "N"):
+        X, lower = (X if trans in (1, "T") else xp.conj(X)).mT, not lower
+    triangles = xp.tril(X, k=-int(unit_diagonal)) if lower else xp.triu(X, k=int(unit_diagonal))
+    if unit_diagonal:
+        triangles = triangles + xp.eye(X.shape[-1], dtype=X.dtype, device=ctx.device)
+    (triangles, spoiled), (right, right_spoiled) = without_non_finite(ctx, triangles), finite_columns(ctx, Y)
+    refuse_singular(ctx, xp.any(xp.linalg.diagonal(triangles) == 0, axis=-1), ", with a zero on its diagonal")
+    if lower:
+        # With its equations and unknowns in reverse order, the system is upper triangular.
+        backwards = _back_substitute(ctx, xp.flip(triangles, axis=(-2, -1)), xp.flip(right, axis=-2))
+        return as_solution(ctx, xp.flip(backwards, axis=-2), spoiled, right_spoiled)
+    return as_solution(ctx, _back_substitute(ctx, triangles, right), spoiled, right_spoiled)
+
+
+def _back_substitute(ctx: KernelContext, upper: Array, right: Array) -> Array:
+    if upper.shape[-1] <= BLOCK_SIZE:
+        # Elimination finds nothing to pivot on or to eliminate in an upper triangle.
+        return ctx.xp.linalg.solve(upper, right)
+    half = upper.shape[-1] // 2
+    tail = _back_substitute(ctx, upper[..., half:, half:], right[..., half:, :])
+    head = _back_substitute(ctx, upper[..., :half, :half], right[..., :half, :] - upper[..., :half, half:] @ tail)
+    return ctx.xp.concat([head, tail], axis=-2)
+
+
+class SolveTriangularGradOpMaker(GradOpMaker, op=SolveTriangular):
+    def apply(self, op: ForwardOp) -> Gradients:
+        solution, grad = _solution_and_gradient(op)
+        plain, transposed = op.trans in (0, "N"), op.trans in (1, "T")
+        matrices = op.X.conj() if transposed else op.X
+        right_grad = SolveTriangular.call(matrices, grad, "C" if plain else "N", op.lower, op.unit_diagonal)
+        triangle_grad = None
+        if op.needs("X"):
+            full = -right_grad @ solution.mH
+            full = full if plain else full.mT if transposed else full.mH
+            skipped = int(op.unit_diagonal)
+            triangle_grad = ops.tril(full, -skipped) if op.lower else ops.triu(full, skipped)
+        return {"X": triangle_grad, "Y": right_grad[..., 0] if op.Y.ndim == 1 else right_grad}
+
+
+@samples(Solve)
+@samples(SolveTriangular)
+def system_samples(draw: Draw) -> Samples:
+    yield {"X": draw(2, 3, 3, domain=FULL_RANK), "Y": draw(3)}
+    yield {"X": draw(3, 3, domain=FULL_RANK), "Y": draw(2, 3, 1)}
