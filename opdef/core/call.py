@@ -13,7 +13,7 @@ from opdef.core.errors import InvalidArgumentError, OpdefError, PreconditionNotM
 from opdef.core.inference import infer, promoted_dtype
 from opdef.core.literals import Literal, resolve_literals
 from opdef.core.meta import TensorMeta, unify_shapes
-from opdef.core.node import Builder, active_builder, building, current_origin
+from opdef.core.node import Builder, active_builder, building, current_origin, default_builder
 from opdef.core.registry import get_op
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Slots
@@ -25,7 +25,7 @@ def call_named(op_type: str, /, *args: Any, **kwargs: Any) -> Any:
 
 def call_op(schema: OpSchema, /, *args: Any, **kwargs: Any) -> Any:
     try:
-        given, attrs = _bind(schema, args, kwargs)
+        given, attrs = bind(schema, args, kwargs)
         results = apply_op(schema, given, schema.parse_attrs(attrs))
     except OpdefError as error:
         raise error.at(schema.type, current_origin()) from error.__cause__
@@ -57,12 +57,22 @@ def builder_of(values: Sequence[Any]) -> Builder:
     for value in values:
         if isinstance(value, operand.Operand):
             if builder is not None and value.builder is not builder:
-                other = "the enclosing program_guard" if first is None else repr(first.name)
-                raise InvalidArgumentError(f"{value.name!r} belongs to another program than {other}")
+                raise _mixed(value, builder, first)
             builder, first = value.builder, value
-    if builder is None:
-        raise PreconditionNotMetError("there is no program to add to: use `with opdef.program_guard(program):`")
-    return builder
+    return builder or default_builder()
+
+
+def _mixed(value: operand.Operand, builder: Builder, other: operand.Operand | None) -> InvalidArgumentError:
+    """`other` is an operand of `builder`, or None if `builder` is the active one."""
+    if type(value.builder) is type(builder):
+        owner = "the enclosing program_guard" if other is None else repr(other.name)
+        return InvalidArgumentError(f"{value.name!r} belongs to another program than {owner}")
+    subject = "what is being built here" if other is None else repr(other.name)
+    advice = (other is None and builder.mixing_advice) or value.builder.mixing_advice or builder.mixing_advice
+    return InvalidArgumentError(
+        f"{value.name!r} is {value.builder.operand_kind}, but {subject} is {builder.operand_kind}"
+        + (f"; {advice}" if advice else "")
+    )
 
 
 def is_operand_like(value: object) -> bool:
@@ -115,7 +125,7 @@ def _fits(found: object, inferred: TensorMeta) -> bool:
     )
 
 
-def _bind(schema: OpSchema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Slots[Any], dict[str, Any]]:
+def bind(schema: OpSchema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Slots[Any], dict[str, Any]]:
     count = len(schema.inputs)
     inputs = dict(enumerate(args[:count]))
     attrs: dict[str, Any] = {}
@@ -136,6 +146,9 @@ def _bind(schema: OpSchema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> t
         else:
             known = [*schema.attrs, *(slot.arg for slot in schema.inputs)]
             raise InvalidArgumentError(f"there is no attr or input {name!r}{suggestion(name, known)}")
+    for name, value in attrs.items():
+        if isinstance(value, operand.Operand):
+            raise InvalidArgumentError(f"attr {name} takes a plain value, not the tensor {value.name!r}")
     return tuple([_values_of(slot, inputs.get(index)) for index, slot in enumerate(schema.inputs)]), attrs
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from opdef.core.dims import Dim
 from opdef.core.dtypes import NAMES, DType, as_dtype, common_dtype, float64, kind_rank, with_python_scalar
 from opdef.core.errors import InvalidArgumentError, OpdefError
-from opdef.core.meta import TensorMeta
+from opdef.core.meta import MAX_RANK, TensorMeta
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Slots
 
@@ -30,6 +31,8 @@ def to_array(value: Any, subject: str, dtype: DType | None = None) -> NDArray[An
     """A new array of a supported dtype. Python numbers take `dtype` if it is of their kind or above."""
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidArgumentError(f"{subject} is a masked array, whose mask would be lost; use .filled()")
+    if isinstance(value, list | tuple) and _holds_recorded_tensor(value):
+        raise InvalidArgumentError(f"{subject} is a list of tensors, whose gradients would be lost; use ops.stack")
     try:
         array = np.array(value)
         if array.dtype == object and dtype is not None and type(value) is int:
@@ -43,6 +46,17 @@ def to_array(value: Any, subject: str, dtype: DType | None = None) -> NDArray[An
     except (OpdefError, TypeError, ValueError, OverflowError) as error:
         reason = error.message if isinstance(error, OpdefError) else str(error)
         raise InvalidArgumentError(f"{subject} cannot be read as an array of numbers: {reason}") from None
+
+
+def _holds_recorded_tensor(items: Sequence[Any]) -> bool:
+    for _ in range(MAX_RANK):
+        if set(map(type, items)) <= _PYTHON_DTYPES.keys():
+            break
+        if any(getattr(item, "requires_grad", False) for item in items):
+            return True
+        nested = {id(item): item for item in items if isinstance(item, list | tuple)}
+        items = list(itertools.chain(*nested.values()))
+    return False
 
 
 def resolve_literals(schema: OpSchema, given: Slots[Any], operand_type: type) -> Slots[Any]:

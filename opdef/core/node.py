@@ -66,7 +66,11 @@ def metas_of(values: Slots[Any]) -> Slots[TensorMeta]:
 
 
 class Builder(abc.ABC):
-    """What a call of an op turns into: a node of a program, or a step of a plan."""
+    """What a call of an op turns into: a node of a program, a step of a plan, or an eager result."""
+
+    operand_kind = "a variable of a program"
+    mixing_advice = ""
+    """What to do when one of its operands meets another builder's."""
 
     @abc.abstractmethod
     def _constant(self, array: NDArray[Any]) -> Operand:
@@ -80,6 +84,7 @@ class Builder(abc.ABC):
 
 
 _active: ContextVar[tuple[Builder | None, Origin | None]] = ContextVar("opdef_builder", default=(None, None))
+_default_builder: Builder
 
 
 @contextlib.contextmanager
@@ -90,6 +95,16 @@ def building(builder: Builder, origin: Origin | None = None) -> Iterator[None]:
         yield
     finally:
         _active.reset(token)
+
+
+def set_default_builder(builder: Builder) -> None:
+    """Send the calls that no `building` block and no operand places to `builder`."""
+    global _default_builder
+    _default_builder = builder
+
+
+def default_builder() -> Builder:
+    return _default_builder
 
 
 def active_builder() -> Builder | None:

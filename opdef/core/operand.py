@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, ClassVar, NoReturn, TypeAlias
 
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
@@ -35,11 +35,13 @@ def _apply(op_type: str, *args: Any) -> Operand:
 
 
 class Operand:
-    """A tensor that ops can be applied to, such as a graph `Variable`."""
+    """A tensor that ops can be applied to: a graph `Variable` or an eager `Tensor`."""
 
     __slots__ = ("__weakref__", "_name", "builder", "known_zero", "meta", "producer")
     # NumPy then leaves `array + operand` to the reflected operators below.
     __array_ufunc__ = None
+    writable: ClassVar[bool] = False
+    """Whether it takes in-place writes, as only eager tensors do."""
 
     def __init__(self, builder: Builder, name: str, meta: TensorMeta, producer: Node | None = None) -> None:
         self.builder = builder
@@ -71,6 +73,11 @@ class Operand:
         return None
 
     @property
+    def requires_grad(self) -> bool:
+        """Whether eager mode records what is computed from it. A program needs no such mark."""
+        return False
+
+    @property
     def T(self) -> Operand:
         """All dims reversed."""
         return _apply("transpose", self)
@@ -100,6 +107,21 @@ class Operand:
 
     def astype(self, dtype: DTypeLike) -> Operand:
         return self if as_dtype(dtype) == self.dtype else _apply("cast", self, dtype)
+
+    def copy(self) -> Operand:
+        """The same values in memory of their own. Gradients pass through."""
+        return _apply("cast", self, self.dtype)
+
+    def numpy(self) -> NDArray[Any]:
+        """An eager tensor's memory, read-only. `np.array(tensor)` is a copy that can be written to."""
+        self._no_value()
+
+    def item(self) -> Any:
+        """The one element of an eager tensor, as a Python number."""
+        array = self.numpy()
+        if array.size != 1:
+            raise InvalidArgumentError(f"{self.name!r} is {self.meta}, not a single number")
+        return array.item()
 
     __add__, __radd__ = _binary("add")
     __sub__, __rsub__ = _binary("subtract")
@@ -142,10 +164,18 @@ class Operand:
             raise InvalidArgumentError(f"an index is made of integers, slices, None and ..., not {index!r}")
         return _apply("slice", self, index if isinstance(index, tuple) else (index,))
 
+    def __setitem__(self, index: Any, value: OperandLike) -> None:
+        raise PreconditionNotMetError(
+            f"{self.name!r} is {self.builder.operand_kind}, which is written only once; build a new one with ops.where"
+        )
+
     def __iter__(self) -> Iterator[Operand]:
+        return (self[index] for index in range(len(self)))
+
+    def __len__(self) -> int:
         if not self.shape or isinstance(self.shape[0], Dim):
             raise InvalidArgumentError(f"{self.name!r} is {self.meta}; only a known first dim can be iterated over")
-        return (self[index] for index in range(self.shape[0]))
+        return int(self.shape[0])
 
     def _no_value(self) -> NoReturn:
         raise PreconditionNotMetError(
@@ -154,10 +184,25 @@ class Operand:
         )
 
     def __bool__(self) -> bool:
-        self._no_value()
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         self._no_value()
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        self._no_value()
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.numpy().__dlpack_device__()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {self.meta})"

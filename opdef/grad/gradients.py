@@ -1,4 +1,4 @@
-"""`opdef.gradients`: seeds the backward builder, and prunes and names what it adds to a program."""
+"""`opdef.gradients`: seeds the backward builder, and prunes and names what it adds, or in eager mode runs it."""
 
 from __future__ import annotations
 
@@ -12,9 +12,13 @@ from opdef.core.dtypes import is_complex, is_differentiable
 from opdef.core.errors import InvalidArgumentError, OpdefError
 from opdef.core.literals import to_array
 from opdef.core.meta import unify_shapes
-from opdef.core.node import Builder, ancestors, building, current_origin
+from opdef.core.node import Builder, Node, ancestors, building, current_origin
 from opdef.core.operand import Operand, OperandLike
+from opdef.core.origin import Origin
 from opdef.grad.backward import backpropagate
+from opdef.grad.eager import EAGER, Tensor, as_tensors, with_own_memory
+from opdef.grad.evaluation import evaluate
+from opdef.grad.tape import TAPE, Value, as_values, describe_write
 from opdef.graph.block import Edit
 from opdef.graph.program import Program
 
@@ -26,7 +30,7 @@ def gradients(
 ) -> list[Operand]:
     """The gradient of the sum of `targets` with respect to each of `inputs`.
 
-    The results are ordinary variables named `<input>@GRAD`, and can be differentiated again. An input
+    The results are ordinary variables or eager tensors named `<input>@GRAD`, and can be differentiated again. An input
     that the targets do not depend on gets zeros. Complex gradients are dL/dRe + i dL/dIm.
 
     Args:
@@ -36,16 +40,64 @@ def gradients(
     try:
         target_list, input_list = _operands(targets, "targets"), _operands(inputs, "inputs")
         given = _seeds_given(target_gradients, len(target_list), isinstance(targets, Operand))
-        program = builder_of([*target_list, *input_list, *given])
-        if not isinstance(program, Program):
-            raise InvalidArgumentError("a composite cannot call gradients")
+        builder = builder_of([*target_list, *input_list, *given])
         backward = origin._replace(gradient_of=repr(target_list[0].name))
-        with program.global_block()._edit() as edit, building(program, backward):
-            seeds = [(target, _seed(program, target, seed)) for target, seed in zip(target_list, given, strict=True)]
-            totals = backpropagate(program, seeds, input_list)
-            return _prune_and_name(program, edit, input_list, totals)
+        if builder is EAGER:
+            return _on_tape(as_tensors(target_list), as_tensors(input_list), given, backward)
+        if not isinstance(builder, Program):
+            raise InvalidArgumentError("a composite cannot call gradients")
+        with builder.global_block()._edit() as edit, building(builder, backward):
+            totals = _totals(builder, target_list, input_list, given)
+            return _prune_and_name(builder, edit, input_list, totals)
     except OpdefError as error:
         raise error.at("gradients", origin) from error.__cause__
+
+
+def _totals(
+    builder: Builder, targets: Sequence[Operand], inputs: Sequence[Operand], given: Sequence[Any]
+) -> dict[Operand, Operand]:
+    seeds = [(target, _seed(builder, target, seed)) for target, seed in zip(targets, given, strict=True)]
+    return backpropagate(builder, seeds, inputs)
+
+
+def _on_tape(
+    targets: Sequence[Tensor], inputs: Sequence[Tensor], given: Sequence[Any], backward: Origin
+) -> list[Operand]:
+    ends, sources = [tensor._current() for tensor in targets], [tensor._current() for tensor in inputs]
+    for source in sources:
+        _check_source(source, ends)
+    seeds = [seed._saved() if isinstance(seed, Tensor) else seed for seed in given]
+    with building(TAPE, backward):
+        totals = _totals(TAPE, ends, sources, seeds)
+        # Copied, since rules pass one gradient on to several inputs, or broadcast it.
+        results = as_values((totals[value] if value in totals else _filled(TAPE, 0, value)).copy() for value in sources)
+    del totals  # Each step that needs no gradient itself is then freed once it has been used.
+    evaluate(results)
+    for result, source in zip(results, sources, strict=True):
+        result.rename(f"{source.name}@GRAD")
+    return [with_own_memory(result) for result in results]
+
+
+def _check_source(source: Value, targets: Sequence[Value]) -> None:
+    """Refuse an input whose gradient would miss some of the ways in which the targets depend on it."""
+    if not source.requires_grad:
+        raise PreconditionNotMetError(
+            f"{source.name!r} does not require grad, so its uses were not recorded; "
+            "make it, or what it is computed from, with opdef.to_tensor(a, requires_grad=True)"
+        )
+    if not source.contents.version or not source.contents.version.number:
+        return
+
+    def follow(node: Node) -> list[Operand]:
+        return [value for value in node.read_operands() if value is not source]
+
+    nodes = ancestors([target for target in targets if target is not source], follow)
+    for value in as_values(value for node in nodes for value in follow(node)):
+        if value.contents.holder is source.contents.holder and value.overwritten_at:
+            raise PreconditionNotMetError(
+                f"the targets use {source.name!r} as it was before a write into its memory, so it is unclear which of "
+                f"its values the gradient is for; write into a .copy() instead\n  {describe_write(value.overwritten_at)}"
+            )
 
 
 def _operands(given: Operand | Sequence[Operand], role: str) -> list[Operand]:
@@ -55,7 +107,7 @@ def _operands(given: Operand | Sequence[Operand], role: str) -> list[Operand]:
     checked = []
     for value in values:
         if not isinstance(value, Operand):
-            raise InvalidArgumentError(f"{role} must be variables, not {type(value).__name__}")
+            raise InvalidArgumentError(f"{role} must be variables or eager tensors, not {type(value).__name__}")
         if not is_differentiable(value.dtype):
             raise InvalidArgumentError(f"{role} must be floating or complex, but {value.name!r} is {value.meta}")
         checked.append(value)
