@@ -189,7 +189,9 @@ class Eager(Builder):
     """Takes the calls made outside any `program_guard`."""
 
     operand_kind = "an eager tensor"
-    mixing_advice = "feed it or wrap it in opdef.constant to use it in a program, or fetch the variable to use it eagerly"
+    mixing_advice = (
+        "feed it or wrap it in opdef.constant to use it in a program, or fetch the variable to use it eagerly"
+    )
 
     def _constant(self, array: NDArray[Any]) -> Tensor:
         return _leaf(array, False)
@@ -211,6 +213,8 @@ class Eager(Builder):
             return tuple(() for _ in results)
         evaluate(flat)
         tensors = {value: _hand_over(node, flat, position, read) for position, value in enumerate(flat)}
+        for tensor in tensors.values():
+            tensor._storage.on_tape |= recorded
         return tuple(tuple(tensors[value] for value in group) for group in results)
 
 

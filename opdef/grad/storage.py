@@ -106,7 +106,7 @@ class ReadGradOpMaker(GradOpMaker, op=Read):
 class Storage:
     """A dense array, its version, and the value of the tape that it holds now."""
 
-    __slots__ = ("array", "exported", "is_leaf", "on_tape", "value", "version")
+    __slots__ = ("array", "exported", "on_tape", "value", "version")
 
     def __init__(self, value: Value) -> None:
         """Takes over the array of `value`, if its layout allows."""
@@ -115,7 +115,6 @@ class Storage:
         self.array = array if array.flags.forc and array.flags.writeable else np.array(array, order="C")
         self.version = Version()
         self.value = value
-        self.is_leaf = value.requires_grad and value.producer is None
         self.on_tape = value.requires_grad
         """Whether a gradient may depend on the memory."""
         self.exported = False
@@ -124,7 +123,7 @@ class Storage:
 
     def write(self, view: NDArray[Any], source: Value) -> None:
         """Copy `source` into the memory behind `view`. A refused write changes nothing."""
-        if self.is_leaf:
+        if self.value.requires_grad and self.value.producer is None:
             raise PreconditionNotMetError(
                 f"{self.value.name!r} was made with requires_grad=True, so neither it nor a view of it can be written "
                 "to; write into its .copy(), or make the new value a leaf with opdef.to_tensor(new, requires_grad=True)"

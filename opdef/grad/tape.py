@@ -21,7 +21,7 @@ from opdef.core.devices import read_only
 from opdef.core.dtypes import is_differentiable
 from opdef.core.errors import InvalidArgumentError, PreconditionNotMetError
 from opdef.core.meta import UNKNOWN, TensorMeta
-from opdef.core.node import Builder, Node, building, current_origin
+from opdef.core.node import Builder, Node, ancestors, building, current_origin
 from opdef.core.operand import Operand
 from opdef.core.origin import Origin
 from opdef.core.schema import OpSchema
@@ -170,6 +170,17 @@ class Tape(Builder):
 
 def passes_gradient(node: Node) -> bool:
     return node.schema.traits.differentiable and any(value.requires_grad for value in node.read_operands())
+
+
+def forget_source(source: Value, values: Iterable[Value]) -> None:
+    """Take off the tape what `values` recorded only because the leaf `source` required grad."""
+    source.contents.requires_grad = False
+    for node in ancestors(values, Node.read_operands):
+        if not passes_gradient(node):
+            for result in as_values(node.all_results()):
+                result.contents.requires_grad = False
+                if result.contents.array is not None:
+                    result.producer = None
 
 
 TAPE = Tape()
