@@ -12,17 +12,18 @@ from typing import Any
 from opdef.core import registry
 from opdef.core.errors import NotFoundError
 from opdef.core.functions import function_of
+from opdef.core.plain_functions import plain_functions
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
     try:
-        return function_of(registry.get_op(name))
+        return plain_functions.get(name) or function_of(registry.get_op(name))
     except NotFoundError as error:
         raise AttributeError(error.message) from None
 
 
 def __dir__() -> list[str]:
-    return [schema.type for schema in registry.all_ops()]
+    return sorted({*plain_functions, *(schema.type for schema in registry.all_ops())})
 
 
 def _import_declarations() -> None:
