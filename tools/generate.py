@@ -1,15 +1,19 @@
 """Rewrites the files that are generated from the op declarations; with --check, fails if one is stale."""
 
 import argparse
+import inspect
 import re
 import subprocess
 import sys
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import opdef  # noqa: F401  (registers the built-in ops)
 from opdef.core import registry
-from opdef.core.functions import docstring_of, output_annotation, signature_of
+from opdef.core.functions import function_of, output_annotation
+from opdef.core.in_place import in_place_twins
 from opdef.core.plain_functions import plain_functions
 from opdef.core.schema import OpSchema
 
@@ -33,17 +37,21 @@ def stub_entry(schema: OpSchema) -> str:
     if len(schema.outputs) > 1:
         fields = "".join(f"    {slot.arg}: {output_annotation(slot)}\n" for slot in schema.outputs)
         result_class = f"@type_check_only\nclass {schema.result_type.__name__}(NamedTuple):\n{fields}\n"
-    docstring = docstring_of(schema).replace("\\", "\\\\")
+    return result_class + function_stub(function_of(schema))
+
+
+def function_stub(function: Callable[..., Any]) -> str:
+    docstring = (function.__doc__ or "").replace("\\", "\\\\")
     body = textwrap.indent(f'"""{docstring}\n"""', "    ")
     # The op `complex` hides the built-in type of that name.
-    signature = re.sub(r"(?<=[ \[])complex\b", "builtins.complex", str(signature_of(schema)))
-    return f"{result_class}def {schema.type}{signature}:\n{body}\n"
+    signature = re.sub(r"(?<=[ \[])complex\b", "builtins.complex", str(inspect.signature(function)))
+    return f"def {function.__name__}{signature}:\n{body}\n"
 
 
 def ops_stub() -> str:
     imports = [f"from {function.__module__} import {name} as {name}" for name, function in plain_functions.items()]
     entries = [stub_entry(schema) for schema in registry.all_ops() if schema.type not in plain_functions]
-    source = "\n".join([STUB_HEADER, *sorted(imports), *entries])
+    source = "\n".join([STUB_HEADER, *sorted(imports), *entries, *map(function_stub, in_place_twins().values())])
     for command in (["check", "--quiet", "--fix-only", "--select", "F401,I"], ["format"]):
         ruff = [sys.executable, "-m", "ruff", *command, "--stdin-filename", STUB]
         source = subprocess.run(ruff, input=source, capture_output=True, encoding="utf-8", check=True, cwd=ROOT).stdout
