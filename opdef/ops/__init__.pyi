@@ -28,6 +28,165 @@ def add(x1: OperandLike, x2: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def all(a: OperandLike, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Operand:
+    """Whether every element over some dims is true or not zero; True over none.
+
+    Args:
+        axis: The dims to reduce; None for all.
+        keepdims: Keep the reduced dims, with size 1.
+    """
+
+def any(a: OperandLike, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Operand:
+    """Whether some element over some dims is true or not zero; False over none.
+
+    Args:
+        axis: The dims to reduce; None for all.
+        keepdims: Keep the reduced dims, with size 1.
+    """
+
+def arange(start: Any, stop: Any | None = None, step: Any = 1, dtype: DTypeLike | None = None) -> Operand:
+    """Evenly spaced values from `start` up to, but without, `stop`. With integers, either may be a dim.
+
+    Args:
+        start: Given alone, it is the stop, and the start is 0.
+        dtype: By default int64, or float64 if an argument is a float.
+    """
+
+def arccos(x: OperandLike) -> Operand:
+    """The inverse cosine of each element.
+
+    Args:
+        x: (shape [...]; between -1 and 1, or complex)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def arccosh(x: OperandLike) -> Operand:
+    """The inverse hyperbolic cosine of each element.
+
+    Args:
+        x: (shape [...]; at least 1, or complex)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def arcsin(x: OperandLike) -> Operand:
+    """The inverse sine of each element.
+
+    Args:
+        x: (shape [...]; between -1 and 1, or complex)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def arcsinh(x: OperandLike) -> Operand:
+    """The inverse hyperbolic sine of each element.
+
+    Args:
+        x: (shape [...])
+
+    Returns:
+        out: (shape [...])
+    """
+
+def arctan(x: OperandLike) -> Operand:
+    """The inverse tangent of each element.
+
+    Args:
+        x: (shape [...])
+
+    Returns:
+        out: (shape [...])
+    """
+
+def arctan2(x1: OperandLike, x2: OperandLike) -> Operand:
+    """The angle of the point with ordinate `x1` and abscissa `x2`. Its gradient at the origin is NaN.
+
+    Args:
+        x1: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+        x2: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def arctanh(x: OperandLike) -> Operand:
+    """The inverse hyperbolic tangent of each element.
+
+    Args:
+        x: (shape [...]; between -1 and 1, or complex)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def argmax(a: OperandLike, axis: int | None = None, *, keepdims: bool = False) -> Operand:
+    """The position of the first largest element along a dim, as int64.
+
+    Args:
+        a: (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
+            float32, float64)
+        axis: None for the position in the flattened input.
+        keepdims: Keep the reduced dims, with size 1.
+    """
+
+def argmin(a: OperandLike, axis: int | None = None, *, keepdims: bool = False) -> Operand:
+    """The position of the first smallest element along a dim, as int64.
+
+    Args:
+        a: (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
+            float32, float64)
+        axis: None for the position in the flattened input.
+        keepdims: Keep the reduced dims, with size 1.
+    """
+
+def argsort(a: OperandLike, axis: int | None = -1) -> Operand:
+    """The positions that sort the elements along a dim, as int64. The sort is stable.
+
+    Args:
+        a: (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
+            float32, float64)
+        axis: None sorts the flattened input.
+    """
+
+def bitwise_and(x1: OperandLike, x2: OperandLike) -> Operand:
+    """`x1 & x2`, elementwise.
+
+    Args:
+        x1: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+        x2: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def bitwise_or(x1: OperandLike, x2: OperandLike) -> Operand:
+    """`x1 | x2`, elementwise.
+
+    Args:
+        x1: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+        x2: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def bitwise_xor(x1: OperandLike, x2: OperandLike) -> Operand:
+    """`x1 ^ x2`, elementwise.
+
+    Args:
+        x1: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+        x2: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def broadcast_to(array: OperandLike, shape: DimLike | Sequence[DimLike | str]) -> Operand:
     """A view that repeats the input to fill `shape`."""
 
@@ -36,6 +195,17 @@ def cast(x: OperandLike, dtype: DTypeLike) -> Operand:
 
     Args:
         x: (shape [...])
+
+    Returns:
+        out: (shape [...])
+    """
+
+def ceil(x: OperandLike) -> Operand:
+    """Each element rounded up.
+
+    Args:
+        x: (shape [...]; int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+            bfloat16, float32, float64)
 
     Returns:
         out: (shape [...])
@@ -58,6 +228,21 @@ def check_spectral_gradient(
 
     Returns:
         out: (shape [..., N])
+    """
+
+def clip(a: OperandLike, min: OperandLike | None = None, max: OperandLike | None = None) -> Operand:
+    """`minimum(maximum(a, min), max)`. An element on a bound shares the gradient with it evenly.
+
+    Args:
+        a: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+        min: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+        max: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
     """
 
 def complex(real: OperandLike, imag: OperandLike) -> Operand:
@@ -83,6 +268,55 @@ def conj(x: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...])
+    """
+
+def copysign(x1: OperandLike, x2: OperandLike) -> Operand:
+    """The magnitude of `x1` with the sign of `x2`, elementwise.
+
+    Args:
+        x1: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64; not zero)
+        x2: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64; not zero)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def cos(x: OperandLike) -> Operand:
+    """The cosine of each element.
+
+    Args:
+        x: (shape [...])
+
+    Returns:
+        out: (shape [...])
+    """
+
+def cosh(x: OperandLike) -> Operand:
+    """The hyperbolic cosine of each element.
+
+    Args:
+        x: (shape [...])
+
+    Returns:
+        out: (shape [...])
+    """
+
+def cumprod(a: OperandLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Operand:
+    """The running product along a dim. Its gradients are exact at zeros, to any order.
+
+    Args:
+        axis: None runs over the flattened input.
+        dtype: Of the result; by default the input's, or 64 bits for integers.
+    """
+
+def cumsum(a: OperandLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Operand:
+    """The running sum along a dim.
+
+    Args:
+        axis: None runs over the flattened input.
+        dtype: Of the result; by default the input's, or 64 bits for integers.
     """
 
 def diag_embed(x: OperandLike, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Operand:
@@ -234,8 +468,35 @@ def equal(x1: OperandLike, x2: OperandLike) -> Operand:
         out: (shape [...]; bool)
     """
 
+def erf(x: OperandLike) -> Operand:
+    """The error function of each element.
+
+    Args:
+        x: (shape [...])
+
+    Returns:
+        out: (shape [...])
+    """
+
 def exp(x: OperandLike) -> Operand:
     """e to the power of each element.
+
+    Args:
+        x: (shape [...])
+
+    Returns:
+        out: (shape [...])
+    """
+
+def expand_dims(a: OperandLike, axis: int | Sequence[int]) -> Operand:
+    """A view with new dims of size 1.
+
+    Args:
+        axis: Where the new dims are in the result.
+    """
+
+def expm1(x: OperandLike) -> Operand:
+    """`exp(x) - 1`, accurate near 0.
 
     Args:
         x: (shape [...])
@@ -261,6 +522,47 @@ def fill_diagonal_tensor(x: OperandLike, y: OperandLike, offset: int = 0, dim1: 
         y: Its shape is the other dims of `x` in order, then the diagonal's length. (bool, int8,
             uint8, int32, int64, float16, float32, float64, complex64, complex128)
         offset: A positive offset moves along `dim2`. Past the edge the diagonal is empty.
+    """
+
+def floor(x: OperandLike) -> Operand:
+    """Each element rounded down.
+
+    Args:
+        x: (shape [...]; int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+            bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def floor_divide(x1: OperandLike, x2: OperandLike) -> Operand:
+    """`x1 // x2`: the quotient rounded down, elementwise.
+
+    Args:
+        x1: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+        x2: An integer 0 is refused. (shape [...]; bool, int8, int16, int32, int64, uint8,
+            uint16, uint32, uint64, float16, bfloat16, float32, float64; not zero)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def full(shape: DimLike | Sequence[DimLike | str], fill_value: Any, dtype: DTypeLike | None = None) -> Operand:
+    """A tensor with one value throughout. To repeat a variable, use `broadcast_to`.
+
+    Args:
+        fill_value: A number or a dim.
+        dtype: By default bool, int64, float64 or complex128, as `fill_value` is.
+    """
+
+def full_like(a: OperandLike, fill_value: Any, dtype: DTypeLike | None = None) -> Operand:
+    """One value throughout, in the shape of `a`.
+
+    Args:
+        a: Only its shape and dtype are read.
+        fill_value: A number or a dim.
+        dtype: By default that of `a`.
     """
 
 def greater(x1: OperandLike, x2: OperandLike) -> Operand:
@@ -313,6 +615,19 @@ def hermitian_grad(out_grad: OperandLike, UPLO: Literal["L", "U"] = "L") -> Oper
         x_grad: (shape [..., N, N])
     """
 
+def hypot(x1: OperandLike, x2: OperandLike) -> Operand:
+    """`sqrt(x1**2 + x2**2)`, without overflow on the way. Its gradient at the origin is 0.
+
+    Args:
+        x1: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+        x2: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def imag(val: OperandLike) -> Operand:
     """The imaginary part, as a view of every second number of the input.
 
@@ -333,6 +648,16 @@ def inv(a: OperandLike) -> Operand:
         out: (shape [..., N, N])
     """
 
+def invert(x: OperandLike) -> Operand:
+    """`~x`: each bit of an integer flipped, or a bool negated.
+
+    Args:
+        x: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def invert_eigenvectors(x: OperandLike) -> Operand:
     """The inverse of a matrix of unit eigenvectors, whose size says how near to defective their matrix is.
 
@@ -344,6 +669,48 @@ def invert_eigenvectors(x: OperandLike) -> Operand:
 
     Returns:
         out: (shape [..., N, N])
+    """
+
+def isfinite(x: OperandLike) -> Operand:
+    """Whether each element is neither NaN nor infinite.
+
+    Args:
+        x: (shape [...])
+
+    Returns:
+        out: (shape [...]; bool)
+    """
+
+def isinf(x: OperandLike) -> Operand:
+    """Whether each element is infinite.
+
+    Args:
+        x: (shape [...])
+
+    Returns:
+        out: (shape [...]; bool)
+    """
+
+def isnan(x: OperandLike) -> Operand:
+    """Whether each element is NaN.
+
+    Args:
+        x: (shape [...])
+
+    Returns:
+        out: (shape [...]; bool)
+    """
+
+def left_shift(x1: OperandLike, x2: OperandLike) -> Operand:
+    """The bits of `x1` moved `x2` places to the left, elementwise.
+
+    Args:
+        x1: (shape [...]; int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+        x2: (shape [...]; int8, int16, int32, int64, uint8, uint16, uint32, uint64; not
+            negative)
+
+    Returns:
+        out: (shape [...])
     """
 
 def less(x1: OperandLike, x2: OperandLike) -> Operand:
@@ -372,6 +739,19 @@ def less_equal(x1: OperandLike, x2: OperandLike) -> Operand:
         out: (shape [...]; bool)
     """
 
+def linear_recurrence(a: OperandLike, b: OperandLike, axis: int = -1) -> Operand:
+    """`out[i] = a[i] * out[i - 1] + b[i]` along a dim, from `out[0] = b[0]`.
+
+    The gradient of a running product is such a recurrence, and so is that of a recurrence. None of them divides.
+
+    Args:
+        a: (shape [*S]; float32, float64, complex64, complex128)
+        b: (shape [*S]; float32, float64, complex64, complex128)
+
+    Returns:
+        out: (shape [*S])
+    """
+
 def log(x: OperandLike) -> Operand:
     """The natural logarithm of each element.
 
@@ -380,6 +760,114 @@ def log(x: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...])
+    """
+
+def log10(x: OperandLike) -> Operand:
+    """The logarithm to base 10 of each element.
+
+    Args:
+        x: (shape [...]; positive, or with a positive real part)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def log1p(x: OperandLike) -> Operand:
+    """`log(1 + x)`, accurate for a real `x` near 0.
+
+    Args:
+        x: (shape [...]; above -1, or complex)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def log2(x: OperandLike) -> Operand:
+    """The logarithm to base 2 of each element.
+
+    Args:
+        x: (shape [...]; positive, or with a positive real part)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def log_softmax(x: OperandLike, axis: int | Sequence[int] | None = -1) -> Operand:
+    """`log(softmax(x))`, which stays accurate where the probability rounds to 0 or 1.
+
+    Args:
+        x: (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
+            float32, float64)
+        axis: The dims over which the probabilities sum to 1; None for all.
+    """
+
+def logaddexp(x1: OperandLike, x2: OperandLike) -> Operand:
+    """`log(exp(x1) + exp(x2))`, without overflow. Equal infinities share the gradient evenly.
+
+    Args:
+        x1: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+        x2: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def logical_and(x1: OperandLike, x2: OperandLike) -> Operand:
+    """Whether both `x1` and `x2` are true or not zero, elementwise.
+
+    Args:
+        x1: (shape [...])
+        x2: (shape [...])
+
+    Returns:
+        out: (shape [...])
+    """
+
+def logical_not(x: OperandLike) -> Operand:
+    """Whether each element is false or zero.
+
+    Args:
+        x: (shape [...])
+
+    Returns:
+        out: (shape [...]; bool)
+    """
+
+def logical_or(x1: OperandLike, x2: OperandLike) -> Operand:
+    """Whether `x1` or `x2` is true or not zero, elementwise.
+
+    Args:
+        x1: (shape [...])
+        x2: (shape [...])
+
+    Returns:
+        out: (shape [...])
+    """
+
+def logical_xor(x1: OperandLike, x2: OperandLike) -> Operand:
+    """Whether exactly one of `x1` and `x2` is true or not zero, elementwise.
+
+    Args:
+        x1: (shape [...])
+        x2: (shape [...])
+
+    Returns:
+        out: (shape [...])
+    """
+
+def logsumexp(a: OperandLike, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Operand:
+    """`log(sum(exp(a)))` over some dims, without overflow; -inf over none.
+
+    Half precision accumulates in float32. Where the result is infinite, the elements that equal it share
+    the gradient evenly.
+
+    Args:
+        a: (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
+            float32, float64)
+        axis: The dims to reduce; None for all.
+        keepdims: Keep the reduced dims, with size 1.
     """
 
 def match_shape(x: OperandLike, like: OperandLike) -> Operand:
@@ -404,6 +892,29 @@ def matmul(x1: OperandLike, x2: OperandLike) -> Operand:
         out: (shape [..., M?, N?])
     """
 
+def max(a: OperandLike, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Operand:
+    """The largest element over some dims. Elements that tie share the gradient evenly.
+
+    Args:
+        a: (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
+            float32, float64)
+        axis: The dims to reduce; None for all.
+        keepdims: Keep the reduced dims, with size 1.
+    """
+
+def maximum(x1: OperandLike, x2: OperandLike) -> Operand:
+    """The larger of `x1` and `x2`, elementwise. At a tie each gets half of the gradient.
+
+    Args:
+        x1: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+        x2: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def mean(
     a: OperandLike, axis: int | Sequence[int] | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Operand:
@@ -413,6 +924,29 @@ def mean(
         axis: The dims to reduce; None for all.
         keepdims: Keep the reduced dims, with size 1.
         dtype: Of the result; by default the input's, or float64 for integers.
+    """
+
+def min(a: OperandLike, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Operand:
+    """The smallest element over some dims. Elements that tie share the gradient evenly.
+
+    Args:
+        a: (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
+            float32, float64)
+        axis: The dims to reduce; None for all.
+        keepdims: Keep the reduced dims, with size 1.
+    """
+
+def minimum(x1: OperandLike, x2: OperandLike) -> Operand:
+    """The smaller of `x1` and `x2`, elementwise. At a tie each gets half of the gradient.
+
+    Args:
+        x1: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+        x2: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
     """
 
 def multiply(x1: OperandLike, x2: OperandLike) -> Operand:
@@ -437,6 +971,19 @@ def negative(x: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def nextafter(x1: OperandLike, x2: OperandLike) -> Operand:
+    """The float next to `x1` in the direction of `x2`, elementwise. Its gradient is that of `x1` itself.
+
+    Args:
+        x1: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+        x2: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def not_equal(x1: OperandLike, x2: OperandLike) -> Operand:
     """Whether `x1 != x2`, elementwise.
 
@@ -446,6 +993,32 @@ def not_equal(x1: OperandLike, x2: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...]; bool)
+    """
+
+def ones(shape: DimLike | Sequence[DimLike | str], dtype: DTypeLike = "float64") -> Operand:
+    """A tensor of ones."""
+
+def ones_like(a: OperandLike, dtype: DTypeLike | None = None) -> Operand:
+    """Ones in the shape of `a`.
+
+    Args:
+        a: Only its shape and dtype are read.
+        dtype: By default that of `a`.
+    """
+
+def pad(
+    array: OperandLike,
+    pad_width: Any,
+    mode: Literal["constant", "edge", "reflect", "symmetric", "wrap"] = "constant",
+    *,
+    constant_values: Any = 0,
+) -> Operand:
+    """The input with new elements before and after it in each dim.
+
+    Args:
+        pad_width: A pair (before, after) for each dim; one pair or one number serves them all.
+        mode: What the new elements hold, as in `numpy.pad`.
+        constant_values: One number, for the mode "constant".
     """
 
 def pow(x1: OperandLike, x2: OperandLike) -> Operand:
@@ -460,6 +1033,19 @@ def pow(x1: OperandLike, x2: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def prod(
+    a: OperandLike, axis: int | Sequence[int] | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Operand:
+    """The product over some dims; 1 over none. Half precision accumulates in float32.
+
+    Its gradients are exact at zeros, to any order.
+
+    Args:
+        axis: The dims to reduce; None for all.
+        keepdims: Keep the reduced dims, with size 1.
+        dtype: Of the result; by default the input's, or 64 bits for integers.
+    """
+
 def real(val: OperandLike) -> Operand:
     """The real part, as a view of every second number of the input.
 
@@ -470,6 +1056,40 @@ def real(val: OperandLike) -> Operand:
         out: (shape [...]; the real dtype of X)
     """
 
+def reciprocal(x: OperandLike) -> Operand:
+    """1 over each element. Integers are refused; `1 / x` takes them.
+
+    Args:
+        x: (shape [...]; float16, bfloat16, float32, float64, complex64, complex128; not zero)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def relu(x: OperandLike) -> Operand:
+    """Each element, or 0 where it is negative. NaN stays NaN, and the gradient at 0 is 0.
+
+    Args:
+        x: (shape [...]; int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+            bfloat16, float32, float64; not zero)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def remainder(x1: OperandLike, x2: OperandLike) -> Operand:
+    """`x1 % x2`, which has the sign of `x2`, elementwise.
+
+    Args:
+        x1: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+        x2: An integer 0 is refused. (shape [...]; bool, int8, int16, int32, int64, uint8,
+            uint16, uint32, uint64, float16, bfloat16, float32, float64; not zero)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def reshape(a: OperandLike, shape: DimLike | Sequence[DimLike | str]) -> Operand:
     """The elements, read in row-major order, in another shape. A view where the strides allow.
 
@@ -477,12 +1097,92 @@ def reshape(a: OperandLike, shape: DimLike | Sequence[DimLike | str]) -> Operand
         shape: One dim may be -1, and takes the size that is left.
     """
 
+def right_shift(x1: OperandLike, x2: OperandLike) -> Operand:
+    """The bits of `x1` moved `x2` places to the right, elementwise. The sign is kept.
+
+    Args:
+        x1: (shape [...]; int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+        x2: (shape [...]; int8, int16, int32, int64, uint8, uint16, uint32, uint64; not
+            negative)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def round(a: OperandLike, decimals: int = 0) -> Operand:
+    """Each element rounded to the nearest multiple of `10**-decimals`; halves go to the even one.
+
+    Args:
+        a: (shape [...]; int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+            bfloat16, float32, float64, complex64, complex128)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def scatter_add(a: OperandLike, indices: OperandLike, values: OperandLike, axis: int | None = None) -> Operand:
+    """A copy of `a` with `values` added where `take` would read. A repeated index adds each time.
+
+    Half precision accumulates in float32. An index out of range is refused.
+
+    Args:
+        a: (int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
+            float32, float64, complex64, complex128)
+        indices: (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+        values: It broadcasts to the shape of `take(a, indices, axis)`. (int8, int16, int32,
+            int64, uint8, uint16, uint32, uint64, float16, bfloat16, float32, float64,
+            complex64, complex128)
+        axis: None counts positions in the flattened input.
+    """
+
+def sigmoid(x: OperandLike) -> Operand:
+    """`1 / (1 + exp(-x))` for each element. Value and gradient stay accurate in both tails.
+
+    Args:
+        x: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def sign(x: OperandLike) -> Operand:
-    """-1, 0 or 1 for each element, and NaN for NaN.
+    """`x / abs(x)` for each element, and 0 for 0. The gradient of a real input, or at 0, is 0.
 
     Args:
         x: (shape [...]; int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-            bfloat16, float32, float64)
+            bfloat16, float32, float64, complex64, complex128; not zero)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def signbit(x: OperandLike) -> Operand:
+    """Whether each element has its sign bit set, as -0.0 does.
+
+    Args:
+        x: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...]; bool)
+    """
+
+def sin(x: OperandLike) -> Operand:
+    """The sine of each element.
+
+    Args:
+        x: (shape [...])
+
+    Returns:
+        out: (shape [...])
+    """
+
+def sinh(x: OperandLike) -> Operand:
+    """The hyperbolic sine of each element.
+
+    Args:
+        x: (shape [...])
 
     Returns:
         out: (shape [...])
@@ -500,6 +1200,15 @@ def slice_grad(out_grad: OperandLike, index: Any, shape: DimLike | Sequence[DimL
 
     Args:
         out_grad: (float16, bfloat16, float32, float64, complex64, complex128)
+    """
+
+def softmax(x: OperandLike, axis: int | Sequence[int] | None = -1) -> Operand:
+    """`exp(x) / sum(exp(x))` along the last dim or others, without overflow.
+
+    Args:
+        x: (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
+            float32, float64)
+        axis: The dims over which the probabilities sum to 1; None for all.
     """
 
 def solve(a: OperandLike, b: OperandLike) -> Operand:
@@ -539,6 +1248,22 @@ def solve_triangular(
         out: (shape [..., N, K?])
     """
 
+def sort(a: OperandLike, axis: int | None = -1) -> Operand:
+    """The elements along a dim in ascending order, with NaN last. The sort is stable.
+
+    Args:
+        a: (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
+            float32, float64)
+        axis: None sorts the flattened input.
+    """
+
+def split(ary: OperandLike, indices_or_sections: int | Sequence[DimLike | str], axis: int = 0) -> list[Operand]:
+    """A list of views that cut the input along a dim.
+
+    Args:
+        indices_or_sections: A number of equal pieces, or the positions of the cuts.
+    """
+
 def sqrt(x: OperandLike) -> Operand:
     """The principal square root of each element.
 
@@ -547,6 +1272,23 @@ def sqrt(x: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...])
+    """
+
+def square(x: OperandLike) -> Operand:
+    """Each element times itself.
+
+    Args:
+        x: (shape [...])
+
+    Returns:
+        out: (shape [...])
+    """
+
+def squeeze(a: OperandLike, axis: int | Sequence[int] | None = None) -> Operand:
+    """A view without some dims of size 1.
+
+    Args:
+        axis: None for all of size 1, where no symbolic dim might be.
     """
 
 def stack(arrays: Sequence[OperandLike], axis: int = 0) -> Operand:
@@ -589,6 +1331,34 @@ def sum_to(x: OperandLike, shape: DimLike | Sequence[DimLike | str]) -> Operand:
 
     Args:
         x: (float16, bfloat16, float32, float64, complex64, complex128)
+    """
+
+def take(a: OperandLike, indices: OperandLike, axis: int | None = None) -> Operand:
+    """The entries at `indices` along a dim. An index out of range is refused.
+
+    Args:
+        indices: Its dims take the place of `axis` in the result. (int8, int16, int32, int64,
+            uint8, uint16, uint32, uint64)
+        axis: None reads the flattened input.
+    """
+
+def take_along_axis(arr: OperandLike, indices: OperandLike, axis: int | None = -1) -> Operand:
+    """For each line along a dim, the entries at that line's own `indices`. An index out of range is refused.
+
+    Args:
+        indices: It has the rank of `arr`, and broadcasts with it except along `axis`. (int8,
+            int16, int32, int64, uint8, uint16, uint32, uint64)
+        axis: None reads the flattened input.
+    """
+
+def tan(x: OperandLike) -> Operand:
+    """The tangent of each element.
+
+    Args:
+        x: (shape [...]; not an odd multiple of π/2)
+
+    Returns:
+        out: (shape [...])
     """
 
 def tanh(x: OperandLike) -> Operand:
@@ -638,6 +1408,17 @@ def triu(m: OperandLike, k: int = 0) -> Operand:
         out: (shape [..., M, N])
     """
 
+def trunc(x: OperandLike) -> Operand:
+    """Each element rounded towards zero.
+
+    Args:
+        x: (shape [...]; int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+            bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def where(condition: OperandLike, x: OperandLike, y: OperandLike) -> Operand:
     """`x` where `condition` holds, and `y` elsewhere.
 
@@ -654,4 +1435,15 @@ def zero_gradient(shape: DimLike | Sequence[DimLike | str], dtype: DTypeLike) ->
     """The gradient of an output that was not used. It takes no memory, and linear ops skip it.
 
     Unlike ordinary zeros, it stays zero when multiplied by infinity or NaN.
+    """
+
+def zeros(shape: DimLike | Sequence[DimLike | str], dtype: DTypeLike = "float64") -> Operand:
+    """A tensor of zeros."""
+
+def zeros_like(a: OperandLike, dtype: DTypeLike | None = None) -> Operand:
+    """Zeros in the shape of `a`.
+
+    Args:
+        a: Only its shape and dtype are read.
+        dtype: By default that of `a`.
     """

@@ -3,9 +3,9 @@
 import numpy as np
 
 from opdef.core import Array, Input, InvalidArgumentError, KernelContext, OpMaker, Output, kernel, same_as
-from opdef.core.dtypes import BOOL, INTEGER, REAL, DType, common_dtype, format_dtypes
+from opdef.core.dtypes import BOOL, INTEGER, DType, common_dtype, format_dtypes
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.math.elementwise import Binary, namespace_kernel
+from opdef.ops.math.elementwise import Binary, RealBinary, namespace_kernel
 
 
 def _comparable_dtype(*dtypes: DType) -> DType:
@@ -20,8 +20,8 @@ class Comparison(Binary, promote=_comparable_dtype, differentiable=False):
 
 
 class Ordering(Comparison):
-    X = Input("...", dtypes=BOOL + REAL, arg="x1")
-    Y = Input("...", dtypes=BOOL + REAL, arg="x2")
+    X = RealBinary.X
+    Y = RealBinary.Y
 
 
 class Equal(Comparison, type="equal"):

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from opdef.core import Array, Input, KernelContext, OpMaker, Output, kernel
-from opdef.core.dtypes import common_dtype, inexact_dtype
+from opdef.core.dtypes import BOOL, REAL, DType, common_dtype, inexact_dtype
 from opdef.core.op_maker import schema_of
+
+
+def numeric_dtype(*dtypes: DType) -> DType:
+    """As `numpy.power` promotes: bools alone give int8."""
+    common = common_dtype(*dtypes)
+    return np.dtype("int8") if common in BOOL else common
 
 
 class Binary(OpMaker, promote=common_dtype):
@@ -17,6 +24,11 @@ class Binary(OpMaker, promote=common_dtype):
     X = Input("...", arg="x1")
     Y = Input("...", arg="x2")
     Out = Output("...")
+
+
+class RealBinary(Binary):
+    X = Input("...", dtypes=BOOL + REAL, arg="x1")
+    Y = Input("...", dtypes=BOOL + REAL, arg="x2")
 
 
 class Analytic(OpMaker, promote=inexact_dtype):

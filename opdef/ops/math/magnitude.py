@@ -3,9 +3,9 @@
 from opdef import ops
 from opdef.core import Array, Input, KernelContext, OpMaker, Output, kernel, real_of
 from opdef.core.domains import NONZERO
-from opdef.core.dtypes import BOOL, REAL, is_complex
+from opdef.core.dtypes import BOOL, NUMERIC, REAL, inexact_dtype, is_complex
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.math.elementwise import namespace_kernel
+from opdef.ops.math.elementwise import RealBinary, namespace_kernel
 
 
 class Abs(OpMaker, type="abs"):
@@ -29,11 +29,35 @@ class AbsGradOpMaker(GradOpMaker, op=Abs):
         return {"X": op.grad("Out") * direction}
 
 
-class Sign(OpMaker, type="sign", differentiable=False):
-    """-1, 0 or 1 for each element, and NaN for NaN."""
+class Sign(OpMaker, type="sign"):
+    """`x / abs(x)` for each element, and 0 for 0. The gradient of a real input, or at 0, is 0."""
 
-    X = Input("...", dtypes=REAL)
+    X = Input("...", dtypes=NUMERIC, domain=NONZERO)
     Out = Output("...")
 
 
 namespace_kernel(Sign)
+
+
+class SignGradOpMaker(GradOpMaker, op=Sign):
+    def apply(self, op: ForwardOp) -> Gradients:
+        if not is_complex(op.X.dtype):
+            return {"X": None}
+        # Only a change of phase moves the result.
+        turn = (op.Out.conj() * op.grad("Out")).imag / ops.where(op.X == 0, 1, abs(op.X))
+        return {"X": 1j * op.Out * turn}
+
+
+class CopySign(RealBinary, type="copysign", promote=inexact_dtype):
+    """The magnitude of `x1` with the sign of `x2`, elementwise."""
+
+    X = Input("...", dtypes=BOOL + REAL, domain=NONZERO, arg="x1")
+    Y = Input("...", dtypes=BOOL + REAL, domain=NONZERO, arg="x2")
+
+
+namespace_kernel(CopySign)
+
+
+class CopySignGradOpMaker(GradOpMaker, op=CopySign):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": op.grad("Out") * (Sign.call(op.X) * Sign.call(op.Out)), "Y": None}

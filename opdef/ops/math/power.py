@@ -1,21 +1,14 @@
-"""Powers and square roots."""
-
-import numpy as np
+"""Powers, square roots and reciprocals."""
 
 from opdef import ops
-from opdef.core import Array, Input, InvalidArgumentError, KernelContext, Operand, kernel
-from opdef.core.domains import POSITIVE
-from opdef.core.dtypes import BOOL, SIGNED, DType, common_dtype
+from opdef.core import Array, Input, InvalidArgumentError, KernelContext, Operand, OpMaker, Output, kernel
+from opdef.core.domains import NONZERO, POSITIVE
+from opdef.core.dtypes import DIFFERENTIABLE, SIGNED, inexact_dtype
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.math.elementwise import Analytic, Binary, namespace_kernel
+from opdef.ops.math.elementwise import Analytic, Binary, RealBinary, namespace_kernel, numeric_dtype
 
 
-def _power_dtype(*dtypes: DType) -> DType:
-    common = common_dtype(*dtypes)
-    return np.dtype("int8") if common in BOOL else common
-
-
-class Pow(Binary, type="pow", promote=_power_dtype):
+class Pow(Binary, type="pow", promote=numeric_dtype):
     """`x1` to the power `x2`, elementwise. An integer to a negative integer power is refused."""
 
     X = Input("...", domain=POSITIVE, arg="x1", doc="A negative real base needs a whole exponent.")
@@ -60,3 +53,46 @@ namespace_kernel(Sqrt)
 class SqrtGradOpMaker(GradOpMaker, op=Sqrt):
     def apply(self, op: ForwardOp) -> Gradients:
         return {"X": op.grad("Out") / (2 * op.Out.conj())}
+
+
+class Square(OpMaker, type="square", promote=numeric_dtype):
+    """Each element times itself."""
+
+    X = Input("...")
+    Out = Output("...")
+
+
+namespace_kernel(Square)
+
+
+class SquareGradOpMaker(GradOpMaker, op=Square):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": op.grad("Out") * op.X.conj() * 2}
+
+
+class Reciprocal(OpMaker, type="reciprocal"):
+    """1 over each element. Integers are refused; `1 / x` takes them."""
+
+    X = Input("...", dtypes=DIFFERENTIABLE, domain=NONZERO)
+    Out = Output("...")
+
+
+namespace_kernel(Reciprocal)
+
+
+class ReciprocalGradOpMaker(GradOpMaker, op=Reciprocal):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": -op.grad("Out") * op.Out.conj() * op.Out.conj()}
+
+
+class Hypot(RealBinary, type="hypot", promote=inexact_dtype):
+    """`sqrt(x1**2 + x2**2)`, without overflow on the way. Its gradient at the origin is 0."""
+
+
+namespace_kernel(Hypot)
+
+
+class HypotGradOpMaker(GradOpMaker, op=Hypot):
+    def apply(self, op: ForwardOp) -> Gradients:
+        length = ops.where(op.Out == 0, 1, op.Out)
+        return {"X": op.grad("Out") * (op.X / length), "Y": op.grad("Out") * (op.Y / length)}

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from opdef import ops
-from opdef.core import Attr, Input, Operand, OpMaker, Output
+from opdef.core import Array, Attr, Draw, Input, KernelContext, Operand, OpMaker, Output, Samples
 from opdef.core.dims import DimLike, product
+from opdef.core.dtypes import BOOL, accumulator_dtype
 from opdef.core.meta import Shape, normalize_axes
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -33,3 +34,20 @@ def with_reduced_dims(result: Operand, shape: Shape, axis: Axes) -> Operand:
     if result.ndim in (0, len(shape)):
         return result
     return ops.reshape(result, reduced_shape(shape, axis, keepdims=True))
+
+
+def widened(value: Operand) -> Operand:
+    """`value` in the dtype in which it is accumulated: float32 for half precision."""
+    return value.astype(accumulator_dtype(value.dtype))
+
+
+def orderable(ctx: KernelContext, X: Array) -> Array:
+    """`X` in a dtype that every array library can order, with NaN in its proper place."""
+    return ctx.astype(X, "uint8") if ctx.dtype_of(X) in BOOL else ctx.widen(X)
+
+
+def reduction_samples(draw: Draw) -> Samples:
+    yield {"X": draw(2, 3)}
+    yield {"X": draw(2, 3, 2), "axis": (-1, 0)}
+    yield {"X": draw(2, 3), "axis": 1, "keepdims": True}
+    yield {"X": draw(0, 3), "axis": 1}

@@ -1,0 +1,167 @@
+"""Truth values: tests of each element, logical and bitwise operators, `all` and `any`."""
+
+import numpy as np
+
+from opdef.core import (
+    Array,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    OpMaker,
+    Output,
+    TensorMeta,
+    infer_shape,
+    kernel,
+    samples,
+)
+from opdef.core.domains import Domain
+from opdef.core.dtypes import BOOL, INTEGER, REAL, DType, common_dtype, format_dtypes, inexact_dtype
+from opdef.core.meta import normalize_axes
+from opdef.ops.math.elementwise import Binary, namespace_kernel, numeric_dtype
+from opdef.ops.math.reduction import Axes, Reduction, reduced_shape, reduction_samples
+
+
+def _truth_dtype(*dtypes: DType) -> DType:
+    return np.dtype("bool")
+
+
+class Predicate(OpMaker, promote=numeric_dtype, differentiable=False):
+    X = Input("...")
+    Out = Output("...", dtype="bool")
+
+
+class IsNan(Predicate, type="isnan"):
+    """Whether each element is NaN."""
+
+
+class IsInf(Predicate, type="isinf"):
+    """Whether each element is infinite."""
+
+
+class IsFinite(Predicate, type="isfinite"):
+    """Whether each element is neither NaN nor infinite."""
+
+
+class SignBit(Predicate, type="signbit", promote=inexact_dtype):
+    """Whether each element has its sign bit set, as -0.0 does."""
+
+    X = Input("...", dtypes=BOOL + REAL)
+
+
+class LogicalNot(Predicate, type="logical_not", promote=_truth_dtype):
+    """Whether each element is false or zero."""
+
+
+class Logical(Binary, promote=_truth_dtype, differentiable=False):
+    """An operator for which every number but zero is true."""
+
+
+class LogicalAnd(Logical, type="logical_and"):
+    """Whether both `x1` and `x2` are true or not zero, elementwise."""
+
+
+class LogicalOr(Logical, type="logical_or"):
+    """Whether `x1` or `x2` is true or not zero, elementwise."""
+
+
+class LogicalXor(Logical, type="logical_xor"):
+    """Whether exactly one of `x1` and `x2` is true or not zero, elementwise."""
+
+
+for logical in (IsNan, IsInf, IsFinite, SignBit, LogicalNot, LogicalAnd, LogicalOr, LogicalXor):
+    namespace_kernel(logical)
+
+
+def _bits_dtype(*dtypes: DType) -> DType:
+    common = common_dtype(*dtypes)
+    if common not in BOOL + INTEGER:
+        raise InvalidArgumentError(f"it takes bools or integers, and no such dtype holds {format_dtypes(dtypes)}")
+    return common
+
+
+class Bitwise(Binary, promote=_bits_dtype, differentiable=False):
+    X = Input("...", dtypes=BOOL + INTEGER, arg="x1")
+    Y = Input("...", dtypes=BOOL + INTEGER, arg="x2")
+
+
+class BitwiseAnd(Bitwise, type="bitwise_and"):
+    """`x1 & x2`, elementwise."""
+
+
+class BitwiseOr(Bitwise, type="bitwise_or"):
+    """`x1 | x2`, elementwise."""
+
+
+class BitwiseXor(Bitwise, type="bitwise_xor"):
+    """`x1 ^ x2`, elementwise."""
+
+
+for bitwise in (BitwiseAnd, BitwiseOr, BitwiseXor):
+    namespace_kernel(bitwise)
+
+
+class Invert(OpMaker, type="invert", differentiable=False):
+    """`~x`: each bit of an integer flipped, or a bool negated."""
+
+    X = Input("...", dtypes=BOOL + INTEGER)
+    Out = Output("...")
+
+
+namespace_kernel(Invert, "bitwise_invert")
+
+
+class Shift(Bitwise):
+    X = Input("...", dtypes=INTEGER, arg="x1")
+    Y = Input("...", dtypes=INTEGER, domain=Domain("not negative", abs), arg="x2")
+
+
+class LeftShift(Shift, type="left_shift"):
+    """The bits of `x1` moved `x2` places to the left, elementwise."""
+
+
+class RightShift(Shift, type="right_shift"):
+    """The bits of `x1` moved `x2` places to the right, elementwise. The sign is kept."""
+
+
+def _shift_count(ctx: KernelContext, Y: Array) -> Array:
+    if ctx.out.size and ctx.xp.any(Y < 0):
+        raise InvalidArgumentError("Y holds a negative number of places")
+    return Y
+
+
+@kernel(LeftShift, backend="any")
+def left_shift(ctx: KernelContext, X: Array, Y: Array) -> Array:
+    return ctx.xp.bitwise_left_shift(X, _shift_count(ctx, Y))
+
+
+@kernel(RightShift, backend="any")
+def right_shift(ctx: KernelContext, X: Array, Y: Array) -> Array:
+    return ctx.xp.bitwise_right_shift(X, _shift_count(ctx, Y))
+
+
+class All(Reduction, type="all", differentiable=False):
+    """Whether every element over some dims is true or not zero; True over none."""
+
+
+class Any(Reduction, type="any", differentiable=False):
+    """Whether some element over some dims is true or not zero; False over none."""
+
+
+@infer_shape(All)
+@infer_shape(Any)
+def infer_quantifier(X: TensorMeta, *, axis: Axes, keepdims: bool) -> TensorMeta:
+    return TensorMeta(reduced_shape(X.shape, axis, keepdims), np.dtype("bool"))
+
+
+@kernel(All, backend="any")
+def all_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool) -> Array:
+    return ctx.xp.all(ctx.widen(X), axis=normalize_axes(axis, X.ndim), keepdims=keepdims)
+
+
+@kernel(Any, backend="any")
+def any_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool) -> Array:
+    return ctx.xp.any(ctx.widen(X), axis=normalize_axes(axis, X.ndim), keepdims=keepdims)
+
+
+samples(All)(reduction_samples)
+samples(Any)(reduction_samples)

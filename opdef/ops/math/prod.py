@@ -1,0 +1,51 @@
+"""Products."""
+
+from opdef import ops
+from opdef.core import Array, Attr, DTypeAttr, KernelContext, infer_shape, kernel, samples
+from opdef.core.dtypes import DType, accumulator_dtype
+from opdef.core.meta import normalize_axes
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.math.cumulative import flipped, product_before
+from opdef.ops.math.reduction import (
+    Axes,
+    Reduction,
+    reduced_count,
+    reduced_shape,
+    reduction_samples,
+    with_reduced_dims,
+)
+from opdef.ops.math.sum import infer_sum
+from opdef.ops.shape.transpose import inverse
+
+
+class Prod(Reduction, type="prod"):
+    """The product over some dims; 1 over none. Half precision accumulates in float32.
+
+    Its gradients are exact at zeros, to any order.
+    """
+
+    dtype: DTypeAttr | None = Attr(None, doc="Of the result; by default the input's, or 64 bits for integers.")
+
+
+infer_shape(Prod)(infer_sum)
+
+
+@kernel(Prod, backend="any")
+def prod_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Array:
+    wide = ctx.astype(X, accumulator_dtype(ctx.out.dtype))
+    return ctx.astype(ctx.xp.prod(wide, axis=normalize_axes(axis, X.ndim), keepdims=keepdims), ctx.out.dtype)
+
+
+class ProdGradOpMaker(GradOpMaker, op=Prod):
+    def apply(self, op: ForwardOp) -> Gradients:
+        """Each element gets the product of the others. `Out / X` would fail at a zero, and where Out underflows."""
+        shape, reduced = op.X.shape, normalize_axes(op.axis, op.X.ndim)
+        order = (*reduced, *(axis for axis in range(len(shape)) if axis not in reduced))
+        moved = ops.transpose(op.X.astype(accumulator_dtype(op.Out.dtype)), order)
+        lines = ops.reshape(moved, (reduced_count(shape, reduced), *reduced_shape(shape, reduced, keepdims=False)))
+        others = product_before(lines, 0) * flipped(product_before(flipped(lines, 0), 0), 0)
+        others = ops.transpose(ops.reshape(others, moved.shape), inverse(order))
+        return {"X": with_reduced_dims(op.grad("Out"), shape, op.axis) * others.conj()}
+
+
+samples(Prod)(reduction_samples)

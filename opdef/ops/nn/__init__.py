@@ -1,0 +1,1 @@
+"""The layers and activations of neural networks."""

@@ -1,0 +1,195 @@
+"""Tensors made from a shape and a number: one value throughout, or evenly spaced ones."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opdef import ops
+from opdef.core import (
+    Array,
+    Attr,
+    Draw,
+    DTypeAttr,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    Operand,
+    OpMaker,
+    Output,
+    Samples,
+    ShapeAttr,
+    TensorMeta,
+    composite,
+    infer_shape,
+    kernel,
+    samples,
+)
+from opdef.core.dims import Dim, max_dim
+from opdef.core.dtypes import DType, common_dtype
+from opdef.core.meta import Shape, format_shape
+from opdef.ops.shape.scalar import Scalar, ScalarAttr, natural_dtype, scalar_array
+
+
+class Full(OpMaker, type="full", differentiable=False):
+    """A tensor with one value throughout. To repeat a variable, use `broadcast_to`."""
+
+    Out = Output()
+    shape: ShapeAttr = Attr()
+    fill_value: ScalarAttr = Attr(doc="A number or a dim.")
+    dtype: DTypeAttr | None = Attr(None, doc="By default bool, int64, float64 or complex128, as `fill_value` is.")
+
+
+@infer_shape(Full)
+def infer_full(*, shape: Shape, fill_value: Scalar, dtype: DType | None) -> TensorMeta:
+    if -1 in shape:
+        raise InvalidArgumentError(f"shape {format_shape(shape)} has the negative dim -1")
+    dtype = natural_dtype(fill_value) if dtype is None else dtype
+    return TensorMeta(shape, scalar_array(fill_value, dtype, "fill_value").dtype)
+
+
+@kernel(Full, backend="any")
+def full(ctx: KernelContext, *, shape: tuple[int, ...], fill_value: Scalar, dtype: DType | None) -> Array:
+    out = ctx.zeros(shape, ctx.out.dtype)
+    out[...] = ctx.asarray(scalar_array(fill_value, ctx.out.dtype, "fill_value"))
+    return out
+
+
+@samples(Full)
+def full_samples(draw: Draw) -> Samples:
+    yield {"shape": (2, 3), "fill_value": 1, "dtype": draw.dtype}
+    yield {"shape": (), "fill_value": 1.5 - 2j}
+
+
+class Filled(OpMaker, differentiable=False):
+    Out = Output()
+    shape: ShapeAttr = Attr()
+    dtype: DTypeAttr = Attr("float64")
+
+
+class Zeros(Filled, type="zeros"):
+    """A tensor of zeros."""
+
+
+class Ones(Filled, type="ones"):
+    """A tensor of ones."""
+
+
+@infer_shape(Zeros)
+@infer_shape(Ones)
+def infer_filled(*, shape: Shape, dtype: DType) -> TensorMeta:
+    return infer_full(shape=shape, fill_value=0, dtype=dtype)
+
+
+@composite(Zeros)
+def zeros(*, shape: Shape, dtype: DType) -> Operand:
+    return ops.full(shape, 0, dtype)
+
+
+@composite(Ones)
+def ones(*, shape: Shape, dtype: DType) -> Operand:
+    return ops.full(shape, 1, dtype)
+
+
+@samples(Zeros)
+@samples(Ones)
+def filled_samples(draw: Draw) -> Samples:
+    yield {"shape": (2, 3), "dtype": draw.dtype}
+
+
+class FilledLike(OpMaker, differentiable=False):
+    X = Input(shape_only=True, arg="a", doc="Only its shape and dtype are read.")
+    Out = Output()
+
+
+class FullLike(FilledLike, type="full_like"):
+    """One value throughout, in the shape of `a`."""
+
+    fill_value: ScalarAttr = Attr(doc="A number or a dim.")
+    dtype: DTypeAttr | None = Attr(None, doc="By default that of `a`.")
+
+
+class ZerosLike(FilledLike, type="zeros_like"):
+    """Zeros in the shape of `a`."""
+
+    dtype: DTypeAttr | None = Attr(None, doc="By default that of `a`.")
+
+
+class OnesLike(FilledLike, type="ones_like"):
+    """Ones in the shape of `a`."""
+
+    dtype: DTypeAttr | None = Attr(None, doc="By default that of `a`.")
+
+
+@infer_shape(FullLike)
+def infer_full_like(X: TensorMeta, *, fill_value: Scalar, dtype: DType | None) -> TensorMeta:
+    return infer_full(shape=X.shape, fill_value=fill_value, dtype=X.dtype if dtype is None else dtype)
+
+
+@infer_shape(ZerosLike)
+@infer_shape(OnesLike)
+def infer_filled_like(X: TensorMeta, *, dtype: DType | None) -> TensorMeta:
+    return infer_full_like(X, fill_value=0, dtype=dtype)
+
+
+@composite(FullLike)
+def full_like(X: Operand, *, fill_value: Scalar, dtype: DType | None) -> Operand:
+    return ops.full(X.shape, fill_value, X.dtype if dtype is None else dtype)
+
+
+@composite(ZerosLike)
+def zeros_like(X: Operand, *, dtype: DType | None) -> Operand:
+    return full_like(X, fill_value=0, dtype=dtype)
+
+
+@composite(OnesLike)
+def ones_like(X: Operand, *, dtype: DType | None) -> Operand:
+    return full_like(X, fill_value=1, dtype=dtype)
+
+
+@samples(FullLike)
+def full_like_samples(draw: Draw) -> Samples:
+    yield {"X": draw(2, 3), "fill_value": 1}
+
+
+class Arange(OpMaker, type="arange", differentiable=False):
+    """Evenly spaced values from `start` up to, but without, `stop`. With integers, either may be a dim."""
+
+    Out = Output()
+    start: ScalarAttr = Attr(doc="Given alone, it is the stop, and the start is 0.")
+    stop: ScalarAttr | None = Attr(None)
+    step: ScalarAttr = Attr(1)
+    dtype: DTypeAttr | None = Attr(None, doc="By default int64, or float64 if an argument is a float.")
+
+
+@infer_shape(Arange)
+def infer_arange(*, start: Any, stop: Any, step: Any, dtype: DType | None) -> TensorMeta:
+    start, stop = (0, start) if stop is None else (start, stop)
+    given = f"start {start}, stop {stop} and step {step}"
+    numbers = [value for value in (start, stop, step) if not isinstance(value, Dim)]
+    if isinstance(step, Dim) or step == 0 or any(type(x) not in (int, float) or not math.isfinite(x) for x in numbers):
+        raise InvalidArgumentError(f"it takes finite real numbers and a known step other than 0, not {given}")
+    if not any(isinstance(value, float) for value in numbers):
+        length = max_dim(-((start - stop) // step), 0)
+    elif len(numbers) == 3:
+        length = max(math.ceil((stop - start) / step), 0)
+    else:
+        raise InvalidArgumentError(f"{given} mix a dim with a float; scale an integer range instead")
+    dtype = common_dtype(*map(natural_dtype, (start, stop, step))) if dtype is None else dtype
+    if isinstance(length, int) and length:
+        for position in (0, min(1, length - 1), length - 1):
+            scalar_array(start + position * step, dtype, "a value of the range")
+    return TensorMeta((length,), dtype)
+
+
+@kernel(Arange, backend="any")
+def arange(ctx: KernelContext, *, start: Any, stop: Any, step: Any, dtype: DType | None) -> Array:
+    start, stop = (0, start) if stop is None else (start, stop)
+    return ctx.asarray(np.arange(start, stop, step), ctx.out.dtype)
+
+
+@samples(Arange)
+def arange_samples(draw: Draw) -> Samples:
+    yield {"start": 2, "dtype": draw.dtype}
+    yield {"start": 7, "stop": -2, "step": -3}
+    yield {"start": 0.5, "stop": 2, "step": 0.4}

@@ -1,0 +1,61 @@
+"""One number of any kind, or a dim, as an attr type."""
+
+import math
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
+
+from opdef.core.attr_types import Accepts
+from opdef.core.dim_parser import as_dim
+from opdef.core.dims import Dim
+from opdef.core.dtypes import DType, as_dtype, is_differentiable
+from opdef.core.errors import InvalidArgumentError
+
+Scalar: TypeAlias = complex | Dim
+
+
+def _parse(value: Any) -> Any:
+    if isinstance(value, int | float | complex | Dim):
+        return value
+    if isinstance(value, str):
+        return float(value) if value in ("inf", "-inf", "nan") else as_dim(value)
+    if isinstance(value, dict) and value.keys() == {"real", "imag"}:
+        parts = [_parse(value["real"]), _parse(value["imag"])]
+        if all(isinstance(part, int | float) for part in parts):
+            return complex(*parts)
+    raise InvalidArgumentError("it should be one number or a dim")
+
+
+def _to_json(value: Scalar) -> Any:
+    if isinstance(value, Dim) or (isinstance(value, float) and not math.isfinite(value)):
+        return str(value)
+    return value if isinstance(value, int | float) else {"real": _to_json(value.real), "imag": _to_json(value.imag)}
+
+
+ScalarAttr: TypeAlias = Annotated[
+    complex | Dim,
+    PlainValidator(_parse),
+    PlainSerializer(_to_json),
+    WithJsonSchema({"type": ["boolean", "number", "string", "object"]}),
+    Accepts("Any"),
+]
+
+
+def natural_dtype(value: Scalar) -> DType:
+    return as_dtype(int if isinstance(value, Dim) else type(value))
+
+
+def scalar_array(value: Scalar, dtype: DType, subject: str) -> NDArray[Any]:
+    """`value` in `dtype`. Floats round; anything else that would change it is refused. A dim is checked once fed."""
+    if isinstance(value, Dim):
+        return np.zeros((), dtype)
+    try:
+        with np.errstate(all="ignore"):
+            array = np.array(value, dtype)
+        if is_differentiable(dtype) or array.item() == value:
+            return array
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InvalidArgumentError(f"{subject} is {value!r}, which {dtype} cannot hold")

@@ -1,0 +1,156 @@
+"""Reading elements at integer positions, and adding to them. Negative positions count from the end."""
+
+import math
+
+import numpy as np
+
+from opdef import ops
+from opdef.core import (
+    Array,
+    Attr,
+    Draw,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    OpMaker,
+    Output,
+    Samples,
+    TensorMeta,
+    infer_shape,
+    kernel,
+    samples,
+)
+from opdef.core.dims import product
+from opdef.core.dtypes import INTEGER, NUMERIC
+from opdef.core.meta import Shape, broadcast_shapes, format_shape, may_broadcast_to
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.shape.along import along, array_along
+
+
+def checked_positions(ctx: KernelContext, indices: Array, size: int) -> Array:
+    """Non-negative int64 positions. Array libraries differ on one out of range: CuPy wraps it around."""
+    ends = (int(ctx.xp.min(indices)), int(ctx.xp.max(indices))) if math.prod(indices.shape) else ()
+    for index in ends:
+        if not -size <= index < size:
+            raise InvalidArgumentError(f"Indices holds {index}, which is out of range for a dim of size {size}")
+    positions = ctx.astype(indices, "int64")
+    return positions % size if ends and ends[0] < 0 else positions
+
+
+def _taken_shape(shape: Shape, indices: Shape, axis: int | None) -> Shape:
+    shape, axis = along(shape, axis)
+    return (*shape[:axis], *indices, *shape[axis + 1 :])
+
+
+class Take(OpMaker, type="take", linear_in=["X"]):
+    """The entries at `indices` along a dim. An index out of range is refused."""
+
+    X = Input(arg="a")
+    Indices = Input(dtypes=INTEGER, doc="Its dims take the place of `axis` in the result.")
+    Out = Output()
+    axis: int | None = Attr(None, doc="None reads the flattened input.")
+
+
+@infer_shape(Take)
+def infer_take(X: TensorMeta, Indices: TensorMeta, *, axis: int | None) -> TensorMeta:
+    return TensorMeta(_taken_shape(X.shape, Indices.shape, axis), X.dtype)
+
+
+@kernel(Take, backend="any")
+def take(ctx: KernelContext, X: Array, Indices: Array, *, axis: int | None) -> Array:
+    source, axis = array_along(ctx, X, axis)
+    positions, _ = array_along(ctx, checked_positions(ctx, Indices, source.shape[axis]), None)
+    return ctx.xp.reshape(ctx.xp.take(source, positions, axis=axis), ctx.out.shape)
+
+
+class TakeGradOpMaker(GradOpMaker, op=Take):
+    def apply(self, op: ForwardOp) -> Gradients:
+        zeros = ops.zero_gradient(op.X.shape, op.X.dtype)
+        return {"X": ScatterAdd.call(zeros, op.Indices, op.grad("Out"), op.axis)}
+
+
+@samples(Take)
+def take_samples(draw: Draw) -> Samples:
+    yield {"X": draw(2, 3), "Indices": np.array([5, 0, 0, -2])}
+    yield {"X": draw(2, 3, 2), "Indices": np.array([[2, 0], [2, 1]], "int32"), "axis": -2}
+    yield {"X": draw(3, 2), "Indices": np.array(1), "axis": 0}
+    yield {"X": draw(0, 2), "Indices": np.zeros(0, "int64"), "axis": 0}
+
+
+class ScatterAdd(OpMaker, type="scatter_add", linear_in=["X Values"]):
+    """A copy of `a` with `values` added where `take` would read. A repeated index adds each time.
+
+    Half precision accumulates in float32. An index out of range is refused.
+    """
+
+    X = Input(dtypes=NUMERIC, arg="a")
+    Indices = Input(dtypes=INTEGER)
+    Values = Input(dtypes=NUMERIC, doc="It broadcasts to the shape of `take(a, indices, axis)`.")
+    Out = Output()
+    axis: int | None = Attr(None, doc="None counts positions in the flattened input.")
+
+
+@infer_shape(ScatterAdd)
+def infer_scatter_add(X: TensorMeta, Indices: TensorMeta, Values: TensorMeta, *, axis: int | None) -> TensorMeta:
+    expected = _taken_shape(X.shape, Indices.shape, axis)
+    if not may_broadcast_to(Values.shape, expected):
+        raise InvalidArgumentError(
+            f"Values must broadcast to {format_shape(expected)}, but it has shape {format_shape(Values.shape)}"
+        )
+    return X
+
+
+@kernel(ScatterAdd)
+def scatter_add(ctx: KernelContext, X: Array, Indices: Array, Values: Array, *, axis: int | None) -> Array:
+    total, axis = array_along(ctx, ctx.widen(X).copy(), axis)
+    positions = checked_positions(ctx, Indices, total.shape[axis])
+    ctx.xp.add.at(total, (slice(None),) * axis + (positions,), ctx.widen(Values))
+    return ctx.astype(total.reshape(X.shape), ctx.out.dtype)
+
+
+class ScatterAddGradOpMaker(GradOpMaker, op=ScatterAdd):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"X": op.grad("Out"), "Values": Take.call(op.grad("Out"), op.Indices, op.axis)}
+
+
+@samples(ScatterAdd)
+def scatter_add_samples(draw: Draw) -> Samples:
+    yield {"X": draw(2, 3), "Indices": np.array([5, 0, 0, -2]), "Values": draw(4)}
+    yield {"X": draw(2, 3), "Indices": np.array([[2, 0], [2, 1]]), "Values": draw(2), "axis": 1}
+
+
+class TakeAlongAxis(OpMaker, type="take_along_axis", linear_in=["X"]):
+    """For each line along a dim, the entries at that line's own `indices`. An index out of range is refused."""
+
+    X = Input(arg="arr")
+    Indices = Input(dtypes=INTEGER, doc="It has the rank of `arr`, and broadcasts with it except along `axis`.")
+    Out = Output()
+    axis: int | None = Attr(-1, doc="None reads the flattened input.")
+
+
+@infer_shape(TakeAlongAxis)
+def infer_take_along_axis(X: TensorMeta, Indices: TensorMeta, *, axis: int | None) -> TensorMeta:
+    shape, axis = along(X.shape, axis)
+    if Indices.ndim != len(shape):
+        raise InvalidArgumentError(f"Indices must have {len(shape)} dims, but it is {Indices}")
+    return TensorMeta(broadcast_shapes((*shape[:axis], 1, *shape[axis + 1 :]), Indices.shape), X.dtype)
+
+
+@kernel(TakeAlongAxis, backend="any")
+def take_along_axis(ctx: KernelContext, X: Array, Indices: Array, *, axis: int | None) -> Array:
+    source, axis = array_along(ctx, X, axis)
+    return ctx.xp.take_along_axis(source, checked_positions(ctx, Indices, source.shape[axis]), axis=axis)
+
+
+class TakeAlongAxisGradOpMaker(GradOpMaker, op=TakeAlongAxis):
+    def apply(self, op: ForwardOp) -> Gradients:
+        numbered = ops.reshape(ops.arange(product(op.X.shape)), op.X.shape)
+        read = TakeAlongAxis.call(numbered, op.Indices, op.axis)
+        return {"X": ScatterAdd.call(ops.zero_gradient(op.X.shape, op.X.dtype), read, op.grad("Out"))}
+
+
+@samples(TakeAlongAxis)
+def take_along_axis_samples(draw: Draw) -> Samples:
+    yield {"X": draw(2, 3), "Indices": np.array([[2, 2], [0, -1]])}
+    yield {"X": draw(3, 1), "Indices": np.array([[2, 0]]), "axis": 0}
+    yield {"X": draw(2, 2), "Indices": np.array([3, 0, 3]), "axis": None}
