@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from types import MappingProxyType
 
 from opdef.core.attr_types import dim_names
@@ -25,6 +25,7 @@ class Block:
         self._name_counts: Counter[str] = Counter()
         self._dim_sources: dict[str, Variable] = {}
         """For each dim name, the first variable whose shape has it."""
+        self._reserved: Container[str] = ()
 
     @property
     def ops(self) -> list[Operator]:
@@ -49,11 +50,11 @@ class Block:
         while True:
             name = f"{stem}_{self._name_counts[stem]}"
             self._name_counts[stem] += 1
-            if name not in self._vars:
+            if name not in self._vars and name not in self._reserved:
                 return name
 
     def _unique(self, name: str) -> str:
-        return self._numbered(name) if name in self._vars else name
+        return self._numbered(name) if name in self._vars or name in self._reserved else name
 
     def _fresh_dim(self, also_taken: set[str]) -> Dim:
         while (name := self._numbered("")) in self._dim_sources or name in also_taken:
@@ -72,6 +73,15 @@ class Block:
         for name in names_in(variable.shape):
             self._dim_sources.setdefault(name, variable)
         return variable
+
+    @contextlib.contextmanager
+    def _reserving(self, names: Container[str]) -> Iterator[None]:
+        """Choose none of `names` for a variable or a dim, because a file is going to define them."""
+        self._reserved = names
+        try:
+            yield
+        finally:
+            self._reserved = ()
 
     @contextlib.contextmanager
     def _edit(self) -> Iterator[Edit]:

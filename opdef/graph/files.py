@@ -15,11 +15,14 @@ from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError
 from opdef.core.literals import to_array
 from opdef.core.meta import TensorMeta
 from opdef.graph.disk import explaining_os_errors
-from opdef.graph.formats import all_formats
+from opdef.graph.formats import all_formats, register_format
+from opdef.graph.json_format import JsonFormat
 from opdef.graph.problems import Problem, raise_errors
 from opdef.graph.program import Program, Reference
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+register_format(JsonFormat())
 
 
 def save(

@@ -1,12 +1,14 @@
-"""What validation finds."""
+"""What validation finds, and where in a file a node came from."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from opdef.core.errors import InvalidArgumentError, OpdefError
+from opdef.core.origin import Origin
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,28 @@ class Problem:
         source = ":".join(str(part) for part in (self.file, self.line) if part)
         label = "warning" if self.severity == "warning" else ""
         return ": ".join(filter(None, [source, label, self.place, self.message]))
+
+
+class FileOrigin(Origin):
+    """The origin of a loaded node: a file and a place in it, where a built node has a line of Python."""
+
+    place = ""
+
+    @classmethod
+    def of(cls, path: Path, place: str, line: int = 0, gradient_of: str | None = None) -> FileOrigin:
+        origin = cls(str(path), line, gradient_of)
+        origin.place = place
+        return origin
+
+    def _replace(self, /, **changes: Any) -> FileOrigin:
+        origin = super()._replace(**changes)
+        origin.place = self.place
+        return origin
+
+    def __str__(self) -> str:
+        source = f"{self.file}:{self.line}" if self.line else self.file
+        gradient = f"in the gradient of {self.gradient_of}, " if self.gradient_of else ""
+        return f"{gradient}loaded from {source}, {self.place}"
 
 
 def errors_among(problems: Sequence[Problem]) -> list[Problem]:

@@ -1,0 +1,93 @@
+"""The tensor file: an .npz archive whose name holds its checksum, so that a new one never overwrites the old."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opdef.core.dtypes import DType, bfloat16
+from opdef.core.errors import InvalidArgumentError, NotFoundError
+from opdef.graph.archives import read_npz, write_npz
+from opdef.graph.disk import scratch_beside, writing_through
+from opdef.graph.json_format.document import TensorFile
+
+DIGITS_IN_NAME = 12
+HEAD_LENGTH = 4096
+"""A saved document names its tensor file within so many characters of its start."""
+
+
+def tensor_key(name: str) -> str:
+    """A variable's name as a file name that is harmless when the archive is unpacked."""
+    return quote(name, safe="@", errors="surrogatepass")
+
+
+def write_tensors(document: Path, arrays: Mapping[str, NDArray[Any]]) -> dict[str, str]:
+    """Write the archive beside `document`, and return the entry that names it."""
+    with scratch_beside(document) as scratch:
+        with writing_through(scratch) as file:
+            if document.is_file():
+                shutil.copymode(document, scratch)
+            # .npy has no name for bfloat16.
+            write_npz(file, {key: a.view(np.uint16) if a.dtype == bfloat16 else a for key, a in arrays.items()})
+        with scratch.open("rb") as written:
+            checksum = hashlib.file_digest(written, "sha256").hexdigest()
+        name = f"{_stem(document)}.{checksum[:DIGITS_IN_NAME]}.npz"
+        scratch.replace(document.with_name(name))
+    return {"file": name, "sha256": checksum}
+
+
+def read_tensors(document: Path, entry: TensorFile) -> dict[str, NDArray[Any]]:
+    # Saving through a link writes beside its target; tools that link every file leave a link beside the link.
+    candidates = [document.with_name(entry.file), document.resolve().with_name(entry.file)]
+    path = next((candidate for candidate in candidates if candidate.is_file()), None)
+    if path is None:
+        raise NotFoundError(f"the tensor file {entry.file} is missing; keep it in the same folder as {document.name}")
+    with path.open("rb") as file:
+        checksum = hashlib.file_digest(file, "sha256").hexdigest()
+        if checksum != entry.sha256.lower():
+            raise InvalidArgumentError(
+                f"the tensor file {entry.file} is damaged or belongs to another program: "
+                f"its checksum is {checksum}, not {entry.sha256}"
+            )
+        file.seek(0)
+        return read_npz(file, entry.file)
+
+
+def as_declared(array: NDArray[Any], dtype: DType | None) -> NDArray[Any]:
+    native = array.astype(array.dtype.newbyteorder("="), copy=False)
+    return native.view(bfloat16) if dtype == bfloat16 and native.dtype == np.uint16 else native
+
+
+def own_tensor_file(document: Path) -> str | None:
+    """The archive that an earlier save of this very document wrote, if the document still names it."""
+    found = re.search(rf'"({re.escape(_stem(document))}\.[0-9a-f]{{{DIGITS_IN_NAME}}}\.npz)"', _head(document))
+    return found[1] if found else None
+
+
+def remove_if_unused(document: Path, name: str) -> None:
+    """Remove an archive unless a document beside it, such as a copy kept as a backup, names it."""
+    with contextlib.suppress(OSError):
+        documents = (path for path in document.parent.iterdir() if ".json" in path.name.lower())
+        if not any(f'"{name}"' in _head(path) for path in documents):
+            document.with_name(name).unlink()
+
+
+def _stem(document: Path) -> str:
+    """In ASCII, which no file system or archiver respells."""
+    return re.sub(r"[^\w.-]", "_", document.stem, flags=re.ASCII)
+
+
+def _head(path: Path) -> str:
+    if not path.is_file():
+        return ""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(HEAD_LENGTH)

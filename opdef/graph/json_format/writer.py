@@ -1,0 +1,78 @@
+"""Writes a program. Replacing the document is the one step that turns the old version into the new."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from opdef.core.dtypes import NAMES
+from opdef.core.errors import OpdefError
+from opdef.graph.disk import replacing
+from opdef.graph.json_format.document import FORMAT_NAME, FORMAT_VERSION
+from opdef.graph.json_format.tensors import own_tensor_file, remove_if_unused, tensor_key, write_tensors
+from opdef.graph.json_format.text import format_json
+from opdef.graph.json_format.values import encode_attr, encode_scalar
+from opdef.graph.program import Program
+from opdef.graph.variable import Operator, Variable
+
+ENTRY_DEPTH = 4
+"""How deep variables and operators lie in the document. Each takes one line."""
+
+
+def write_program(program: Program, path: Path, fetch_names: Sequence[str], values: Mapping[str, NDArray[Any]]) -> None:
+    variables = [variable for variable in program.global_block().vars.values() if variable.kind != "result"]
+    variables += [program.var(result) for op in program.ops for result in op.all_results()]
+    block = {
+        "vars": [_var_entry(variable, values.get(variable.name)) for variable in variables],
+        "ops": [_op_entry(op) for op in program.ops],
+    }
+    arrays = {entry["tensor"]: values[entry["name"]] for entry in block["vars"] if "tensor" in entry}
+
+    path = Path(os.path.realpath(path))
+    document: dict[str, Any] = {"format": FORMAT_NAME, "version": FORMAT_VERSION}
+    previous = own_tensor_file(path)
+    if arrays:
+        document["tensors"] = write_tensors(path, arrays)
+    try:
+        document |= {"feed": program.feed_names, "fetch": list(fetch_names), "blocks": [block]}
+        text = format_json(document, width=0, flat_depth=ENTRY_DEPTH)
+        with replacing(path) as file:
+            file.write(f"{text}\n".encode(errors="backslashreplace"))
+    finally:
+        for name in {previous, document["tensors"]["file"] if arrays else None}:
+            if name:
+                remove_if_unused(path, name)
+
+
+def _var_entry(variable: Variable, value: NDArray[Any] | None) -> dict[str, Any]:
+    entry = {
+        "name": variable.name,
+        "kind": variable.kind,
+        "dtype": NAMES[variable.dtype],
+        "shape": [dim if isinstance(dim, int) else str(dim) for dim in variable.shape],
+    }
+    if value is None:
+        return entry
+    # Parameters stay out of the text, so that training changes one line of it.
+    inline = encode_scalar(value) if variable.kind == "constant" and not value.ndim else None
+    return {**entry, "tensor": tensor_key(variable.name)} if inline is None else {**entry, "value": inline}
+
+
+def _op_entry(op: Operator) -> dict[str, Any]:
+    try:
+        attrs = {name: encode_attr(attr, op.attrs[name]) for name, attr in op.schema.attrs.items()}
+    except OpdefError as error:
+        raise error.at(op.type, op.origin) from None
+    entry = {
+        "type": op.type,
+        "version": op.schema.version,
+        "inputs": dict(op.inputs),
+        "outputs": dict(op.outputs),
+        "attrs": attrs,
+        "gradient_of": op.origin and op.origin.gradient_of,
+    }
+    return {key: value for key, value in entry.items() if value}
