@@ -12,10 +12,13 @@ from typing import Any
 from opdef.core import registry
 from opdef.core.errors import NotFoundError
 from opdef.core.functions import function_of
+from opdef.core.in_place import in_place_twins
 from opdef.core.plain_functions import plain_functions
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
+    if name.endswith("_") and (twin := in_place_twins().get(name)):
+        return twin
     try:
         return plain_functions.get(name) or function_of(registry.get_op(name))
     except NotFoundError as error:
@@ -23,7 +26,7 @@ def __getattr__(name: str) -> Callable[..., Any]:
 
 
 def __dir__() -> list[str]:
-    return sorted({*plain_functions, *(schema.type for schema in registry.all_ops())})
+    return sorted({*plain_functions, *in_place_twins(), *(schema.type for schema in registry.all_ops())})
 
 
 def _import_declarations() -> None:

@@ -1447,3 +1447,6 @@ def zeros_like(a: OperandLike, dtype: DTypeLike | None = None) -> Operand:
         a: Only its shape and dtype are read.
         dtype: By default that of `a`.
     """
+
+def fill_diagonal_tensor_(x: Operand, y: OperandLike, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Operand:
+    """Writes the result of `fill_diagonal_tensor` into the eager tensor `x`, and returns `x`."""

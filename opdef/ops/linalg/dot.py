@@ -5,15 +5,18 @@ import numpy as np
 from opdef import ops
 from opdef.core import (
     Array,
+    Draw,
     Input,
     InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
     Output,
+    Samples,
     TensorMeta,
     infer_shape,
     kernel,
+    samples,
 )
 from opdef.core.dims import min_dim, provably_differ
 from opdef.core.dtypes import DIFFERENTIABLE, FLOATING, as_dtypes
@@ -71,3 +74,8 @@ def _to_length_of(vectors: Operand, gradient: Operand) -> Operand:
         return gradient
     shared = (..., slice(min_dim(gradient.shape[-1], vectors.shape[-1])))
     return ops.slice_grad(gradient[shared], shared, vectors.shape)
+
+
+@samples(Dot)
+def dot_samples(draw: Draw) -> Samples:
+    yield {"X": draw(3, 1), "Y": draw(3, 1)}

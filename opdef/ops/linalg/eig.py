@@ -7,20 +7,25 @@ import numpy as np
 from opdef import ops
 from opdef.core import (
     Array,
+    Draw,
     Input,
     InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
     Output,
+    Samples,
     complex_of,
     composite,
+    invariants,
     kernel,
+    samples,
 )
 from opdef.core.dtypes import COMPLEX, INEXACT, epsilon
 from opdef.core.errors import DegenerateSpectrumWarning
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import first_marked, nan_where, without_non_finite
+from opdef.ops.linalg.invariants import projectors, unordered
 from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_standard_phase
 
 
@@ -116,3 +121,22 @@ def invert_eigenvectors(ctx: KernelContext, X: Array) -> Array:
 class InvertEigenvectorsGradOpMaker(GradOpMaker, op=InvertEigenvectors):
     def apply(self, op: ForwardOp) -> Gradients:
         return {"X": -(op.Out.mH @ op.grad("Out") @ op.Out.mH)}
+
+
+@invariants(Eig)
+def eig_invariants(Eigenvalues: Operand, Eigenvectors: Operand) -> list[Operand]:
+    return unordered(Eigenvalues, projectors(Eigenvectors))
+
+
+@samples(EigGrad, only=True)
+def eig_grad_samples(draw: Draw) -> Samples:
+    for *batch, size in [(3,), (2, 2), (2, 1), (0, 3), (2, 0)]:
+        vectors, projection = draw(*batch, size, size), draw(*batch, size, size)
+        # The loss must not depend on a phase, so the diagonal of Vᴴ dV is real.
+        projection = np.where(np.eye(size, dtype=bool), projection.real, projection)
+        yield {
+            "Eigenvalues": draw(*batch, size),
+            "Eigenvectors": vectors,
+            "Eigenvalues_GRAD": draw(*batch, size),
+            "Eigenvectors_GRAD": np.linalg.solve(vectors.mT.conj(), projection),
+        }

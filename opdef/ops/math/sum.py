@@ -6,6 +6,7 @@ from opdef import ops
 from opdef.core import (
     Array,
     Attr,
+    Draw,
     DTypeAttr,
     Input,
     InvalidArgumentError,
@@ -13,11 +14,13 @@ from opdef.core import (
     Operand,
     OpMaker,
     Output,
+    Samples,
     ShapeAttr,
     TensorMeta,
     composite,
     infer_shape,
     kernel,
+    samples,
 )
 from opdef.core.dtypes import (
     DIFFERENTIABLE,
@@ -109,3 +112,9 @@ def sum_to(X: Operand, *, shape: Shape) -> Operand:
 class SumToGradOpMaker(GradOpMaker, op=SumTo):
     def apply(self, op: ForwardOp) -> Gradients:
         return {"X": ops.broadcast_to(op.grad("Out"), op.X.shape)}
+
+
+@samples(SumTo)
+def sum_to_samples(draw: Draw) -> Samples:
+    for given, shape in [((2, 3, 4), (3, 1)), ((3,), ()), ((2, 3), (2, 3)), ((0, 3), (1, 3))]:
+        yield {"X": draw(*given), "shape": shape}

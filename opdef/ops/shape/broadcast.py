@@ -3,14 +3,17 @@
 from opdef.core import (
     Array,
     Attr,
+    Draw,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
+    Samples,
     ShapeAttr,
     TensorMeta,
     infer_shape,
+    samples,
 )
 from opdef.core.meta import Shape, format_shape, may_broadcast_to
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
@@ -42,3 +45,9 @@ def broadcast_to(ctx: KernelContext, X: Array, *, shape: Shape) -> Array:
 class BroadcastToGradOpMaker(GradOpMaker, op=BroadcastTo):
     def apply(self, op: ForwardOp) -> Gradients:
         return {"X": op.grad("Out")}
+
+
+@samples(BroadcastTo)
+def broadcast_to_samples(draw: Draw) -> Samples:
+    for given, shape in [((3, 1), (2, 3, 4)), ((), (3,)), ((2, 3), (2, 3)), ((1, 3), (0, 3))]:
+        yield {"X": draw(*given), "shape": shape}

@@ -4,14 +4,17 @@ from opdef import ops
 from opdef.core import (
     Array,
     Attr,
+    Draw,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
+    Samples,
     TensorMeta,
     infer_shape,
     kernel,
+    samples,
 )
 from opdef.core.dims import max_dim, min_dim
 from opdef.core.dtypes import INEXACT, as_dtypes, bfloat16, float32
@@ -68,7 +71,7 @@ class DiagonalGradOpMaker(GradOpMaker, op=Diagonal):
         return {"X": FillDiagonalTensor.call(zeros, grad, op.offset, op.axis1, op.axis2)}
 
 
-class FillDiagonalTensor(OpMaker, type="fill_diagonal_tensor", linear_in=["X Y"]):
+class FillDiagonalTensor(OpMaker, type="fill_diagonal_tensor", linear_in=["X Y"], in_place=True):
     """A copy of `x` with `y` on a diagonal."""
 
     X = Input(dtypes=FILL_DTYPES)
@@ -109,3 +112,12 @@ class FillDiagonalTensorGradOpMaker(GradOpMaker, op=FillDiagonalTensor):
             "X": FillDiagonalTensor.call(grad, ops.zero_gradient(op.Y.shape, grad.dtype), **op.attrs),
             "Y": Diagonal.call(grad, op.offset, op.dim1, op.dim2),
         }
+
+
+@samples(FillDiagonalTensor)
+def fill_diagonal_tensor_samples(draw: Draw) -> Samples:
+    yield {"X": draw(3, 4), "Y": draw(3)}
+    yield {"X": draw(2, 3), "Y": draw(1), "offset": 2}
+    yield {"X": draw(4, 2, 3), "Y": draw(2, 2), "offset": -1, "dim1": -1, "dim2": 0}
+    yield {"X": draw(2, 3), "Y": draw(0), "offset": 5}
+    yield {"X": draw(0, 3, 3), "Y": draw(0, 3), "dim1": 1, "dim2": 2}

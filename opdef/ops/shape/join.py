@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from opdef.core import (
     Array,
     Attr,
+    Draw,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
+    Samples,
     TensorMeta,
     infer_shape,
     kernel,
+    samples,
 )
 from opdef.core.meta import Shape, format_shape, normalize_axis, unify_shapes
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
@@ -83,3 +86,8 @@ class StackGradOpMaker(GradOpMaker, op=Stack):
     def apply(self, op: ForwardOp) -> Gradients:
         whole = (slice(None),) * normalize_axis(op.axis, op.Out.ndim)
         return {"X": [op.grad("Out")[(*whole, position)] for position in range(len(op.X))]}
+
+
+@samples(Concat)
+def concat_samples(draw: Draw) -> Samples:
+    yield {"X": [draw(2, 3), draw(2, 0), draw(2, 1)], "axis": 1}

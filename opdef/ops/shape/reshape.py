@@ -3,14 +3,17 @@
 from opdef.core import (
     Array,
     Attr,
+    Draw,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
+    Samples,
     ShapeAttr,
     TensorMeta,
     infer_shape,
+    samples,
 )
 from opdef.core.dims import floor_divide, product, provably_differ
 from opdef.core.meta import Shape, as_shape, format_shape
@@ -46,3 +49,9 @@ def reshape(ctx: KernelContext, X: Array, *, shape: Shape) -> Array:
 class ReshapeGradOpMaker(GradOpMaker, op=Reshape):
     def apply(self, op: ForwardOp) -> Gradients:
         return {"X": Reshape.call(op.grad("Out"), op.X.shape)}
+
+
+@samples(Reshape)
+def reshape_samples(draw: Draw) -> Samples:
+    for given, shape in [((2, 3, 4), (4, 6)), ((3, 4), (2, -1, 3)), ((1, 1), ()), ((0, 3), (3, 0, 2))]:
+        yield {"X": draw(*given), "shape": shape}

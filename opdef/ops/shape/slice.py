@@ -3,15 +3,18 @@
 from opdef.core import (
     Array,
     Attr,
+    Draw,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
+    Samples,
     ShapeAttr,
     TensorMeta,
     infer_shape,
     kernel,
+    samples,
 )
 from opdef.core.dtypes import DIFFERENTIABLE
 from opdef.core.meta import Shape, format_shape, unify_shapes
@@ -72,3 +75,19 @@ def slice_grad(ctx: KernelContext, Out_GRAD: Array, *, index: Index, shape: tupl
 class SliceGradGradOpMaker(GradOpMaker, op=SliceGrad):
     def apply(self, op: ForwardOp) -> Gradients:
         return {"Out_GRAD": Slice.call(op.grad("X_GRAD"), op.index)}
+
+
+SAMPLE_INDICES = [("::-2", None, "1:"), ("...", -1), (1, 2), ("2:1",), ("-9:9", "3:0:-1")]
+
+
+@samples(Slice)
+def slice_samples(draw: Draw) -> Samples:
+    for index in SAMPLE_INDICES:
+        yield {"X": draw(3, 4), "index": index}
+
+
+@samples(SliceGrad)
+def slice_grad_samples(draw: Draw) -> Samples:
+    for index in SAMPLE_INDICES:
+        shape = indexed_shape((3, 4), SliceGrad.schema.attrs["index"].parse(index))
+        yield {"Out_GRAD": draw(*shape), "index": index, "shape": (3, 4)}

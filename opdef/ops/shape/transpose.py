@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from opdef.core import (
     Array,
     Attr,
+    Draw,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
+    Samples,
     TensorMeta,
     infer_shape,
+    samples,
 )
 from opdef.core.meta import normalize_axes
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
@@ -49,3 +52,8 @@ def transpose(ctx: KernelContext, X: Array, *, axes: Sequence[int] | None) -> Ar
 class TransposeGradOpMaker(GradOpMaker, op=Transpose):
     def apply(self, op: ForwardOp) -> Gradients:
         return {"X": Transpose.call(op.grad("Out"), inverse(permutation(op.axes, op.X.ndim)))}
+
+
+@samples(Transpose)
+def transpose_samples(draw: Draw) -> Samples:
+    yield {"X": draw(2, 3, 4), "axes": (1, -1, 0)}

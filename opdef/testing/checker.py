@@ -1,0 +1,151 @@
+"""`check_op`: runs the checks over an op's cases, smallest first, and makes sure that they tested something."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+
+from opdef.core import registry
+from opdef.core.devices import HOST, Device, get_device
+from opdef.core.dtypes import is_complex
+from opdef.core.errors import InvalidArgumentError, OpdefError, UnimplementedError
+from opdef.core.op_maker import OpMaker, schema_of
+from opdef.core.samples import hints_of
+from opdef.core.schema import OpSchema
+from opdef.testing.calls import sources_of
+from opdef.testing.gradient_checks import has_gradient
+from opdef.testing.report import CheckError, Failure, Fault, Report
+from opdef.testing.selection import ADD_SAMPLES, Selection
+from opdef.testing.trial import Trial
+
+KERNEL_CHECKS = ("shape", "dtype", "inputs unchanged", "aliasing")
+GRADIENT_CHECKS = {1: "gradient", 2: "second gradient"}
+
+
+def check_op(
+    op: type[OpMaker] | str,
+    *,
+    place: str = HOST.name,
+    order: Literal[0, 1, 2] = 2,
+    seed: int = 0,
+    quick: bool = False,
+    call: int | None = None,
+) -> Report:
+    """Test an op on calls made from its declaration and its samples.
+
+    Args:
+        op: The op's class, or its type.
+        place: Run the kernels and gradients on this device, and compare them with the CPU's.
+        order: The highest order of gradient to check.
+        seed: Another seed draws other values.
+        quick: Give a tuned kernel one large call, not one in each dtype. Each may cost a compilation.
+        call: Check only the call with this number, as a failure gives it.
+
+    Raises:
+        AssertionError: Names each failed check, the smallest call that fails it, and how to repeat that.
+    """
+    __tracebackhide__ = True
+    schema = registry.get_op(op) if isinstance(op, str) else schema_of(op)
+    if order not in (0, 1, 2):
+        raise InvalidArgumentError(f"order is 0, 1 or 2, not {order!r}")
+    if not isinstance(seed, int) or seed < 0:
+        raise InvalidArgumentError(f"seed is an integer that is not negative, not {seed!r}")
+    given = {"place": (place, HOST.name), "order": (order, 2), "seed": (seed, 0), "quick": (quick, False)}
+    report = Report(schema.type, {name: value for name, (value, default) in given.items() if value != default})
+    # Edge cases make NaN and ties on purpose.
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        _Checker(schema, get_device(place), order, report).run(seed, quick, call)
+    if report.failures:
+        raise CheckError(report)
+    return report
+
+
+class _Checker:
+    def __init__(self, schema: OpSchema, device: Device, order: int, report: Report) -> None:
+        self._schema = schema
+        self._device = device
+        self._order = order
+        self._report = report
+        self._unimplemented: dict[str, str] = {}
+
+    def run(self, seed: int, quick: bool, only: int | None) -> None:
+        selection = Selection(self._schema, seed)
+        tuned = [k for k in self._schema.kernels if k.when and k.backend in (self._device.name, "any")]
+        selection.add_large_calls(tuned, every_dtype=not quick)
+        cases = sorted(selection.cases, key=lambda case: case.call.size)
+        if only is not None and only not in range(len(cases)):
+            raise InvalidArgumentError(f"there is no call {only}: there are {len(cases)}").at(self._schema.type, None)
+        trials = {n: Trial(case, self._device) for n, case in enumerate(cases) if only in (None, n)}
+        self._report.calls = len(trials)
+        for number, trial in trials.items():
+            self._try(trial, number)
+        if only is None:
+            gaps = selection.gaps + ([] if self._report.failures else list(self._gradient_gaps([*trials.values()])))
+            self._report.failures += [Failure("coverage", gap) for gap in gaps]
+
+    def _try(self, trial: Trial, number: int) -> None:
+        if not self._passes("runs", trial.kernels, trial, number):
+            return
+        self._report.passed.update(KERNEL_CHECKS)
+        for name, check in trial.checks(self._order):
+            failed = {failure.check for failure in self._report.failures}
+            # A wrong gradient has a wrong gradient of its own.
+            if name not in failed and not (name == GRADIENT_CHECKS[2] and GRADIENT_CHECKS[1] in failed):
+                self._passes(name, check, trial, number)
+
+    def _passes(self, name: str, check: Callable[[], bool], trial: Trial, number: int) -> bool:
+        try:
+            if check():
+                self._report.passed[name] += 1
+            return True
+        except Fault as fault:
+            name, message = fault.check or name, str(fault)
+        except Exception as error:
+            message = _describe(error)
+            if name != "runs" and isinstance(error, UnimplementedError) and "no kernel" not in error.message:
+                # The op says that it has no gradient, or no symbolic shape, for this call.
+                self._unimplemented.setdefault(name, message)
+                return True
+        if all(failure.check != name for failure in self._report.failures):
+            self._report.failures.append(Failure(name, message + self._hint(name), trial.call, number))
+        return False
+
+    def _hint(self, check: str) -> str:
+        if check == "runs":
+            return ". If this input is invalid, declare a domain, or refuse it with opdef.InvalidArgumentError"
+        if check == "gradient" and len(self._schema.outputs) > 1 and not hints_of(self._schema).invariants:
+            return ". If an output has an arbitrary sign, phase or order, declare @opdef.invariants"
+        return ""
+
+    def _gradient_gaps(self, trials: list[Trial]) -> Iterator[str]:
+        """Each input needs its gradient compared, real and complex, on more than one number if it takes more."""
+        for order in range(1, self._order + 1):
+            check = GRADIENT_CHECKS[order]
+            offered: dict[tuple[str, bool], int] = {}
+            compared = set()
+            for trial in trials:
+                if trial.case.thorough and has_gradient(trial.graph):
+                    for label, source in sources_of(self._schema, trial.graph.inputs).items():
+                        key, size = (label.partition("[")[0], is_complex(source.dtype)), min(source.meta.size, 2)
+                        offered[key] = max(offered.get(key, 0), size)
+                        if label in trial.compared[order]:
+                            compared.add((key, size))
+            missing = [
+                f"{'complex' if key[1] else 'real'} {key[0]}"
+                for key, size in offered.items()
+                if (key, size) not in compared
+            ]
+            if missing:
+                finite = f"no call had finite outputs on both sides of its inputs; declare a domain, or {ADD_SAMPLES}"
+                reason = self._unimplemented.get(check, finite)
+                yield f"the {check} for {', '.join(missing)} was never compared: {reason}"
+                return
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OpdefError):
+        return f"{error.op_type}: {error.message}" if error.op_type else error.message
+    return f"{type(error).__name__}: {error}"

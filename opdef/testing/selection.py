@@ -1,0 +1,234 @@
+"""Chooses the calls on which an op is checked. They cover each way in which calls vary, not every combination."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from opdef.core.dtypes import ALL, COMPLEX, DType, format_dtypes
+from opdef.core.errors import InvalidArgumentError, OpdefError
+from opdef.core.kernels import Kernel
+from opdef.core.literals import to_array
+from opdef.core.samples import hints_of
+from opdef.core.schema import OpSchema
+from opdef.core.slots import Slots
+from opdef.testing.attr_values import values_of
+from opdef.testing.calls import Call, Graph, Values, is_batched, map_slots, meta_of, seeded_draw
+from opdef.testing.recipes import Recipe, ordinary_dtype, ordinary_recipes, other_dtypes, other_shapes
+
+ADD_SAMPLES = "add valid calls with @opdef.samples"
+MOST_ELEMENTS = 2**22
+# Odd, so that a kernel that works in blocks has a remainder.
+_LARGE_SIZES = (67, 1031, 16411, 131101, 1048583)
+
+
+@dataclasses.dataclass(eq=False)
+class Case:
+    """A call that the op did not refuse, with what its reference kernel made of it."""
+
+    graph: Graph | None
+    call: Call
+    outcome: Slots[Values] | Exception
+    thorough: bool = False
+    """Whether it gets the checks that do not depend on the dtype, too."""
+    large: bool = False
+    """Whether it is there only to reach a tuned kernel."""
+
+
+class Selection:
+    """The cases of an op, and words for each part of its declaration that they fail to reach."""
+
+    def __init__(self, schema: OpSchema, seed: int) -> None:
+        self.schema = schema
+        self.cases: list[Case] = []
+        self.gaps: list[str] = []
+        self._seed = seed
+        self._tried: dict[tuple[str, int | None], bool] = {}
+        self._refusals: list[tuple[Call, OpdefError]] = []
+        self._dtypes = ALL if schema.key_input is None else schema.inputs[schema.key_input].dtypes
+        complex_dtypes = [dtype for dtype in self._dtypes if dtype in COMPLEX]
+        self._main_dtypes = list(dict.fromkeys(map(ordinary_dtype, [self._dtypes, complex_dtypes or self._dtypes])))
+        self._base: Recipe | None = None
+        self._add_samples()
+        if not hints_of(schema).only_samples:
+            self._add_generated()
+        self._find_gaps()
+
+    def add_large_calls(self, kernels: Iterable[Kernel], every_dtype: bool) -> None:
+        """For each tuned kernel, the smallest enlarged call that its `when` accepts, if no case reaches it."""
+        for kernel in kernels:
+            dtypes = sorted(kernel.dtypes, key=lambda dtype: dtype != ordinary_dtype(kernel.dtypes))
+            reached = False
+            for dtype in dtypes:
+                if every_dtype or not reached:
+                    reached |= self._reach(kernel, dtype)
+            if not reached:
+                self.gaps.append(f"the `when` of kernel {kernel.name} accepted no call, small or large; {ADD_SAMPLES}")
+
+    def _reach(self, kernel: Kernel, dtype: DType) -> bool:
+        cases = [case for case in self.cases if case.graph and case.call.promoted().dtype == dtype and case.call.size]
+        if any(wants(kernel, case.call) for case in cases):
+            return True
+        calls = sorted((case.call for case in cases if not case.large), key=lambda call: -call.size)
+        for count in _LARGE_SIZES:
+            for call in self._enlarged(calls, dtype, count, kernel):
+                if wants(kernel, call) and self._add(call, large=True):
+                    return True
+        return False
+
+    def _enlarged(self, calls: list[Call], dtype: DType, count: int, kernel: Kernel) -> Iterator[Call]:
+        # Copies of a few entries, in random order: among a million fresh ones, some would be ill-conditioned.
+        for call in calls if any(map(is_batched, self.schema.inputs)) else ():
+            entries = math.prod(call.batch_shape())
+            if entries > 1 and call.size // entries * count <= MOST_ELEMENTS:
+                first = call.take(np.zeros(1, int))
+                outline = first.mapped(
+                    lambda slot, x: (
+                        np.broadcast_to(x, (count, *x.shape[1:])) if is_batched(slot) and x.shape[:1] == (1,) else x
+                    )
+                )
+                if wants(kernel, outline):
+                    yield call.take(call.draw(dtype, "entries").rng.integers(entries, size=count))
+        if base := self._base:
+            run = (*base.run[:-1], count) if base.run else ()
+            recipe = base.but(dtype=dtype, sizes=dict.fromkeys(base.sizes, count), run=run)
+            size = sum(math.prod(recipe.shape_of(slot)) for slot in self.schema.inputs)
+            if size <= MOST_ELEMENTS and (long := recipe.make(self._seed)):
+                yield long
+
+    def _add(self, call: Call | None, thorough: bool = False, large: bool = False) -> bool:
+        """Keep the call unless the op refuses it. A crash is kept, as a failure to report."""
+        if call is None:
+            return False
+        key = str(call), call.sample
+        if key not in self._tried:
+            graph, outcome = _run(call)
+            self._tried[key] = not _is_refusal(call, outcome)
+            if isinstance(outcome, OpdefError) and not self._tried[key]:
+                self._refusals.append((call, outcome))
+            else:
+                self.cases.append(Case(graph, call, outcome, thorough, large))
+        return self._tried[key]
+
+    def _add_samples(self) -> None:
+        if self.schema.samples is None:
+            return
+        for dtype in dict.fromkeys([*self._main_dtypes, *self._dtypes]):
+            for index, sample in enumerate(self.schema.samples(seeded_draw(dtype, self._seed, "samples"))):
+                self._add(self._read_sample(sample, index), thorough=dtype in self._main_dtypes)
+
+    def _read_sample(self, sample: Mapping[str, Any], index: int) -> Call:
+        schema = self.schema
+        try:
+            if not isinstance(sample, Mapping):
+                raise InvalidArgumentError(f"it must be a dict of inputs and attrs, not {type(sample).__name__}")
+            rest = dict(sample)
+            inputs = []
+            for slot in schema.inputs:
+                names = [name for name in (slot.name, slot.python_name, slot.arg) if name in rest]
+                given = slot.unpack(rest.pop(names[0]) if names else None)
+                inputs.append(tuple(to_array(value, slot.name) for value in given))
+            return Call(schema, tuple(inputs), schema.parse_attrs(rest), self._seed, index)
+        except OpdefError as error:
+            raise InvalidArgumentError(f"sample {index} is malformed: {error.message}").at(schema.type, None) from None
+
+    def _add_generated(self) -> None:
+        sampled = [case.call for case in self.cases if case.thorough]
+        guesses = ordinary_recipes(self.schema)
+        self._base = base = next((one for one in guesses if self._add(one.make(self._seed), thorough=True)), None)
+        shapes = [base, *other_shapes(base)] if base else []
+        for recipe in shapes:
+            self._add(recipe.make(self._seed), thorough=True)
+        for recipe in other_dtypes(base) if base else ():
+            if not self._add(recipe.make(self._seed), thorough=recipe.dtype in self._main_dtypes):
+                # An attr that had to be guessed may be what does not suit this dtype.
+                any(self._add(recipe.but(attrs=attrs).make(self._seed)) for attrs in self._other_guesses(recipe))
+        for name, values in self._attr_values.items():
+            for value in values:
+                changed = [recipe.but(attrs={**recipe.attrs, name: value}) for recipe in shapes]
+                if not any(self._add(recipe.make(self._seed), thorough=True) for recipe in changed):
+                    any(
+                        self._add(dataclasses.replace(c, attrs={**c.attrs, name: value}, sample=None), True)
+                        for c in sampled
+                    )
+                # A choice such as "conjugate" shows only on complex numbers.
+                for dtype in self._main_dtypes[1:] if changed and not isinstance(value, np.dtype) else ():
+                    self._add(changed[0].but(dtype=dtype).make(self._seed))
+
+    def _other_guesses(self, recipe: Recipe) -> Iterator[dict[str, Any]]:
+        for name, attr in self.schema.attrs.items():
+            for value in self._attr_values[name] if attr.required else ():
+                yield {**recipe.attrs, name: value}
+
+    @functools.cached_property
+    def _attr_values(self) -> dict[str, list[Any]]:
+        return {name: values_of(attr) for name, attr in self.schema.attrs.items()}
+
+    def _find_gaps(self) -> None:
+        calls = [case.call for case in self.cases]
+        if not any(call.size or not self.schema.inputs for call in calls):
+            self._note_gap("no call could be made from the declaration", self._refusals)
+            return
+        accepted = {call.sample for call in calls}
+        for index in sorted({call.sample for call, _ in self._refusals if call.sample is not None} - accepted):
+            error = next(error for call, error in self._refusals if call.sample == index)
+            self.gaps.append(f"sample {index} is refused in every dtype: {error.message}")
+        tested = {call.dtype for call in calls}
+        untested = [dtype for dtype in self._dtypes if dtype not in tested and not self._needs_mixing(dtype)]
+        if untested and self.schema.key_input is not None:
+            key = self.schema.key_input
+            refusals = [pair for pair in self._refusals if any(x.dtype in untested for x in pair[0].inputs[key])]
+            self._note_gap(f"no call in {format_dtypes(untested)} was accepted", refusals)
+        for name, values in self._attr_values.items():
+            used = {repr(call.attrs[name]) for call in calls}
+            choices = [value for value in values if isinstance(value, bool | str | enum.Enum)]
+            missing = [repr(value) for value in choices if repr(value) not in used]
+            if values and used == {repr(self.schema.attrs[name].default)} and not missing:
+                missing = ["anything but its default"]
+            if missing:
+                refusals = [pair for pair in self._refusals if repr(pair[0].attrs[name]) not in used]
+                self._note_gap(f"no call was accepted with {name} as {', '.join(missing)}", refusals)
+
+    def _needs_mixing(self, dtype: DType) -> bool:
+        """Whether the op takes this dtype only beside another, as `subtract` does bool."""
+        try:
+            if promote := self.schema.traits.promote:
+                promote(*[dtype] * len(self.schema.promoted_inputs))
+        except InvalidArgumentError:
+            return True
+        return False
+
+    def _note_gap(self, what: str, refusals: list[tuple[Call, OpdefError]]) -> None:
+        example = f". For example, {refusals[0][0]} was refused: {refusals[0][1].message}" if refusals else ""
+        self.gaps.append(f"{what}; {ADD_SAMPLES}{example}")
+
+
+def wants(kernel: Kernel, call: Call) -> bool:
+    """Whether the kernel's `when`, if it has one, accepts the call."""
+    metas = map_slots(meta_of, call.promoted().inputs)
+    return kernel.when is None or kernel.when(*call.schema.pack_inputs(metas), **call.attrs)
+
+
+def _run(call: Call) -> tuple[Graph | None, Slots[Values] | Exception]:
+    graph = None
+    try:
+        graph = Graph(call)
+        return graph, graph.results()
+    except Exception as error:
+        return graph, error
+
+
+def _is_refusal(call: Call, outcome: object) -> bool:
+    """Whether the op itself said that the call is invalid, unlike a library or an op inside its composite."""
+    return (
+        isinstance(outcome, InvalidArgumentError)
+        and outcome.op_type in (None, call.schema.type)
+        and f" raised {type(outcome.__cause__).__name__}: " not in outcome.message
+        and not outcome.message.startswith(("kernel ", "the InferShape function", "the composite"))
+    )

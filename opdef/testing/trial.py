@@ -1,0 +1,262 @@
+"""The checks, one method each, as they apply to one call."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import math
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from opdef.core.call import apply_op
+from opdef.core.devices import HOST, Device
+from opdef.core.dims import is_symbol
+from opdef.core.dtypes import is_differentiable
+from opdef.core.errors import InvalidArgumentError, UnimplementedError
+from opdef.core.meta import TensorMeta, substitute_shape, unify_shapes
+from opdef.core.slots import Slots
+from opdef.grad.eager import to_tensor
+from opdef.grad.gradients import gradients
+from opdef.graph.files import load, save
+from opdef.runtime.executor import Executor
+from opdef.testing import gradient_checks, kernel_checks
+from opdef.testing.calls import (
+    Call,
+    Graph,
+    Values,
+    differentiable,
+    is_batched,
+    labelled,
+    map_slots,
+    meta_of,
+    observed,
+    sources_of,
+)
+from opdef.testing.comparison import in_double, magnitude, require_equal, require_same_outputs
+from opdef.testing.gradient_checks import Backward, has_gradient, output_gradient
+from opdef.testing.report import Fault
+from opdef.testing.selection import Case
+
+_MOST_BATCH_ENTRIES = 6
+
+
+class Trial:
+    """Each check raises a Fault, or returns whether it found anything to check."""
+
+    def __init__(self, case: Case, device: Device) -> None:
+        self.case = case
+        self.call = case.call
+        self.schema = case.call.schema
+        self.device = device
+        self.compared: dict[int, set[str]] = {1: set(), 2: set()}
+        """For each order, the inputs whose gradient was compared."""
+        self._kernel_results: dict[str, Slots[Values]] = {}
+
+    def checks(self, order: int) -> Iterator[tuple[str, Callable[[], bool]]]:
+        """By name, those that the case gets after `kernels`."""
+        on_host, thorough = self.device is HOST, self.case.thorough
+        yield "kernels agree", self.agreement
+        yield "layout", self.layout
+        if self.case.large:
+            return
+        if thorough:
+            yield "batch independence", self.batch_independence
+        if order >= 1 and has_gradient(self.graph):
+            yield "gradient", self.gradient
+            if order >= 2 and thorough:
+                yield "second gradient", self.second_gradient
+        if thorough and on_host:
+            yield "linear_in", self.linearity
+            yield "symbolic shapes", functools.partial(self.symbolic_shapes, order)
+            yield "save and load", self.save_and_load
+            yield "eager", functools.partial(self.eager, order)
+
+    @property
+    def graph(self) -> Graph:
+        assert self.case.graph
+        return self.case.graph
+
+    @property
+    def expected(self) -> Slots[Values]:
+        assert not isinstance(self.case.outcome, Exception)
+        return self.case.outcome
+
+    def kernels(self) -> bool:
+        """Shapes, dtypes, inputs and aliasing. The other checks mean nothing until these pass."""
+        outcome = self.case.outcome
+        if self.case.graph is None:
+            raise Fault(f"InferShape failed with {type(outcome).__name__}: {outcome}", "shape")
+        for device in [HOST, self.device] if isinstance(outcome, Exception) else [self.device]:
+            for kernel in kernel_checks.kernels_for(self.graph, device):
+                label = f"kernel {kernel.name} ({kernel.backend}, {kernel.layout})"
+                self._kernel_results[label] = kernel_checks.run_kernel(self.graph, kernel, device)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return True
+
+    def agreement(self) -> bool:
+        place, results = self.device.name, dict(self._kernel_results)
+        if not self.case.large:
+            results[f"the optimised run on {place}"] = self.graph.results(place=place, optimize=True)
+        if self.schema.composite and self.schema.kernels:
+            results["the composite"] = kernel_checks.composite_results(self.call, place)
+        if len(self.schema.outputs) > 1 and self.case.thorough:
+            # A kernel may ask `ctx.wants`.
+            alone = tuple(self.graph.run_slots((group,), place=place)[0] for group in self.graph.outputs)
+            results["a run that fetches one output"] = alone
+        for label, found in results.items():
+            require_same_outputs(self.call, found, self.expected, f"{label} disagrees with the reference on cpu")
+        if self._widened and self.device is HOST:
+            # Only values that are rounded can be compared: whole numbers may rightly jump.
+            pairs = zip(self.expected, self._widened[1], strict=True)
+            rounded = tuple(
+                tuple(b.astype(a.dtype) if is_differentiable(a.dtype) else a for a, b in zip(*pair, strict=True))
+                for pair in pairs
+            )
+            require_same_outputs(self.call, self.expected, rounded, "the result is not that of double precision")
+        return True
+
+    def layout(self) -> bool:
+        return self.call.size > 1 and kernel_checks.check_layouts(self.graph, self.device, self.expected)
+
+    def batch_independence(self) -> bool:
+        batch = self.call.batch_shape()
+        count = math.prod(batch)
+        if count < 2 or not any(map(is_batched, self.schema.outputs)):
+            return False
+        for entry in sorted({*range(min(count, _MOST_BATCH_ENTRIES) - 1), count - 1}):
+            part = self.call.take(np.full((1,) * len(batch), entry))
+            if entry == 0:
+                graph = Graph(part)
+            found = graph.results(changed={name: part.arrays[name] for name in graph.feed}, place=self.device.name)
+            index = np.unravel_index(entry, batch)
+            picked = tuple(slice(at, at + 1) for at in index)
+            expected = tuple(
+                tuple(array[picked] for array in whole) if is_batched(slot) else alone
+                for slot, whole, alone in zip(self.schema.outputs, self.expected, found, strict=True)
+            )
+            claim = f'batch entry {[int(at) for at in index]} changes when it runs alone, which "..." rules out'
+            require_same_outputs(part, found, expected, claim)
+        return True
+
+    def linearity(self) -> bool:
+        """The builder does not run an op whose `linear_in` inputs are known zeros."""
+        for group in self.schema.linear_groups:
+            slots = [self.schema.inputs[index] for index in group]
+            zeroed = self.call.mapped(lambda slot, x, slots=slots: np.zeros_like(x) if slot in slots else x)  # type: ignore[misc]
+            try:
+                found = labelled(self.schema.outputs, Graph(zeroed).results())
+            except InvalidArgumentError:
+                continue
+            zeros = {label: np.where(np.isfinite(array), np.zeros_like(array), array) for label, array in found.items()}
+            require_equal(zeroed, found, zeros, f"zeros for {' and '.join(s.name for s in slots)} do not give zeros")
+        return bool(self.schema.linear_groups)
+
+    def gradient(self) -> bool:
+        if self.device is not HOST:
+            return self._gradient_on_device(self._backward, 1)
+        if self._widened:
+            found, wide = self._gradients, Backward(self._widened[0])
+            rounded = {label: x.astype(found[label].dtype) for label, x in wide.values(wide.whole()).items()}
+            require_equal(self.call, found, rounded, "the gradient is not that of double precision")
+            return True
+        self.compared[1] = gradient_checks.against_finite_differences(self._backward)
+        if self.case.thorough:
+            with contextlib.suppress(UnimplementedError):
+                gradient_checks.check_each_input_alone(self._backward)
+        return bool(self.compared[1])
+
+    def second_gradient(self) -> bool:
+        second = self._backward.next_order()
+        if self.device is not HOST:
+            return self._gradient_on_device(second, 2)
+        outputs = magnitude(itertools.chain(*self.expected))
+        if math.isfinite(outputs) and (self.compared[1] or self._widened):
+            self.compared[2] = gradient_checks.against_finite_differences(second, floor=outputs)
+        return bool(self.compared[2])
+
+    def symbolic_shapes(self, order: int) -> bool:
+        graph = Graph(self.call, symbolic=True)
+        sizes = {
+            str(dim): size
+            for name, array in graph.feed.items()
+            for dim, size in zip(graph.program.var(name).shape, array.shape, strict=True)
+            if is_symbol(dim)
+        }
+        concrete = labelled(self.schema.outputs, map_slots(meta_of, self.expected))
+        for label, output in labelled(self.schema.outputs, graph.outputs).items():
+            sized = TensorMeta(substitute_shape(output.shape, sizes), output.dtype)
+            right = concrete.get(label)
+            if right is None or sized.dtype != right.dtype or unify_shapes(sized.shape, right.shape) is None:
+                given = ", ".join(f"{name}: {graph.program.var(name).meta}" for name in graph.feed)
+                raise Fault(f"{label} is inferred as {output.meta} from {given}, but as {right} from their sizes")
+        claim = "a program with symbolic dims gives another"
+        require_same_outputs(self.call, graph.results(), self.expected, f"{claim} result")
+        if order and self.compared[1]:
+            backward = Backward(graph)
+            require_equal(self.call, backward.values(backward.whole()), self._gradients, f"{claim} gradient")
+        return True
+
+    def save_and_load(self) -> bool:
+        graph = Graph(self.call)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "op.json")
+            save(graph.program, path, fetch_list=list(itertools.chain(*graph.outputs)))
+            loaded = load(path)
+        before, after = ([(op.type, op.inputs, op.outputs, op.attrs) for op in p.ops] for p in (graph.program, loaded))
+        if before != after:
+            raise Fault(f"{graph.program.ops[0]} is loaded as {', '.join(map(str, loaded.ops))}")
+        results = iter(Executor(optimize=False).run(loaded, graph.feed))
+        found = map_slots(lambda _: next(results), graph.outputs)
+        require_same_outputs(self.call, found, self.expected, "the loaded program gives another result")
+        return True
+
+    def eager(self, order: int) -> bool:
+        if any(slot.updates for slot in self.schema.outputs):
+            return False
+        tape = bool(order and self.compared[1])
+        inputs = map_slots(lambda x: to_tensor(x, requires_grad=tape and is_differentiable(x.dtype)), self.call.inputs)
+        outputs = apply_op(self.schema, inputs, dict(self.call.attrs))
+        require_same_outputs(
+            self.call, map_slots(np.asarray, outputs), self.expected, "eager mode gives another result"
+        )
+        if tape:
+            targets, sources = differentiable(observed(self.call, outputs)), sources_of(self.schema, inputs)
+            seeds = [output_gradient(self.call, label, value.shape, value.dtype) for label, value in targets.items()]
+            taped = gradients(list(targets.values()), list(sources.values()), seeds)
+            found = dict(zip(self._gradients, map(np.asarray, taped), strict=True))
+            require_equal(self.call, found, self._gradients, "eager mode gives another gradient")
+        return True
+
+    def _gradient_on_device(self, backward: Backward, order: int) -> bool:
+        built = backward.whole()
+        found = backward.values(built, place=self.device.name, optimize=True)
+        require_equal(
+            self.call, found, backward.values(built), f"the gradient on {self.device.name} is not that on cpu"
+        )
+        self.compared[order] = set(backward.sources)
+        return True
+
+    @functools.cached_property
+    def _backward(self) -> Backward:
+        return Backward(self.graph)
+
+    @functools.cached_property
+    def _gradients(self) -> dict[str, Values]:
+        return self._backward.values(self._backward.whole())
+
+    @functools.cached_property
+    def _widened(self) -> tuple[Graph, Slots[Values]] | None:
+        """The call in double precision with its results, unless it is so already or the op does not take that."""
+        wide: Call = self.call.mapped(lambda _, array: in_double(array) if is_differentiable(array.dtype) else array)
+        if map_slots(meta_of, wide.inputs) == map_slots(meta_of, self.call.inputs):
+            return None
+        try:
+            graph = Graph(wide)
+            return graph, graph.results()
+        except InvalidArgumentError:
+            return None
