@@ -66,6 +66,10 @@ class Device:
         dtype = self._numpy_dtypes.get(array.dtype)
         return TensorMeta(tuple(array.shape), as_dtype(array.dtype) if dtype is None else dtype)
 
+    def synchronize(self) -> None:
+        """Wait for work that the device does in the background, by reading a value back from it."""
+        self.to_host(self.sample)
+
     def copy(self, array: Array) -> Array:
         return self.xp.asarray(array, copy=True)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from opdef.core import registry
 from opdef.core.devices import Array, Device, get_device
@@ -21,6 +22,13 @@ from opdef.runtime.scope import Scope
 PLAN_CACHE_SIZE = 64
 Feed: TypeAlias = Mapping[str, Any] | Mapping[Any, Any]
 FetchList: TypeAlias = Reference | Sequence[Reference]
+
+
+class StepTime(NamedTuple):
+    node: str
+    op_type: str
+    kernel: str
+    seconds: float
 
 
 class Executor:
@@ -58,6 +66,27 @@ class Executor:
             fetch_list: Variables or names; by default, `program.fetch_names`.
             return_numpy: False leaves the results on the device.
         """
+        return self._run(program, feed, fetch_list, return_numpy, None)[1]
+
+    def profile(
+        self, program: Program, feed: Feed | None = None, fetch_list: FetchList | None = None
+    ) -> list[StepTime]:
+        """Run as `run` does, and return the time of each step. A first run includes checks and compiling."""
+        clock: list[float] = []
+        plan, _ = self._run(program, feed, fetch_list, True, clock)
+        return [
+            StepTime(str(step).partition("  # ")[0], step.op_type, step.kernel_name, stop - start)
+            for step, (start, stop) in zip(plan.steps, itertools.pairwise(clock), strict=True)
+        ]
+
+    def _run(
+        self,
+        program: Program,
+        feed: Feed | None,
+        fetch_list: FetchList | None,
+        return_numpy: bool,
+        clock: list[float] | None,
+    ) -> tuple[Plan, list[Any]]:
         flags = current_flags()
         plan, arrays = self._prepare(program, feed, fetch_list, return_numpy, flags)
         if flags.memory_limit is not None and plan.peak_bytes > flags.memory_limit:
@@ -66,9 +95,9 @@ class Executor:
                 "feed smaller batches or raise the limit"
             )
         if flags.num_threads is None:
-            return plan.run(arrays, self.scope, flags.check_nan_inf)
+            return plan, plan.run(arrays, self.scope, flags.check_nan_inf, clock)
         with limit_blas_threads(flags.num_threads):
-            return plan.run(arrays, self.scope, flags.check_nan_inf)
+            return plan, plan.run(arrays, self.scope, flags.check_nan_inf, clock)
 
     def explain(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -46,7 +47,10 @@ class Plan:
     verified: bool = False
     """Whether a run has confirmed that every kernel returns what was inferred."""
 
-    def run(self, feeds: Mapping[str, Array], scope: Scope, check_nan_inf: bool) -> list[Array]:
+    def run(
+        self, feeds: Mapping[str, Array], scope: Scope, check_nan_inf: bool, clock: list[float] | None = None
+    ) -> list[Array]:
+        """With `clock`, the time before the first step and after each one is appended to it."""
         registers = self.registers.copy()
         for name, register, device in self.feeds:
             registers[register] = read_only(feeds[name]) if device is HOST else feeds[name]
@@ -54,7 +58,7 @@ class Plan:
         for parameter, register, device in self.parameters:
             read[parameter.name] = stored = scope._read(parameter)
             registers[register] = stored.on(device)
-        self._run_steps(registers, check_nan_inf)
+        self._run_steps(registers, check_nan_inf, clock)
         results = [_hand_over(result, registers[result.register], feeds) for result in self.results]
         if read or self.updates:
             updated = {
@@ -66,8 +70,10 @@ class Plan:
 
     # Non-finite values are ordinary results; `check_nan_inf` is the way to find where they arise.
     @np.errstate(all="ignore")
-    def _run_steps(self, registers: list[Any], check_nan_inf: bool) -> None:
+    def _run_steps(self, registers: list[Any], check_nan_inf: bool, clock: list[float] | None) -> None:
         verified = self.verified
+        if clock is not None:
+            clock.append(time.perf_counter())
         for step in self.steps:
             try:
                 if verified:
@@ -83,6 +89,9 @@ class Plan:
                 raise failure from failure.__cause__
             for register in step.frees:
                 registers[register] = None
+            if clock is not None:
+                self.place.synchronize()
+                clock.append(time.perf_counter())
         self.verified = True
 
     def __str__(self) -> str:

@@ -19,6 +19,9 @@ from opdef.runtime.lowering import LoweredNode
 
 
 class Step(abc.ABC):
+    op_type: str
+    kernel_name: str
+
     def __init__(self, reads: Sequence[int], writes: Sequence[int]) -> None:
         self.reads = reads
         self.writes = writes
@@ -47,6 +50,7 @@ class CopyStep(Step):
     def __init__(self, value: Operand, source: int, target: int, device: Device, to_host: bool) -> None:
         super().__init__([source], [target])
         self._move = device.to_host if to_host else device.to_device
+        self.op_type, self.kernel_name = "copy", "to_host" if to_host else "to_device"
         self._text = f"copy {value.name}: {value.meta} to {HOST.name if to_host else device.name}"
 
     def run(self, registers: list[Any]) -> None:
@@ -63,6 +67,7 @@ class KernelStep(Step):
     def __init__(self, node: LoweredNode, inputs: Slots[int], outputs: Slots[int], wanted: frozenset[str]) -> None:
         super().__init__([r for group in inputs for r in group], [r for group in outputs for r in group])
         self.node = node
+        self.op_type, self.kernel_name = node.schema.type, node.kernel.name
         self._inputs = inputs
         self._outputs = outputs
         self._wanted = wanted
