@@ -40,16 +40,24 @@ def _twin_of(schema: OpSchema) -> Callable[..., Any]:
 
 def _call_in_place(schema: OpSchema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Operand:
     given, attrs = bind(schema, args, kwargs)
-    target, *others = schema.pack_inputs(given)
+    target = schema.pack_inputs(given)[0]
     if not isinstance(target, Operand):
         raise InvalidArgumentError(f"{schema.inputs[0].arg} must be an eager tensor, not {type(target).__name__}")
-    if not target.writable:
+    if target._memory is None:
         raise PreconditionNotMetError(f"{target.name!r} is written only once; use ops.{schema.type}, which copies")
-    # The op's gradient may read what is about to be overwritten.
-    before = target.copy()
-    before._name = target.name
-    result = call_op(schema, before, *others, **attrs)
+    if any(isinstance(value, Operand) and value.requires_grad for group in given for value in group):
+        given = tuple(tuple(_apart_from(target, value) for value in group) for group in given)
+    result = call_op(schema, *schema.pack_inputs(given), **attrs)
     if result.meta != target.meta:
         raise InvalidArgumentError(f"the result is {result.meta}, so it cannot replace {target.name!r}, {target.meta}")
     target[...] = result
     return target
+
+
+def _apart_from(target: Operand, value: Any) -> Any:
+    """The op's gradient may read its inputs, so those that the write would spoil are copied."""
+    if not isinstance(value, Operand) or value._memory is not target._memory:
+        return value
+    copied = value.copy()
+    copied._name = value.name
+    return copied

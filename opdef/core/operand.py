@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
@@ -40,8 +40,6 @@ class Operand:
     __slots__ = ("__weakref__", "_name", "builder", "known_zero", "meta", "producer")
     # NumPy then leaves `array + operand` to the reflected operators below.
     __array_ufunc__ = None
-    writable: ClassVar[bool] = False
-    """Whether it takes in-place writes, as only eager tensors do."""
 
     def __init__(self, builder: Builder, name: str, meta: TensorMeta, producer: Node | None = None) -> None:
         self.builder = builder
@@ -71,6 +69,16 @@ class Operand:
     def constant_value(self) -> NDArray[Any] | None:
         """The value of a constant; None for anything else."""
         return None
+
+    @property
+    def _memory(self) -> object:
+        """What an in-place write changes, which views share. None for all but eager tensors."""
+        return None
+
+    @property
+    def inplace_version(self) -> int:
+        """How many writes there have been into an eager tensor's memory, through any view."""
+        return 0
 
     @property
     def requires_grad(self) -> bool:

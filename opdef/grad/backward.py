@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from opdef.core.call import call_named, expand_composite, promoted
+from opdef.core.context import as_opdef_error
 from opdef.core.dtypes import accumulator_dtype, is_complex, is_differentiable
-from opdef.core.errors import InvalidArgumentError, OpdefError, UnimplementedError
+from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.meta import may_broadcast_to
 from opdef.core.node import Builder, Node, ancestors, building, current_origin, metas_of
 from opdef.core.operand import Operand
@@ -46,8 +47,11 @@ def backpropagate(
             try:
                 if arrived := complete(node.all_results()):
                     receive(_differentiate(builder, node, arrived, needed))
-            except OpdefError as error:
-                raise error.at(node.schema.type, origin) from error.__cause__
+            except Warning:
+                raise
+            except Exception as error:
+                failure = as_opdef_error(error, "the gradient rule" if node.schema.grad_maker else "its composite")
+                raise failure.at(node.schema.type, origin) from failure.__cause__
     complete(list(terms))
     return totals
 
@@ -112,11 +116,19 @@ def _checked(node: Node, op: ForwardOp, returned: Any) -> Contributions:
         for value, gradient in zip(values, slot.unpack(gradients), strict=True):
             if gradient is None:
                 continue
-            if not isinstance(gradient, Operand) or not may_broadcast_to(value.shape, gradient.shape):
+            if not _may_be_gradient(gradient, value):
                 found = gradient.meta if isinstance(gradient, Operand) else type(gradient).__name__
                 raise InvalidArgumentError(f"the gradient rule returned {found} for {slot.name}, which is {value.meta}")
             contributions.append((value, gradient))
     return contributions
+
+
+def _may_be_gradient(gradient: object, value: Operand) -> bool:
+    return (
+        isinstance(gradient, Operand)
+        and is_differentiable(gradient.dtype)
+        and may_broadcast_to(value.shape, gradient.shape)
+    )
 
 
 def _fit(gradient: Operand, value: Operand) -> Operand:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from opdef.core.call import builder_of
-from opdef.core.devices import read_only
 from opdef.core.dtypes import NAMES, is_differentiable, kind_rank
 from opdef.core.errors import InvalidArgumentError, OpdefError, PreconditionNotMetError
 from opdef.core.flags import flags
@@ -57,6 +57,13 @@ def with_own_memory(value: Value) -> Tensor:
     return Tensor(value, Storage(value))
 
 
+class _ViewKind(enum.Flag):
+    PLAIN = 0
+    BROADCAST = enum.auto()
+    DETACHED = enum.auto()
+    """No gradient passes from it to its base."""
+
+
 class _Derivation(NamedTuple):
     """How a view was made, which is recorded anew once its memory has been written to."""
 
@@ -64,23 +71,28 @@ class _Derivation(NamedTuple):
     node: TapeNode
     position: int
     """Among all the node's results."""
-    broadcast: bool
-    """Whether it, or a view that it comes from, repeats elements."""
+    kind: _ViewKind
+    """That of the view and of all the views that it comes from."""
 
 
 class Tensor(Operand):
     """A tensor with a value. It shares its memory, and one count of in-place writes, with its views."""
 
-    __slots__ = ("_derivation", "_storage", "_value")
-    writable = True
+    __slots__ = ("_array", "_derivation", "_storage", "_value")
 
     def __init__(self, value: Value, storage: Storage, derivation: _Derivation | None = None) -> None:
         super().__init__(EAGER, value.name, value.meta)
         value.contents.holder = object()
         value.known_zero = False
+        assert value.contents.array is not None
+        self._array = value.contents.array
         self._value = value
         self._storage = storage
         self._derivation = derivation
+
+    @property
+    def _memory(self) -> object:
+        return self._storage
 
     @property
     def requires_grad(self) -> bool:
@@ -88,20 +100,19 @@ class Tensor(Operand):
 
     @property
     def inplace_version(self) -> int:
-        """How many writes there have been into its memory, through any view."""
         return self._storage.version.number
 
     def numpy(self) -> NDArray[Any]:
-        assert self._value.contents.array is not None
-        return read_only(self._value.contents.array)
+        # Unlike an ordinary read-only view, this one cannot be made writable with `setflags`.
+        return np.lib.stride_tricks.as_strided(self._array, writeable=False)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
         """Consumers may ignore DLPack's read-only flag, so memory that a gradient depends on is never shared."""
-        array = self.numpy()
-        if copy or self._storage.on_tape or self._is_broadcast() or not array.size:
+        array = self._array
+        if copy or self._storage.on_tape or _ViewKind.BROADCAST in self._kind or not array.size:
             if copy is False and array.size:
                 raise BufferError(f"{self.name!r} is on a tape or repeats its elements, so it can only be copied")
             return array.copy().__dlpack__(**options)
@@ -126,14 +137,21 @@ class Tensor(Operand):
             builder_of([self, value])
             with flags(use_stride_kernel=True, check_nan_inf=False):
                 place = self[index]
-            if self._is_broadcast():
+            source = _source(value, place.meta)
+            if _ViewKind.BROADCAST in self._kind:
                 raise InvalidArgumentError(f"{self.name!r} is a view of a broadcast tensor; write into its .copy()")
-            self._storage.write(place.numpy(), _source(value, place.meta))
+            if _ViewKind.DETACHED in self._kind and source.requires_grad:
+                raise InvalidArgumentError(
+                    f"{self.name!r} is a view that stops gradients, so that of {source.name!r} would be lost; "
+                    "write into its .copy()"
+                )
+            self._storage.write(place.numpy(), source)
         except OpdefError as error:
             raise error.at("item assignment", current_origin()) from error.__cause__
 
-    def _is_broadcast(self) -> bool:
-        return self._derivation is not None and self._derivation.broadcast
+    @property
+    def _kind(self) -> _ViewKind:
+        return self._derivation.kind if self._derivation else _ViewKind.PLAIN
 
     def _current(self) -> Value:
         """What the tensor holds now, with the history of every write so far."""
@@ -156,13 +174,13 @@ class Tensor(Operand):
         with building(TAPE, node.origin):
             results = TAPE._emit(node.schema, operands, dict(node.attrs), metas_of(node.results))
         value = as_values(itertools.chain(*results))[derivation.position]
-        value.succeed(self._value, self.numpy(), self._storage.version)
+        value.succeed(self._value, self._array, self._storage.version)
         self._value = value
 
     def _saved(self) -> Value:
         """The current value, for a node that a gradient may pass through."""
         if self._storage.exported:
-            return TAPE._constant(self.numpy().copy())
+            return TAPE._constant(self._array.copy())
         self._storage.on_tape = True
         return self._current()
 
@@ -227,11 +245,13 @@ def _hand_over(node: TapeNode, results: Sequence[Value], position: int, read: Se
     value = results[position]
     array = value.contents.array
     assert array is not None
-    viewed = [tensor for tensor in read if shares_memory(array, tensor._value.contents.array)]
+    viewed = [tensor for tensor in read if shares_memory(array, tensor._array)]
     if len(viewed) == 1 and (kernel := kernel_for(node)) and kernel.is_view:
         (parent,) = viewed
-        repeats = any(size > 1 and not stride for size, stride in zip(array.shape, array.strides, strict=True))
-        return Tensor(value, parent._storage, _Derivation(parent, node, position, repeats or parent._is_broadcast()))
+        kind = parent._kind if node.schema.traits.differentiable else parent._kind | _ViewKind.DETACHED
+        if any(size > 1 and not stride for size, stride in zip(array.shape, array.strides, strict=True)):
+            kind |= _ViewKind.BROADCAST
+        return Tensor(value, parent._storage, _Derivation(parent, node, position, kind))
     others = [*as_values(node.read_operands()), *results[:position]]
     if any(shares_memory(array, other.contents.array) for other in others):
         value.fill(array.copy(), None)

@@ -65,8 +65,6 @@ def _expand(node: TapeNode) -> dict[Contents, Value]:
     return {result.contents: stand_in for result, stand_in in pairs}
 
 
-# Non-finite values are ordinary results; `check_nan_inf` is the way to find where they arise.
-@np.errstate(all="ignore")
 def _run(node: TapeNode, kernel: Kernel) -> None:
     read, results = as_values(node.read_operands()), as_values(node.all_results())
     for value in read:
@@ -77,7 +75,9 @@ def _run(node: TapeNode, kernel: Kernel) -> None:
     )
     wanted = {slot.name for slot in node.schema.outputs}
     try:
-        returned = run_checked(kernel, KernelContext(node, HOST, node.shown_type), HOST, node, inputs, wanted)
+        # Non-finite values are ordinary results; `check_nan_inf` is the way to find where they arise.
+        with np.errstate(all="ignore"):
+            returned = run_checked(kernel, KernelContext(node, HOST, node.shown_type), HOST, node, inputs, wanted)
         arrays = [np.asarray(array) for group in returned for array in group]
         if current_flags().check_nan_inf:
             check_finite(HOST, [(value, value.contents.array) for value in read], zip(results, arrays, strict=True))

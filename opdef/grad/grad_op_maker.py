@@ -43,11 +43,17 @@ class ForwardOp:
             ]
         )
 
-    def needs(self, slot: str) -> bool:
-        """Whether an input's gradient is wanted. A rule may ignore this: the rest is pruned."""
+    def needs(self, slot: str, position: int | None = None) -> bool:
+        """Whether an input's gradient is wanted. A rule may ignore this: the rest is pruned.
+
+        Args:
+            position: Asks about one tensor of a variadic slot.
+        """
         index = self._node.schema.input_index(slot)
         shape_only = self._node.schema.inputs[index].shape_only
-        return not shape_only and any(value in self._needed for value in self._node.operands[index])
+        group = self._node.operands[index]
+        asked = group if position is None else [group[position]]
+        return not shape_only and any(value in self._needed for value in asked)
 
     def __getattr__(self, name: str) -> Any:
         value = self._look_up(name)
@@ -89,8 +95,8 @@ class GradOpMaker:
     def apply(self, op: ForwardOp) -> Gradients:
         """The gradient of each input, by slot name.
 
-        A gradient may have any shape that its input broadcasts to, and any dtype: the backward builder
-        sums it down, takes the real part for a real input, and casts. For complex values the gradient
-        is dL/dRe + i dL/dIm, so a holomorphic op multiplies by the conjugate of its derivative.
+        A gradient may have any shape that its input broadcasts to, and any floating or complex dtype: the
+        backward builder sums it down, takes the real part for a real input, and casts. For complex values the
+        gradient is dL/dRe + i dL/dIm, so a holomorphic op multiplies by the conjugate of its derivative.
         """
         raise NotImplementedError

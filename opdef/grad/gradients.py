@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from opdef.core.call import builder_of, call_named, known_zeros
+from opdef.core.call import builder_of, call_named
 from opdef.core.dtypes import is_complex, is_differentiable
 from opdef.core.errors import InvalidArgumentError, OpdefError, PreconditionNotMetError
 from opdef.core.literals import to_array
@@ -16,9 +16,9 @@ from opdef.core.node import Builder, Node, ancestors, building, current_origin
 from opdef.core.operand import Operand, OperandLike
 from opdef.core.origin import Origin
 from opdef.grad.backward import backpropagate
-from opdef.grad.eager import EAGER, Tensor, as_tensors, to_tensor, with_own_memory
+from opdef.grad.eager import EAGER, Tensor, as_tensors, with_own_memory
 from opdef.grad.evaluation import evaluate
-from opdef.grad.tape import TAPE, Value, as_values, describe_write, forget_source
+from opdef.grad.tape import TAPE, Value, as_values, describe_write
 from opdef.graph.block import Edit
 from opdef.graph.program import Program
 
@@ -51,26 +51,6 @@ def gradients(
             return _prune_and_name(builder, edit, input_list, totals)
     except OpdefError as error:
         raise error.at("gradients", origin) from error.__cause__
-
-
-def value_and_gradient(function: Callable[[Operand], Operand], x: Operand) -> tuple[Operand, Operand]:
-    """`function(x)` and the gradient of its sum with respect to its argument, for ops that take a function.
-
-    It works wherever ops can be called, whether or not `x` requires grad. Both results can be differentiated,
-    also with respect to what `function` closes over.
-    """
-    if not isinstance(x, Tensor):
-        argument = call_named("match_shape", x, x)
-        value = function(argument)
-        seeds = [(value, _filled(x.builder, 1, value))]
-        totals = backpropagate(x.builder, seeds, [argument], boundary=[argument])
-        return value, totals[argument] if argument in totals else known_zeros(x.builder, x.meta)
-    (watched,) = as_tensors([x.copy() if x.requires_grad else to_tensor(x, requires_grad=True)])
-    value = function(watched)
-    (gradient,) = gradients(value, watched)
-    if not x.requires_grad:
-        forget_source(watched._current(), [tensor._current() for tensor in as_tensors([value, gradient])])
-    return value, gradient
 
 
 def _totals(

@@ -21,7 +21,7 @@ from opdef.core.devices import read_only
 from opdef.core.dtypes import is_differentiable
 from opdef.core.errors import InvalidArgumentError, PreconditionNotMetError
 from opdef.core.meta import UNKNOWN, TensorMeta
-from opdef.core.node import Builder, Node, ancestors, building, current_origin
+from opdef.core.node import Builder, Node, building, current_origin
 from opdef.core.operand import Operand
 from opdef.core.origin import Origin
 from opdef.core.schema import OpSchema
@@ -157,7 +157,7 @@ class Tape(Builder):
             raise PreconditionNotMetError("InferShape left a dim unknown although every size is known")
         node = TapeNode(schema, promoted(schema, operands), attrs, current_origin())
         node.shown_type = _expanding.get() or schema.type
-        recorded = passes_gradient(node)
+        recorded = schema.traits.differentiable and any(value.requires_grad for value in node.read_operands())
 
         def result(slot: str, meta: TensorMeta) -> Value:
             name = f"{schema.type}_{node.serial}" + (f".{slot}" if len(metas) > 1 else "")
@@ -166,21 +166,6 @@ class Tape(Builder):
         slots = zip(schema.outputs, metas, strict=True)
         node.results = results = tuple(tuple(result(slot.name, meta) for meta in group) for slot, group in slots)
         return results
-
-
-def passes_gradient(node: Node) -> bool:
-    return node.schema.traits.differentiable and any(value.requires_grad for value in node.read_operands())
-
-
-def forget_source(source: Value, values: Iterable[Value]) -> None:
-    """Take off the tape what `values` recorded only because the leaf `source` required grad."""
-    source.contents.requires_grad = False
-    for node in ancestors(values, Node.read_operands):
-        if not passes_gradient(node):
-            for result in as_values(node.all_results()):
-                result.contents.requires_grad = False
-                if result.contents.array is not None:
-                    result.producer = None
 
 
 TAPE = Tape()
