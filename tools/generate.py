@@ -16,6 +16,8 @@ from opdef.core.functions import function_of, output_annotation
 from opdef.core.in_place import in_place_twins
 from opdef.core.plain_functions import plain_functions
 from opdef.core.schema import OpSchema
+from opdef.graph.json_schema import schema_files
+from opdef.graph.reference import reference_page
 
 ROOT = Path(__file__).parent.parent
 STUB = "opdef/ops/__init__.pyi"
@@ -59,24 +61,35 @@ def ops_stub() -> str:
 
 
 def generated_files() -> dict[str, str]:
-    return {STUB: ops_stub()}
+    ops = registry.all_ops()
+    return {
+        STUB: ops_stub(),
+        "docs/ops.md": reference_page(ops, plain_functions),
+        **{f"schema/{name}": text for name, text in schema_files(ops).items()},
+    }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="change nothing, and exit 1 if a file is stale")
     check = parser.parse_args().check
+    files = generated_files()
     stale = {
         name: text
-        for name, text in generated_files().items()
+        for name, text in files.items()
         if not (ROOT / name).exists() or (ROOT / name).read_text(encoding="utf-8") != text
     }
     for name, text in stale.items():
         print(f"{name} is stale: run python tools/generate.py" if check else f"wrote {name}")
         if not check:
             (ROOT / name).parent.mkdir(parents=True, exist_ok=True)
-            (ROOT / name).write_text(text, encoding="utf-8")
-    return int(check and bool(stale))
+            (ROOT / name).write_text(text, encoding="utf-8", newline="\n")
+    left_over = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("schema/**/*.json")} - files.keys()
+    for name in sorted(left_over):
+        print(f"{name} is left over: run python tools/generate.py" if check else f"removed {name}")
+        if not check:
+            (ROOT / name).unlink()
+    return int(check and bool(stale or left_over))
 
 
 if __name__ == "__main__":

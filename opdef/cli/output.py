@@ -42,5 +42,9 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         print(line.rstrip())
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def _harmless(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))

@@ -8,7 +8,8 @@ import functools
 import operator
 import types
 import typing
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Union
 
 import numpy as np
@@ -24,7 +25,7 @@ class AttrSpec:
     default: Any
     doc: str = ""
     keyword_only: bool = False
-    field: Any = None
+    constraints: Mapping[str, Any] = field(default_factory=dict)
 
 
 def Attr(default: Any = REQUIRED, *, doc: str = "", keyword_only: bool = False, **constraints: Any) -> Any:
@@ -39,7 +40,7 @@ def Attr(default: Any = REQUIRED, *, doc: str = "", keyword_only: bool = False, 
     known = ["gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern", "allow_inf_nan"]
     for name in constraints.keys() - known:
         raise InvalidArgumentError(f"Attr has no constraint {name!r}{suggestion(name, [*known, 'doc'])}")
-    return AttrSpec(default, doc, keyword_only, pydantic.Field(**constraints) if constraints else None)
+    return AttrSpec(default, doc, keyword_only, constraints)
 
 
 class AttrField:
@@ -50,11 +51,12 @@ class AttrField:
         self.annotation = annotation
         self.doc = spec.doc
         self.keyword_only = spec.keyword_only
+        self.constraints = spec.constraints
         self.required = spec.default is REQUIRED
         checked = _immutable(annotation)
         try:
             self.adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(
-                Annotated[checked, spec.field] if spec.field else checked,
+                Annotated[checked, pydantic.Field(**spec.constraints)] if spec.constraints else checked,
                 config=pydantic.ConfigDict(strict=True),
             )
         except pydantic.PydanticUserError as error:

@@ -16,7 +16,7 @@ def format_block(block: Block) -> str:
     declared = [
         f"{variable.kind} {_name(variable)}: {variable.meta}"
         for variable in block.vars.values()
-        if variable.kind != "result" and _scalar(variable) is None
+        if variable.kind != "result" and scalar_text(variable) is None
     ]
     lines = declared + [format_node(op) for op in block.ops]
     return "\n".join([f"block {block.idx} {{", *(f"  {line}" for line in lines), "}"])
@@ -25,10 +25,10 @@ def format_block(block: Block) -> str:
 def format_node(node: Node) -> str:
     results = ", ".join(f"{_name(value)}: {value.meta}" for value in node.all_results())
     arguments = [
-        f"{slot.name}={_format_value(slot.pack(group))}"
+        f"{slot.name}={format_value(slot.pack(group))}"
         for slot, group in zip(node.schema.inputs, node.operands, strict=True)
         if group
-    ] + [f"{name}={_format_value(value)}" for name, value in node.attrs.items()]
+    ] + [f"{name}={format_value(value)}" for name, value in node.attrs.items()]
     return f"{results or '_'} = {node.schema.type}({', '.join(arguments)})"
 
 
@@ -37,11 +37,11 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def _format_value(value: Any) -> str:
+def format_value(value: Any) -> str:
     if isinstance(value, Operand):
-        return _scalar(value) or _name(value)
+        return scalar_text(value) or _name(value)
     if type(value) in (list, tuple):
-        return f"[{', '.join(map(_format_value, value))}]"
+        return f"[{', '.join(map(format_value, value))}]"
     return "..." if value is ... else str(value) if isinstance(value, np.dtype) else repr(value)
 
 
@@ -49,6 +49,6 @@ def _name(value: Operand) -> str:
     return value.name if value.name.isprintable() else repr(value.name)
 
 
-def _scalar(value: Operand) -> str | None:
+def scalar_text(value: Operand) -> str | None:
     constant = None if value.ndim else value.constant_value
     return None if constant is None else str(constant)

@@ -24,6 +24,7 @@ from opdef.graph.printing import format_block
 from opdef.graph.variable import Kind, Operator, Variable
 
 Reference: TypeAlias = Operand | str
+MAX_OPS_IN_NOTEBOOK = 200
 
 
 class Program(Builder):
@@ -97,6 +98,18 @@ class Program(Builder):
 
     def __repr__(self) -> str:
         return f"<Program of {len(self._block._ops)} ops>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_svg_(self) -> str | None:
+        """A notebook shows this picture, or the listing if the program is large or Graphviz is missing."""
+        from opdef.graph.drawing import render
+
+        try:
+            return render(self, "svg").decode() if len(self._block._ops) <= MAX_OPS_IN_NOTEBOOK else None
+        except OpdefError:
+            return None
 
     def _declare(self, name: str, meta: TensorMeta, kind: Kind, stored: Resident | None = None) -> Variable:
         self._block._check_new_name(name)

@@ -25,14 +25,14 @@ def _name(name: object) -> str:
     return name
 
 
-_NAME = {"type": "string", "minLength": 1}
+NAME_SCHEMA = {"type": "string", "minLength": 1}
 _DIM = {"type": ["integer", "string", "null"], "minimum": -1}
 
-Name: TypeAlias = Annotated[str, PlainValidator(_name), WithJsonSchema(_NAME)]
+Name: TypeAlias = Annotated[str, PlainValidator(_name), WithJsonSchema(NAME_SCHEMA)]
 Names: TypeAlias = Annotated[
     list[Name],
     BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
-    WithJsonSchema({"type": ["string", "array"], "minLength": 1, "items": _NAME}),
+    WithJsonSchema({"type": ["string", "array"], "minLength": 1, "items": NAME_SCHEMA}),
 ]
 DTypeName: TypeAlias = Annotated[DType, PlainValidator(_dtype), WithJsonSchema({"enum": list(BY_NAME)})]
 Dims: TypeAlias = Annotated[
@@ -91,7 +91,9 @@ class TensorFile(Entry):
 
 
 class Document(Entry):
-    """An opdef program."""
+    """Variables and operators, with the names to feed and to fetch."""
+
+    model_config = ConfigDict(title="opdef program")
 
     json_schema: str = Field(default="", alias="$schema", description="For editors. Loading ignores it.")
     format: Literal["opdef"]

@@ -27,8 +27,8 @@ def write_program(program: Program, path: Path, fetch_names: Sequence[str], valu
     variables = [variable for variable in program.global_block().vars.values() if variable.kind != "result"]
     variables += [program.var(result) for op in program.ops for result in op.all_results()]
     block = {
-        "vars": [_var_entry(variable, values.get(variable.name)) for variable in variables],
-        "ops": [_op_entry(op) for op in program.ops],
+        "vars": [var_entry(variable, values.get(variable.name)) for variable in variables],
+        "ops": [op_entry(op) for op in program.ops],
     }
     arrays = {entry["tensor"]: values[entry["name"]] for entry in block["vars"] if "tensor" in entry}
 
@@ -48,7 +48,7 @@ def write_program(program: Program, path: Path, fetch_names: Sequence[str], valu
                 remove_if_unused(path, name)
 
 
-def _var_entry(variable: Variable, value: NDArray[Any] | None) -> dict[str, Any]:
+def var_entry(variable: Variable, value: NDArray[Any] | None = None) -> dict[str, Any]:
     entry = {
         "name": variable.name,
         "kind": variable.kind,
@@ -62,7 +62,7 @@ def _var_entry(variable: Variable, value: NDArray[Any] | None) -> dict[str, Any]
     return {**entry, "tensor": tensor_key(variable.name)} if inline is None else {**entry, "value": inline}
 
 
-def _op_entry(op: Operator) -> dict[str, Any]:
+def op_entry(op: Operator) -> dict[str, Any]:
     try:
         attrs = {name: encode_attr(attr, op.attrs[name]) for name, attr in op.schema.attrs.items()}
     except OpdefError as error:

@@ -1,0 +1,103 @@
+"""Programs as Graphviz pictures. Only `render` needs Graphviz."""
+
+from __future__ import annotations
+
+import textwrap
+
+from opdef.core.errors import PreconditionNotMetError
+from opdef.core.operand import Operand
+from opdef.graph.printing import format_value, printable, scalar_text
+from opdef.graph.program import Program
+from opdef.graph.variable import Operator
+
+PICTURE_FORMATS = ("svg", "png", "pdf")
+MAX_LABEL_LENGTH = 400
+LABEL_WIDTH = 48
+_PREAMBLE = """\
+digraph program {
+  graph [fontname="Helvetica", fontsize=11, nodesep=0.35, ranksep=0.3, pad=0.15];
+  node [fontname="Helvetica", fontsize=11, shape=box, style="rounded,filled", height=0.35, color="#57606a"];
+  edge [fontname="Helvetica", fontsize=9, color="#57606a", arrowsize=0.7];"""
+_LEAF_COLOURS = {"data": "#dafbe1", "parameter": "#fbefff", "constant": "#f6f8fa"}
+_FORWARD_COLOUR, _BACKWARD_COLOUR, _BACKWARD_LINE = "#ddf4ff", "#ffe2cc", "#bc4c00"
+
+
+def to_dot(program: Program) -> str:
+    """Ops are boxes, and variables are edges that carry their shapes. Backward nodes share a frame."""
+    ops, fetches = program.ops, [program.var(name) for name in program.fetch_names]
+    sources: dict[Operand, str] = {}
+    nodes: list[str] = []
+    backward_nodes: list[str] = []
+    edges: list[str] = []
+    for index, variable in enumerate(program.global_block().vars.values()):
+        if variable.kind != "result" and (scalar_text(variable) is None or variable in set(fetches)):
+            sources[variable] = f"v{index}"
+            label = _label(f"{variable.kind} {variable.name}")
+            nodes.append(f'v{index} [label={label}, shape=ellipse, fillcolor="{_LEAF_COLOURS[variable.kind]}"];')
+    for index, op in enumerate(ops):
+        sources |= dict.fromkeys(op.all_results(), f"op{index}")
+        colour = _BACKWARD_COLOUR if op.is_backward else _FORWARD_COLOUR
+        (backward_nodes if op.is_backward else nodes).append(
+            f'op{index} [label={_op_label(op)}, fillcolor="{colour}"];'
+        )
+        read = set(op.read_operands())
+        for value in dict.fromkeys(op.all_operands()):
+            if scalar_text(value) is None:
+                edges.append(f"{sources[value]} -> op{index} [{_edge_style(value, is_read=value in read)}];")
+    used = {value for op in ops for value in op.all_operands()}
+    ends: list[Operand] = [*fetches] or [value for op in ops for value in op.all_results() if value not in used]
+    for index, value in enumerate(dict.fromkeys(ends)):
+        nodes.append(f'end{index} [label={_label(value.name)}, shape=ellipse, fillcolor="#fff8c5"];')
+        edges.append(f"{sources[value]} -> end{index} [{_edge_style(value, is_named=False)}];")
+    if backward_nodes:
+        frame = f'label="backward"; labeljust=r; style="rounded,dashed"; color="{_BACKWARD_LINE}";'
+        nodes += ["subgraph cluster_backward {", *(f"  {line}" for line in [frame, *backward_nodes]), "}"]
+    return "\n".join([_PREAMBLE, *(f"  {line}" for line in nodes + edges), "}\n"])
+
+
+def render(program: Program, picture_format: str) -> bytes:
+    remedy = "a .dot file needs neither"
+    try:
+        import graphviz
+    except ImportError:
+        raise PreconditionNotMetError(f"a picture needs `pip install opdef[plot]` and Graphviz; {remedy}") from None
+    try:
+        return bytes(graphviz.pipe("dot", picture_format, to_dot(program).encode(), quiet=True))
+    except graphviz.ExecutableNotFound:
+        raise PreconditionNotMetError("a picture needs Graphviz's `dot` on the PATH; a .dot file does not") from None
+    except graphviz.CalledProcessError as error:
+        raise PreconditionNotMetError(f"Graphviz failed: {error.stderr.decode(errors='replace').strip()}") from None
+
+
+def _op_label(op: Operator) -> str:
+    """The type, then scalar constants and the attrs that differ from their defaults."""
+    scalars = [
+        f"{slot.name}={text}"
+        for slot, group in zip(op.schema.inputs, op.operands, strict=True)
+        for text in map(scalar_text, group)
+        if text is not None
+    ]
+    attrs = [
+        f"{name}={format_value(value)}"
+        for name, value in op.attrs.items()
+        if op.schema.attrs[name].required or repr(value) != repr(op.schema.attrs[name].default)
+    ]
+    return _label(op.type, *scalars, *attrs)
+
+
+def _edge_style(value: Operand, is_named: bool = True, is_read: bool = True) -> str:
+    names = [value.name] if is_named and value.producer else []
+    style = [f"label={_label(*(f' {line} ' for line in [*names, str(value.meta)]))}"]
+    if isinstance(value.producer, Operator) and value.producer.is_backward:
+        style.append(f'color="{_BACKWARD_LINE}"')
+    return ", ".join(style if is_read else [*style, "style=dotted"])
+
+
+def _label(*lines: str) -> str:
+    """Graphviz reads backslashes and HTML entities even in a quoted string."""
+    shortened = (line if len(line) <= MAX_LABEL_LENGTH else f"{line[:MAX_LABEL_LENGTH]}..." for line in lines)
+    wrapped = (
+        part for line in shortened for part in textwrap.wrap(printable(line), LABEL_WIDTH, drop_whitespace=False)
+    )
+    escaped = (part.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for part in wrapped)
+    return '"' + "\\n".join(escaped) + '"'
