@@ -6,6 +6,10 @@ from numpy.typing import DTypeLike
 
 from opdef.core.dims import DimLike
 from opdef.core.operand import Operand, OperandLike
+from opdef.ops.shape.fill import ones as ones
+from opdef.ops.shape.fill import ones_like as ones_like
+from opdef.ops.shape.fill import zeros as zeros
+from opdef.ops.shape.fill import zeros_like as zeros_like
 
 def abs(x: OperandLike) -> Operand:
     """The magnitude of each element. Its gradient at 0 is 0.
@@ -15,6 +19,47 @@ def abs(x: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...]; the real dtype of X)
+    """
+
+@type_check_only
+class AdamResult(NamedTuple):
+    param: Operand
+    moment1: Operand
+    moment2: Operand
+    step: Operand
+
+def adam(
+    param: OperandLike,
+    gradient: OperandLike,
+    lr: OperandLike,
+    moment1: OperandLike,
+    moment2: OperandLike,
+    step: OperandLike,
+    betas: tuple[float, float] = (0.9, 0.999),
+    eps: float = 1e-08,
+    *,
+    weight_decay: float = 0.0,
+) -> AdamResult:
+    """A step of Adam. The real and imaginary parts of a complex parameter count as separate elements.
+
+    Args:
+        param: (shape [*S]; float16, bfloat16, float32, float64, complex64, complex128)
+        gradient: (shape [*S]; float16, bfloat16, float32, float64, complex64, complex128)
+        lr: (shape []; float32, float64; positive, or with a positive real part)
+        moment1: The running mean of the gradient. (shape [*S]; the dtype, but float32 for half
+            precision, of Param)
+        moment2: The running mean of its square. (shape [*S]; the dtype, but float32 for half
+            precision, of Param; not negative, in either part)
+        step: How many steps came before. (shape []; int64; not negative, in either part)
+        weight_decay: This multiple of the parameter joins the gradient.
+        betas: How much of each running mean a step keeps.
+        eps: Added to the root of the mean square.
+
+    Returns:
+        param: (shape [*S])
+        moment1: (shape [*S]; the dtype, but float32 for half precision, of Param)
+        moment2: (shape [*S]; the dtype, but float32 for half precision, of Param)
+        step: (shape []; the dtype of Step)
     """
 
 def add(x1: OperandLike, x2: OperandLike) -> Operand:
@@ -317,6 +362,13 @@ def cumsum(a: OperandLike, axis: int | None = None, dtype: DTypeLike | None = No
     Args:
         axis: None runs over the flattened input.
         dtype: Of the result; by default the input's, or 64 bits for integers.
+    """
+
+def depend(x: OperandLike, dep: Sequence[OperandLike]) -> Operand:
+    """The input. A run that needs it also makes the updates behind `dep`.
+
+    Args:
+        dep: (float16, bfloat16, float32, float64, complex64, complex128)
     """
 
 def diag_embed(x: OperandLike, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Operand:
@@ -949,6 +1001,36 @@ def minimum(x1: OperandLike, x2: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+@type_check_only
+class MomentumResult(NamedTuple):
+    param: Operand
+    velocity: Operand
+
+def momentum(
+    param: OperandLike,
+    gradient: OperandLike,
+    lr: OperandLike,
+    velocity: OperandLike,
+    momentum: float = 0.9,
+    nesterov: bool = False,
+    *,
+    weight_decay: float = 0.0,
+) -> MomentumResult:
+    """A step with momentum: `velocity = momentum * velocity + gradient`, then `param -= lr * velocity`.
+
+    Args:
+        param: (shape [*S]; float16, bfloat16, float32, float64, complex64, complex128)
+        gradient: (shape [*S]; float16, bfloat16, float32, float64, complex64, complex128)
+        lr: (shape []; float32, float64; positive, or with a positive real part)
+        velocity: (shape [*S]; the dtype, but float32 for half precision, of Param)
+        weight_decay: This multiple of the parameter joins the gradient.
+        nesterov: Step along `gradient + momentum * velocity` instead.
+
+    Returns:
+        param: (shape [*S])
+        velocity: (shape [*S]; the dtype, but float32 for half precision, of Param)
+    """
+
 def multiply(x1: OperandLike, x2: OperandLike) -> Operand:
     """The elementwise product.
 
@@ -993,17 +1075,6 @@ def not_equal(x1: OperandLike, x2: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...]; bool)
-    """
-
-def ones(shape: DimLike | Sequence[DimLike | str], dtype: DTypeLike = "float64") -> Operand:
-    """A tensor of ones."""
-
-def ones_like(a: OperandLike, dtype: DTypeLike | None = None) -> Operand:
-    """Ones in the shape of `a`.
-
-    Args:
-        a: Only its shape and dtype are read.
-        dtype: By default that of `a`.
     """
 
 def pad(
@@ -1133,6 +1204,19 @@ def scatter_add(a: OperandLike, indices: OperandLike, values: OperandLike, axis:
             int64, uint8, uint16, uint32, uint64, float16, bfloat16, float32, float64,
             complex64, complex128)
         axis: None counts positions in the flattened input.
+    """
+
+def sgd(param: OperandLike, gradient: OperandLike, lr: OperandLike, *, weight_decay: float = 0.0) -> Operand:
+    """A step of gradient descent: `param -= lr * gradient`.
+
+    Args:
+        param: (shape [*S]; float16, bfloat16, float32, float64, complex64, complex128)
+        gradient: (shape [*S]; float16, bfloat16, float32, float64, complex64, complex128)
+        lr: (shape []; float32, float64; positive, or with a positive real part)
+        weight_decay: This multiple of the parameter joins the gradient.
+
+    Returns:
+        param: (shape [*S])
     """
 
 def sigmoid(x: OperandLike) -> Operand:
@@ -1435,17 +1519,6 @@ def zero_gradient(shape: DimLike | Sequence[DimLike | str], dtype: DTypeLike) ->
     """The gradient of an output that was not used. It takes no memory, and linear ops skip it.
 
     Unlike ordinary zeros, it stays zero when multiplied by infinity or NaN.
-    """
-
-def zeros(shape: DimLike | Sequence[DimLike | str], dtype: DTypeLike = "float64") -> Operand:
-    """A tensor of zeros."""
-
-def zeros_like(a: OperandLike, dtype: DTypeLike | None = None) -> Operand:
-    """Zeros in the shape of `a`.
-
-    Args:
-        a: Only its shape and dtype are read.
-        dtype: By default that of `a`.
     """
 
 def fill_diagonal_tensor_(x: Operand, y: OperandLike, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Operand:

@@ -1,9 +1,13 @@
 """Tensors made from a shape and a number: one value throughout, or evenly spaced ones."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from opdef import ops
 from opdef.core import (
@@ -25,9 +29,11 @@ from opdef.core import (
     kernel,
     samples,
 )
-from opdef.core.dims import Dim, max_dim
+from opdef.core.dims import Dim, DimLike, max_dim
 from opdef.core.dtypes import DType, common_dtype
 from opdef.core.meta import Shape, format_shape
+from opdef.core.operand import OperandLike
+from opdef.core.plain_functions import plain_function
 from opdef.ops.shape.scalar import Scalar, ScalarAttr, natural_dtype, scalar_array
 
 
@@ -61,63 +67,24 @@ def full_samples(draw: Draw) -> Samples:
     yield {"shape": (), "fill_value": 1.5 - 2j}
 
 
-class Filled(OpMaker, differentiable=False):
-    Out = Output()
-    shape: ShapeAttr = Attr()
-    dtype: DTypeAttr = Attr("float64")
-
-
-class Zeros(Filled, type="zeros"):
-    """A tensor of zeros."""
-
-
-class Ones(Filled, type="ones"):
-    """A tensor of ones."""
-
-
-@infer_shape(Zeros)
-@infer_shape(Ones)
-def infer_filled(*, shape: Shape, dtype: DType) -> TensorMeta:
-    return infer_full(shape=shape, fill_value=0, dtype=dtype)
-
-
-@composite(Zeros)
-def zeros(*, shape: Shape, dtype: DType) -> Operand:
+@plain_function
+def zeros(shape: DimLike | Sequence[DimLike | str], dtype: DTypeLike = "float64") -> Operand:
+    """A tensor of zeros: `full(shape, 0, dtype)`."""
     return ops.full(shape, 0, dtype)
 
 
-@composite(Ones)
-def ones(*, shape: Shape, dtype: DType) -> Operand:
+@plain_function
+def ones(shape: DimLike | Sequence[DimLike | str], dtype: DTypeLike = "float64") -> Operand:
+    """A tensor of ones: `full(shape, 1, dtype)`."""
     return ops.full(shape, 1, dtype)
 
 
-@samples(Zeros)
-@samples(Ones)
-def filled_samples(draw: Draw) -> Samples:
-    yield {"shape": (2, 3), "dtype": draw.dtype}
-
-
-class FilledLike(OpMaker, differentiable=False):
-    X = Input(shape_only=True, arg="a", doc="Only its shape and dtype are read.")
-    Out = Output()
-
-
-class FullLike(FilledLike, type="full_like"):
+class FullLike(OpMaker, type="full_like", differentiable=False):
     """One value throughout, in the shape of `a`."""
 
+    X = Input(shape_only=True, arg="a", doc="Only its shape and dtype are read.")
+    Out = Output()
     fill_value: ScalarAttr = Attr(doc="A number or a dim.")
-    dtype: DTypeAttr | None = Attr(None, doc="By default that of `a`.")
-
-
-class ZerosLike(FilledLike, type="zeros_like"):
-    """Zeros in the shape of `a`."""
-
-    dtype: DTypeAttr | None = Attr(None, doc="By default that of `a`.")
-
-
-class OnesLike(FilledLike, type="ones_like"):
-    """Ones in the shape of `a`."""
-
     dtype: DTypeAttr | None = Attr(None, doc="By default that of `a`.")
 
 
@@ -126,30 +93,26 @@ def infer_full_like(X: TensorMeta, *, fill_value: Scalar, dtype: DType | None) -
     return infer_full(shape=X.shape, fill_value=fill_value, dtype=X.dtype if dtype is None else dtype)
 
 
-@infer_shape(ZerosLike)
-@infer_shape(OnesLike)
-def infer_filled_like(X: TensorMeta, *, dtype: DType | None) -> TensorMeta:
-    return infer_full_like(X, fill_value=0, dtype=dtype)
-
-
 @composite(FullLike)
 def full_like(X: Operand, *, fill_value: Scalar, dtype: DType | None) -> Operand:
     return ops.full(X.shape, fill_value, X.dtype if dtype is None else dtype)
 
 
-@composite(ZerosLike)
-def zeros_like(X: Operand, *, dtype: DType | None) -> Operand:
-    return full_like(X, fill_value=0, dtype=dtype)
-
-
-@composite(OnesLike)
-def ones_like(X: Operand, *, dtype: DType | None) -> Operand:
-    return full_like(X, fill_value=1, dtype=dtype)
-
-
 @samples(FullLike)
 def full_like_samples(draw: Draw) -> Samples:
     yield {"X": draw(2, 3), "fill_value": 1}
+
+
+@plain_function
+def zeros_like(a: OperandLike, dtype: DTypeLike | None = None) -> Operand:
+    """Zeros in the shape of `a`: `full_like(a, 0, dtype)`."""
+    return ops.full_like(a, 0, dtype)
+
+
+@plain_function
+def ones_like(a: OperandLike, dtype: DTypeLike | None = None) -> Operand:
+    """Ones in the shape of `a`: `full_like(a, 1, dtype)`."""
+    return ops.full_like(a, 1, dtype)
 
 
 class Arange(OpMaker, type="arange", differentiable=False):

@@ -1,0 +1,1 @@
+"""The update ops that `opdef.optim` appends to a program. Their formulas are PyTorch's."""

@@ -1,0 +1,63 @@
+"""Adam, which scales each element's step by the size of its recent gradients."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, TypeAlias
+
+import pydantic
+
+from opdef import ops
+from opdef.core import Attr, Input, Operand, Output, composite, same_as
+from opdef.core.domains import Domain
+from opdef.core.dtypes import is_complex, real_dtype
+from opdef.ops.optim.update import STATE_DTYPE, Update, decayed, descended
+
+Decay: TypeAlias = Annotated[float, pydantic.Field(ge=0, lt=1)]
+NO_NEGATIVE_PART = Domain(
+    "not negative, in either part", lambda x: abs(x.real) + 1j * abs(x.imag) if x.dtype.kind == "c" else abs(x)
+)
+
+
+class Adam(Update, type="adam"):
+    """A step of Adam. The real and imaginary parts of a complex parameter count as separate elements."""
+
+    Moment1 = Input("*S", dtype=STATE_DTYPE, doc="The running mean of the gradient.")
+    Moment2 = Input("*S", dtype=STATE_DTYPE, domain=NO_NEGATIVE_PART, doc="The running mean of its square.")
+    Step = Input("", dtypes=["int64"], domain=NO_NEGATIVE_PART, doc="How many steps came before.")
+    Moment1Out = Output("*S", dtype=STATE_DTYPE, updates=Moment1, arg="moment1")
+    Moment2Out = Output("*S", dtype=STATE_DTYPE, updates=Moment2, arg="moment2")
+    StepOut = Output("", dtype=same_as(Step), updates=Step, arg="step")
+    betas: tuple[Decay, Decay] = Attr((0.9, 0.999), doc="How much of each running mean a step keeps.")
+    eps: float = Attr(1e-8, gt=0, allow_inf_nan=False, doc="Added to the root of the mean square.")
+
+
+@composite(Adam)
+def adam(
+    Param: Operand,
+    Grad: Operand,
+    LearningRate: Operand,
+    Moment1: Operand,
+    Moment2: Operand,
+    Step: Operand,
+    *,
+    weight_decay: float,
+    betas: tuple[float, float],
+    eps: float,
+) -> tuple[Operand, ...]:
+    grad, step = decayed(Param, Grad, weight_decay), Step + 1
+    mean = betas[0] * Moment1 + (1 - betas[0]) * grad
+    mean_square = betas[1] * Moment2 + (1 - betas[1]) * _by_parts(ops.square, grad)
+    weights = [_total_weight(beta, step.astype(real_dtype(grad.dtype))) for beta in betas]
+    direction = _by_parts(lambda m, v: m / (ops.sqrt(v / weights[1]) + eps), mean, mean_square)
+    return descended(Param, LearningRate / weights[0], direction), mean, mean_square, step
+
+
+def _total_weight(beta: float, steps: Operand) -> Operand:
+    """`1 - beta**steps`, without the cancellation that would cost float32 three digits."""
+    return -ops.expm1(steps * (math.log(beta) if beta else -math.inf))
+
+
+def _by_parts(function: Callable[..., Operand], *values: Operand) -> Operand:
+    if not is_complex(values[0].dtype):
+        return function(*values)
+    return ops.complex(function(*(value.real for value in values)), function(*(value.imag for value in values)))
