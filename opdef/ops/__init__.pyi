@@ -874,7 +874,7 @@ def logical_and(x1: OperandLike, x2: OperandLike) -> Operand:
         x2: (shape [...])
 
     Returns:
-        out: (shape [...])
+        out: (shape [...]; bool)
     """
 
 def logical_not(x: OperandLike) -> Operand:
@@ -895,7 +895,7 @@ def logical_or(x1: OperandLike, x2: OperandLike) -> Operand:
         x2: (shape [...])
 
     Returns:
-        out: (shape [...])
+        out: (shape [...]; bool)
     """
 
 def logical_xor(x1: OperandLike, x2: OperandLike) -> Operand:
@@ -906,7 +906,7 @@ def logical_xor(x1: OperandLike, x2: OperandLike) -> Operand:
         x2: (shape [...])
 
     Returns:
-        out: (shape [...])
+        out: (shape [...]; bool)
     """
 
 def logsumexp(a: OperandLike, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Operand:

@@ -21,10 +21,6 @@ from opdef.ops.math.elementwise import Binary, namespace_kernel, numeric_dtype
 from opdef.ops.math.reduction import Axes, Reduction, reduced_shape, reduction_samples
 
 
-def _truth_dtype(*dtypes: DType) -> DType:
-    return np.dtype("bool")
-
-
 class Predicate(OpMaker, promote=numeric_dtype, differentiable=False):
     X = Input("...")
     Out = Output("...", dtype="bool")
@@ -48,12 +44,16 @@ class SignBit(Predicate, type="signbit", promote=inexact_dtype):
     X = Input("...", dtypes=BOOL + REAL)
 
 
-class LogicalNot(Predicate, type="logical_not", promote=_truth_dtype):
+for predicate in (IsNan, IsInf, IsFinite, SignBit):
+    namespace_kernel(predicate)
+
+
+class LogicalNot(Predicate, type="logical_not", promote=None):
     """Whether each element is false or zero."""
 
 
-class Logical(Binary, promote=_truth_dtype, differentiable=False):
-    """An operator for which every number but zero is true."""
+class Logical(Binary, differentiable=False):
+    Out = Output("...", dtype="bool")
 
 
 class LogicalAnd(Logical, type="logical_and"):
@@ -68,8 +68,28 @@ class LogicalXor(Logical, type="logical_xor"):
     """Whether exactly one of `x1` and `x2` is true or not zero, elementwise."""
 
 
-for logical in (IsNan, IsInf, IsFinite, SignBit, LogicalNot, LogicalAnd, LogicalOr, LogicalXor):
-    namespace_kernel(logical)
+def _truth(ctx: KernelContext, X: Array) -> Array:
+    return X if ctx.dtype_of(X) in BOOL else X != 0
+
+
+@kernel(LogicalNot, backend="any")
+def logical_not(ctx: KernelContext, X: Array) -> Array:
+    return ~_truth(ctx, X)
+
+
+@kernel(LogicalAnd, backend="any")
+def logical_and(ctx: KernelContext, X: Array, Y: Array) -> Array:
+    return _truth(ctx, X) & _truth(ctx, Y)
+
+
+@kernel(LogicalOr, backend="any")
+def logical_or(ctx: KernelContext, X: Array, Y: Array) -> Array:
+    return _truth(ctx, X) | _truth(ctx, Y)
+
+
+@kernel(LogicalXor, backend="any")
+def logical_xor(ctx: KernelContext, X: Array, Y: Array) -> Array:
+    return _truth(ctx, X) ^ _truth(ctx, Y)
 
 
 def _bits_dtype(*dtypes: DType) -> DType:
@@ -155,12 +175,12 @@ def infer_quantifier(X: TensorMeta, *, axis: Axes, keepdims: bool) -> TensorMeta
 
 @kernel(All, backend="any")
 def all_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool) -> Array:
-    return ctx.xp.all(ctx.widen(X), axis=normalize_axes(axis, X.ndim), keepdims=keepdims)
+    return ctx.xp.all(_truth(ctx, X), axis=normalize_axes(axis, X.ndim), keepdims=keepdims)
 
 
 @kernel(Any, backend="any")
 def any_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool) -> Array:
-    return ctx.xp.any(ctx.widen(X), axis=normalize_axes(axis, X.ndim), keepdims=keepdims)
+    return ctx.xp.any(_truth(ctx, X), axis=normalize_axes(axis, X.ndim), keepdims=keepdims)
 
 
 samples(All)(reduction_samples)

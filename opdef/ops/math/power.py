@@ -1,7 +1,19 @@
 """Powers, square roots and reciprocals."""
 
 from opdef import ops
-from opdef.core import Array, Input, InvalidArgumentError, KernelContext, Operand, OpMaker, Output, kernel
+from opdef.core import (
+    Array,
+    Draw,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    Operand,
+    OpMaker,
+    Output,
+    Samples,
+    kernel,
+    samples,
+)
 from opdef.core.domains import NONZERO, POSITIVE
 from opdef.core.dtypes import DIFFERENTIABLE, SIGNED, inexact_dtype
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
@@ -41,6 +53,11 @@ def _lowered_exponent(x: Operand, y: Operand) -> Operand:
     return ops.where((x == 0) * (y == 0), 0, y - 1)
 
 
+@samples(Pow)
+def pow_samples(draw: Draw) -> Samples:
+    yield {"X": draw(2, 3, domain=POSITIVE), "Y": draw(3, domain=POSITIVE)}
+
+
 class Sqrt(Analytic, type="sqrt"):
     """The principal square root of each element."""
 
@@ -52,7 +69,8 @@ namespace_kernel(Sqrt)
 
 class SqrtGradOpMaker(GradOpMaker, op=Sqrt):
     def apply(self, op: ForwardOp) -> Gradients:
-        return {"X": op.grad("Out") / (2 * op.Out.conj())}
+        # The root of -0.0 is -0.0; adding zero keeps the slope there from being -inf.
+        return {"X": op.grad("Out") / (2 * op.Out.conj() + 0)}
 
 
 class Square(OpMaker, type="square", promote=numeric_dtype):

@@ -1,14 +1,19 @@
 """Rounding, and division with a remainder. What is constant between its jumps has no gradient."""
 
+import numpy as np
+
 from opdef.core import (
     Array,
     Attr,
+    Draw,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
+    Samples,
     kernel,
+    samples,
 )
 from opdef.core.domains import NONZERO
 from opdef.core.dtypes import BOOL, DIFFERENTIABLE, INTEGER, REAL, inexact_dtype
@@ -107,3 +112,11 @@ def remainder(ctx: KernelContext, X: Array, Y: Array) -> Array:
 class RemainderGradOpMaker(GradOpMaker, op=Remainder):
     def apply(self, op: ForwardOp) -> Gradients:
         return {"X": op.grad("Out"), "Y": -op.grad("Out") * (op.X // op.Y) if op.needs("Y") else None}
+
+
+@samples(FloorDivide, only=True)
+@samples(Remainder, only=True)
+def division_samples(draw: Draw) -> Samples:
+    # The quotients stay clear of whole numbers, where the result jumps.
+    yield {"X": np.array([[7], [-11]]).astype(draw.dtype), "Y": np.array([2, -3, 5]).astype(draw.dtype)}
+    yield {"X": draw(0, 2), "Y": draw(2)}

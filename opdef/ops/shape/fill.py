@@ -30,7 +30,7 @@ from opdef.core import (
     samples,
 )
 from opdef.core.dims import Dim, DimLike, max_dim
-from opdef.core.dtypes import DType, common_dtype
+from opdef.core.dtypes import DType
 from opdef.core.meta import Shape, format_shape
 from opdef.core.operand import OperandLike
 from opdef.core.plain_functions import plain_function
@@ -130,7 +130,7 @@ def infer_arange(*, start: Any, stop: Any, step: Any, dtype: DType | None) -> Te
     start, stop = (0, start) if stop is None else (start, stop)
     given = f"start {start}, stop {stop} and step {step}"
     numbers = [value for value in (start, stop, step) if not isinstance(value, Dim)]
-    if isinstance(step, Dim) or step == 0 or any(type(x) not in (int, float) or not math.isfinite(x) for x in numbers):
+    if isinstance(step, Dim) or step == 0 or any(isinstance(x, complex) or not math.isfinite(x) for x in numbers):
         raise InvalidArgumentError(f"it takes finite real numbers and a known step other than 0, not {given}")
     if not any(isinstance(value, float) for value in numbers):
         length = max_dim(-((start - stop) // step), 0)
@@ -138,7 +138,7 @@ def infer_arange(*, start: Any, stop: Any, step: Any, dtype: DType | None) -> Te
         length = max(math.ceil((stop - start) / step), 0)
     else:
         raise InvalidArgumentError(f"{given} mix a dim with a float; scale an integer range instead")
-    dtype = common_dtype(*map(natural_dtype, (start, stop, step))) if dtype is None else dtype
+    dtype = natural_dtype(start + stop + step) if dtype is None else dtype
     if isinstance(length, int) and length:
         for position in (0, min(1, length - 1), length - 1):
             scalar_array(start + position * step, dtype, "a value of the range")
@@ -148,7 +148,7 @@ def infer_arange(*, start: Any, stop: Any, step: Any, dtype: DType | None) -> Te
 @kernel(Arange, backend="any")
 def arange(ctx: KernelContext, *, start: Any, stop: Any, step: Any, dtype: DType | None) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
-    return ctx.asarray(np.arange(start, stop, step), ctx.out.dtype)
+    return ctx.asarray(np.arange(+start, +stop, +step), ctx.out.dtype)
 
 
 @samples(Arange)

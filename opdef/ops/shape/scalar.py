@@ -19,8 +19,10 @@ Scalar: TypeAlias = complex | Dim
 def _parse(value: Any) -> Any:
     if isinstance(value, int | float | complex | Dim):
         return value
-    if isinstance(value, str):
-        return float(value) if value in ("inf", "-inf", "nan") else as_dim(value)
+    if isinstance(value, str) and value in ("inf", "-inf", "nan"):
+        return float(value)
+    if isinstance(value, str) and isinstance(dim := as_dim(value), Dim):
+        return dim
     if isinstance(value, dict) and value.keys() == {"real", "imag"}:
         parts = [_parse(value["real"]), _parse(value["imag"])]
         if all(isinstance(part, int | float) for part in parts):

@@ -18,6 +18,7 @@ from opdef.core import (
     samples,
 )
 from opdef.core.dims import provably_differ
+from opdef.core.errors import UnimplementedError
 from opdef.core.meta import format_shape, normalize_axes
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.views import view_kernel
@@ -55,7 +56,7 @@ def infer_squeeze(X: TensorMeta, *, axis: int | Sequence[int] | None) -> TensorM
         if index not in maybe_one:
             raise InvalidArgumentError(f"dim {index} of X must have size 1, but X has shape {shape}")
         if axis is None and X.shape[index] != 1:
-            raise InvalidArgumentError(f"X has shape {shape}, and {X.shape[index]} may or may not be 1; pass axis")
+            raise UnimplementedError(f"X has shape {shape}, and {X.shape[index]} may or may not be 1; pass axis")
     return TensorMeta(tuple(dim for index, dim in enumerate(X.shape) if index not in removed), X.dtype)
 
 
