@@ -256,6 +256,57 @@ def ceil(x: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def check_extra_columns(columns_grad: OperandLike, columns: OperandLike) -> Operand:
+    """Passes on the gradient of the columns that fill a factor of `svd` or `qr` out to a square.
+
+    Any basis of their span would serve, so it warns if the loss uses one of several. It refuses a loss that
+    depends on their phase.
+
+    Args:
+        columns_grad: (shape [..., M, K]; float32, float64, complex64, complex128)
+        columns: (shape [..., M, K]; float32, float64, complex64, complex128)
+
+    Returns:
+        out: (shape [..., M, K])
+    """
+
+def check_full_rank(s: OperandLike) -> Operand:
+    """Passes on descending singular values, and warns if one is zero within rounding.
+
+    Args:
+        s: (shape [..., K]; float32, float64; positive, or with a positive real part)
+
+    Returns:
+        out: (shape [..., K])
+    """
+
+def check_singular_gradient(
+    u: OperandLike,
+    s: OperandLike,
+    v: OperandLike,
+    u_grad: OperandLike,
+    s_grad: OperandLike,
+    v_grad: OperandLike,
+    any_tie: bool = False,
+) -> Operand:
+    """Passes on the gradient of singular values, after checking that the whole gradient is well defined.
+
+    It warns if the loss depends on the choice of basis among tied singular values or on the vectors of a zero
+    one, and refuses a loss that depends on the phase of a pair of vectors.
+
+    Args:
+        u: (shape [..., M, K]; float32, float64, complex64, complex128)
+        s: (shape [..., K]; the real dtype of U)
+        v: (shape [..., N, K]; float32, float64, complex64, complex128)
+        u_grad: (shape [..., M, K]; float32, float64, complex64, complex128)
+        s_grad: (shape [..., K]; the real dtype of U)
+        v_grad: (shape [..., N, K]; float32, float64, complex64, complex128)
+        any_tie: Warn of every tie and zero, as a second derivative must.
+
+    Returns:
+        out: (shape [..., K]; the real dtype of U)
+    """
+
 def check_spectral_gradient(
     values_grad: OperandLike, values: OperandLike, projection: OperandLike, any_tie: bool = False
 ) -> Operand:
@@ -273,6 +324,21 @@ def check_spectral_gradient(
 
     Returns:
         out: (shape [..., N])
+    """
+
+def cholesky(a: OperandLike, *, upper: bool = False) -> Operand:
+    """The lower triangle `L` with a positive diagonal for which `L @ L.mH` is the matrix.
+
+    A matrix that is not positive definite is refused. One with NaN or infinity in the triangle that is read gives
+    NaN, for itself alone.
+
+    Args:
+        a: (shape [..., N, N]; float32, float64, complex64, complex128; Hermitian positive
+            definite)
+        upper: Read the upper triangle, not the lower, and return `L.mH`.
+
+    Returns:
+        out: (shape [..., N, N])
     """
 
 def clip(a: OperandLike, min: OperandLike | None = None, max: OperandLike | None = None) -> Operand:
@@ -486,6 +552,28 @@ def eigh(a: OperandLike, UPLO: Literal["L", "U"] = "L") -> EighResult:
             (shape [..., N, N])
     """
 
+@type_check_only
+class EighGeneralizedResult(NamedTuple):
+    eigenvalues: Operand
+    eigenvectors: Operand
+
+def eigh_generalized(a: OperandLike, b: OperandLike, UPLO: Literal["L", "U"] = "L") -> EighGeneralizedResult:
+    """The eigenvalues `w` and eigenvectors `v` for which `a @ v` is `b @ v * w`, as from `scipy.linalg.eigh(a, b)`.
+
+    A `b` that is not positive definite is refused. Ties, phases, NaN and infinity are treated as in `eigh`.
+
+    Args:
+        a: (shape [..., N, N]; float32, float64, complex64, complex128; Hermitian)
+        b: (shape [..., N, N]; float32, float64, complex64, complex128; Hermitian positive
+            definite)
+        UPLO: The triangle of each matrix that is read.
+
+    Returns:
+        eigenvalues: In ascending order. (shape [..., N]; the real dtype of A)
+        eigenvectors: One per column, scaled so that `v.mH @ b @ v` is the identity. (shape
+            [..., N, N])
+    """
+
 def eigh_grad(
     eigenvalues: OperandLike,
     eigenvectors: OperandLike,
@@ -507,6 +595,29 @@ def eigh_grad(
 
     Returns:
         x_grad: (shape [..., N, N]; the dtype of Eigenvectors)
+    """
+
+def eigvals(a: OperandLike) -> Operand:
+    """The eigenvalues of square matrices, complex even for a real spectrum. The gradient is that of `eig`.
+
+    Args:
+        a: (shape [..., N, N]; float32, float64, complex64, complex128)
+
+    Returns:
+        eigenvalues: In the order that `eig` gives. (shape [..., N]; the complex dtype of X)
+    """
+
+def eigvalsh(a: OperandLike, UPLO: Literal["L", "U"] = "L") -> Operand:
+    """The eigenvalues of Hermitian matrices. The gradient is that of `eigh`.
+
+    A matrix with NaN or infinity in the triangle that is read gives NaN, for that matrix alone.
+
+    Args:
+        a: (shape [..., N, N]; float32, float64, complex64, complex128; Hermitian)
+        UPLO: The triangle that is read.
+
+    Returns:
+        eigenvalues: In ascending order. (shape [..., N]; the real dtype of X)
     """
 
 def equal(x1: OperandLike, x2: OperandLike) -> Operand:
@@ -1092,6 +1203,37 @@ def pad(
         constant_values: One number, for the mode "constant".
     """
 
+@type_check_only
+class PolarResult(NamedTuple):
+    u: Operand
+    p: Operand
+
+def polar(a: OperandLike, side: Literal["right", "left"] = "right") -> PolarResult:
+    """The nearest matrix `u` with orthonormal columns or rows, and the positive semidefinite `p` that goes with it.
+
+    Derivatives of every order are exact at tied singular values. Below full rank there are none, and it warns.
+
+    Args:
+        a: (shape [..., M, N]; float32, float64, complex64, complex128; of full rank)
+        side: The matrix is `u @ p` for 'right', and `p @ u` for 'left'.
+
+    Returns:
+        u: (shape [..., M, N])
+    """
+
+def polar_sylvester(x: OperandLike, y: OperandLike) -> Operand:
+    """The Z for which sqrt(X Xᴴ) Z + Z sqrt(Xᴴ X) is Y, from which every derivative of `polar` follows.
+
+    It divides by sums of singular values and never by their gaps.
+
+    Args:
+        x: (shape [..., M, N]; float32, float64, complex64, complex128; of full rank)
+        y: (shape [..., M, N]; float32, float64, complex64, complex128)
+
+    Returns:
+        out: (shape [..., M, N])
+    """
+
 def pow(x1: OperandLike, x2: OperandLike) -> Operand:
     """`x1` to the power `x2`, elementwise. An integer to a negative integer power is refused.
 
@@ -1115,6 +1257,37 @@ def prod(
         axis: The dims to reduce; None for all.
         keepdims: Keep the reduced dims, with size 1.
         dtype: Of the result; by default the input's, or 64 bits for integers.
+    """
+
+@type_check_only
+class QrResult(NamedTuple):
+    Q: Operand
+    R: Operand
+
+def qr(a: OperandLike, mode: Literal["reduced", "complete"] = "reduced") -> QrResult:
+    """Orthonormal columns `Q` and an upper triangle `R` whose product is the matrix, with LAPACK's signs.
+
+    The gradient needs the first min(M, N) columns to be independent. A matrix with NaN or infinity gives NaN,
+    for that matrix alone.
+
+    Args:
+        a: (shape [..., M, N]; float32, float64, complex64, complex128; of full rank)
+        mode: `Q` has min(M, N) columns, or for 'complete' M.
+
+    Returns:
+        R: Its diagonal is real, and may be negative.
+    """
+
+def qr_scale(r: OperandLike) -> Operand:
+    """The largest magnitude in each triangular factor, which must have no zero on its diagonal.
+
+    An entry that is zero within the rounding of its column is refused: `qr` has no derivative there.
+
+    Args:
+        r: (shape [..., K, K]; float32, float64, complex64, complex128; of full rank)
+
+    Returns:
+        out: (shape [...]; the real dtype of R)
     """
 
 def real(val: OperandLike) -> Operand:
@@ -1415,6 +1588,58 @@ def sum_to(x: OperandLike, shape: DimLike | Sequence[DimLike | str]) -> Operand:
 
     Args:
         x: (float16, bfloat16, float32, float64, complex64, complex128)
+    """
+
+@type_check_only
+class SvdResult(NamedTuple):
+    U: Operand
+    S: Operand
+    Vh: Operand
+
+def svd(a: OperandLike, full_matrices: bool = True) -> SvdResult:
+    """Orthonormal `U` and `Vh`, and singular values `S`, for which `(U * S[..., None, :]) @ Vh` is the matrix.
+
+    A matrix with NaN or infinity gives NaN, for that matrix alone.
+
+    Args:
+        a: (shape [..., M, N]; float32, float64, complex64, complex128)
+        full_matrices: Fill `U` and `Vh` out to squares. Otherwise each has min(M, N) vectors.
+
+    Returns:
+        U: One unit vector per column; its first large entry is real and positive.
+        S: In descending order. (shape [..., min(M, N)]; the real dtype of X)
+        Vh: One unit vector per row.
+    """
+
+def svd_grad(
+    u: OperandLike, s: OperandLike, v: OperandLike, u_grad: OperandLike, s_grad: OperandLike, v_grad: OperandLike
+) -> Operand | None:
+    """The gradient of `svd`: U (diag(dS) + K) Vᴴ, plus what dU and dV have outside the span of U and V, over S.
+
+    With A and B the skew-Hermitian parts of Uᴴ dU and Vᴴ dV, K[i, j] is (A + B)[i, j] / (S[j] - S[i]) plus
+    (A - B)[i, j] / (S[j] + S[i]). S is never squared, which would halve the range of scales. A term whose
+    divisor is zero within rounding is left out.
+
+    Args:
+        u: (shape [..., M, K]; float32, float64, complex64, complex128)
+        s: (shape [..., K]; the real dtype of U)
+        v: (shape [..., N, K]; float32, float64, complex64, complex128)
+        u_grad: (shape [..., M, K]; float32, float64, complex64, complex128)
+        s_grad: (shape [..., K]; the real dtype of U)
+        v_grad: (shape [..., N, K]; float32, float64, complex64, complex128)
+
+    Returns:
+        x_grad: (shape [..., M, N])
+    """
+
+def svdvals(x: OperandLike) -> Operand:
+    """The singular values of each matrix. One with NaN or infinity gives NaN, for itself alone.
+
+    Args:
+        x: (shape [..., M, N]; float32, float64, complex64, complex128)
+
+    Returns:
+        s: In descending order. (shape [..., min(M, N)]; the real dtype of X)
     """
 
 def take(a: OperandLike, indices: OperandLike, axis: int | None = None) -> Operand:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opdef.core import Array, KernelContext
+from opdef.core import Array, KernelContext, TensorMeta
 from opdef.core.dtypes import is_complex
 from opdef.core.meta import format_shape
 
@@ -29,6 +29,16 @@ def nan_where(ctx: KernelContext, spoiled: Array | None, result: Array) -> Array
     dtype = ctx.dtype_of(result)
     nan = ctx.asarray(complex(np.nan, np.nan) if is_complex(dtype) else np.nan, dtype)
     return ctx.xp.where(ctx.xp.reshape(spoiled, spoiled.shape + (1,) * (result.ndim - spoiled.ndim)), nan, result)
+
+
+def identities(ctx: KernelContext, meta: TensorMeta) -> Array:
+    """Identity matrices, which are the orthonormal factors of a matrix with no entries."""
+    return ctx.zeros(*meta) + ctx.asarray(np.eye(*meta.shape[-2:]), meta.dtype)
+
+
+def passed_on(ctx: KernelContext, checked: Array) -> Array:
+    """An input as the result of an op that only checks it."""
+    return ctx.xp.asarray(ctx.xp.broadcast_to(checked, ctx.out.shape), copy=True)
 
 
 def first_marked(ctx: KernelContext, marked: Array) -> str | None:

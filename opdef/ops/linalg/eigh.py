@@ -1,24 +1,31 @@
 """The eigendecomposition of Hermitian matrices."""
 
+import numpy as np
+
 from opdef.core import (
     Array,
     Attr,
+    Draw,
     Input,
     KernelContext,
     Operand,
     OpMaker,
     Output,
+    Samples,
     composite,
+    invariants,
     kernel,
     real_of,
     same_as,
+    samples,
 )
 from opdef.core.domains import HERMITIAN
 from opdef.core.dtypes import INEXACT
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import nan_where, without_non_finite
 from opdef.ops.linalg.hermitian import Triangle, hermitian
-from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_standard_phase
+from opdef.ops.linalg.invariants import projectors
+from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_real_diagonal, with_standard_phase
 
 
 class Eigh(OpMaker, type="eigh"):
@@ -77,3 +84,19 @@ def eigh_grad(
     stretch: Operand = CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection)
     rotation: Operand = DivideByGaps.call(projection - projection.mH, w) / 2
     return (v * stretch[..., None, :] + v @ rotation) @ v.mH
+
+
+@invariants(Eigh)
+def eigh_invariants(Eigenvalues: Operand, Eigenvectors: Operand, *, UPLO: Triangle) -> list[Operand]:
+    return [Eigenvalues, projectors(Eigenvectors)]
+
+
+@samples(EighGrad)
+def eigh_grad_samples(draw: Draw) -> Samples:
+    w, v = np.linalg.eigh(draw(2, 3, 3, domain=HERMITIAN))
+    yield {
+        "Eigenvalues": w,
+        "Eigenvectors": v,
+        "Eigenvalues_GRAD": draw(2, 3, dtype=w.dtype),
+        "Eigenvectors_GRAD": v @ with_real_diagonal(draw(2, 3, 3)),
+    }

@@ -5,11 +5,25 @@ import math
 import numpy as np
 
 from opdef import ops
-from opdef.core import Array, Attr, Input, InvalidArgumentError, KernelContext, OpMaker, Output, kernel
+from opdef.core import (
+    Array,
+    Attr,
+    Draw,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    Operand,
+    OpMaker,
+    Output,
+    Samples,
+    kernel,
+    samples,
+)
+from opdef.core.dims import DimLike
 from opdef.core.dtypes import INEXACT, DType, common_dtype, epsilon, is_complex
 from opdef.core.errors import DegenerateSpectrumWarning
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.linalg.batches import first_marked
+from opdef.ops.linalg.batches import first_marked, passed_on
 
 
 def tie_tolerance(size: int, dtype: DType) -> float:
@@ -32,11 +46,21 @@ def pivot_threshold(size: int) -> float:
 
 def with_standard_phase(ctx: KernelContext, vectors: Array) -> Array:
     """The columns with a fixed sign or phase, so that every kernel and device returns the same ones."""
+    return vectors * standard_phases(ctx, vectors)
+
+
+def standard_phases(ctx: KernelContext, vectors: Array) -> Array:
+    """A row of the factors that make each unit column's first large entry real and positive."""
     xp = ctx.xp
     large = xp.abs(vectors) > math.sqrt(pivot_threshold(vectors.shape[-2]))
     rows = xp.argmax(ctx.astype(large, "uint8"), axis=-2, keepdims=True)
     pivots = xp.take_along_axis(vectors, rows, axis=-2)
-    return vectors * (xp.conj(pivots) / xp.abs(pivots))
+    return xp.conj(pivots) / xp.abs(pivots)
+
+
+def rounding_level(largest: Operand, size: DimLike) -> Operand:
+    """`tie_tolerance` as a value of the graph: beside `largest`, anything up to this is zero."""
+    return largest * (tie_tolerance(1, largest.dtype) * ops.sqrt(ops.dim_value(size, largest.dtype)))
 
 
 def gaps_and_ties(ctx: KernelContext, values: Array) -> tuple[Array, Array]:
@@ -56,9 +80,9 @@ def warn_of_ties(ctx: KernelContext, matrix: str) -> None:
     )
 
 
-def phase_error(matrix: str) -> InvalidArgumentError:
+def phase_error(matrix: str, vector: str = "an eigenvector") -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"the loss depends on the complex phase of an eigenvector of {matrix}. That phase is arbitrary, so there "
+        f"the loss depends on the complex phase of {vector} of {matrix}. That phase is arbitrary, so there "
         "is no gradient; use quantities that it leaves unchanged, such as abs(v) or v @ v.mH"
     )
 
@@ -122,7 +146,7 @@ def check_spectral_gradient(
         vector_used = xp.any(Projection != 0, axis=-2, keepdims=True)
         if matrix := first_marked(ctx, xp.any(tied if any_tie else tied & (vector_used | told_apart), axis=(-2, -1))):
             warn_of_ties(ctx, matrix)
-    return xp.asarray(xp.broadcast_to(Values_GRAD, ctx.out.shape), copy=True)
+    return passed_on(ctx, Values_GRAD)
 
 
 class CheckSpectralGradientGradOpMaker(GradOpMaker, op=CheckSpectralGradient):
@@ -130,3 +154,13 @@ class CheckSpectralGradientGradOpMaker(GradOpMaker, op=CheckSpectralGradient):
         unused = ops.zero_gradient(op.Projection.shape, op.Projection.dtype)
         checked = CheckSpectralGradient.call(op.grad("Out"), op.Values, unused, any_tie=True)
         return {"Values_GRAD": checked, "Values": None, "Projection": None}
+
+
+@samples(CheckSpectralGradient)
+def check_spectral_gradient_samples(draw: Draw) -> Samples:
+    yield {"Values_GRAD": draw(2, 3), "Values": draw(2, 3), "Projection": with_real_diagonal(draw(2, 3, 3))}
+
+
+def with_real_diagonal(projection: Array) -> Array:
+    """A sample of Vᴴ dV for a loss that does not depend on the phase of any column of V."""
+    return np.where(np.eye(*projection.shape[-2:]) == 1, projection.real, projection)

@@ -1,0 +1,64 @@
+"""Eigenvalues without their eigenvectors."""
+
+from opdef import ops
+from opdef.core import (
+    Array,
+    Attr,
+    Input,
+    KernelContext,
+    Operand,
+    OpMaker,
+    Output,
+    complex_of,
+    composite,
+    invariants,
+    kernel,
+    real_of,
+)
+from opdef.core.domains import HERMITIAN
+from opdef.core.dtypes import INEXACT
+from opdef.ops.linalg.batches import nan_where, without_non_finite
+from opdef.ops.linalg.hermitian import Triangle, hermitian
+from opdef.ops.linalg.invariants import unordered
+
+
+class Eigvalsh(OpMaker, type="eigvalsh"):
+    """The eigenvalues of Hermitian matrices. The gradient is that of `eigh`.
+
+    A matrix with NaN or infinity in the triangle that is read gives NaN, for that matrix alone.
+    """
+
+    X = Input("... N N", dtypes=INEXACT, domain=HERMITIAN, arg="a")
+    Eigenvalues = Output("... N", dtype=real_of(X), doc="In ascending order.")
+    UPLO: Triangle = Attr("L", doc="The triangle that is read.")
+
+
+@kernel(Eigvalsh, backend="any")
+def eigvalsh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> Array:
+    if not ctx.out.size:
+        return ctx.zeros(*ctx.out)
+    matrices, spoiled = without_non_finite(ctx, hermitian(ctx, X, UPLO=UPLO))
+    return nan_where(ctx, spoiled, ctx.xp.linalg.eigvalsh(matrices))
+
+
+@composite(Eigvalsh)
+def eigvalsh_by_eigh(X: Operand, *, UPLO: Triangle) -> Operand:
+    return ops.eigh(X, UPLO).eigenvalues
+
+
+class Eigvals(OpMaker, type="eigvals"):
+    """The eigenvalues of square matrices, complex even for a real spectrum. The gradient is that of `eig`."""
+
+    X = Input("... N N", dtypes=INEXACT, arg="a")
+    Eigenvalues = Output("... N", dtype=complex_of(X), doc="In the order that `eig` gives.")
+
+
+@composite(Eigvals)
+def eigvals(X: Operand) -> Operand:
+    # Without the vectors LAPACK may return another order, and the gradient would go to the wrong eigenvalue.
+    return ops.eig(X).eigenvalues
+
+
+@invariants(Eigvals)
+def eigvals_invariants(Eigenvalues: Operand) -> list[Operand]:
+    return unordered(Eigenvalues)

@@ -1,0 +1,46 @@
+"""The generalised Hermitian eigenproblem."""
+
+from opdef import ops
+from opdef.core import Attr, Input, Operand, OpMaker, Output, composite, invariants, real_of
+from opdef.core.domains import HERMITIAN, POSITIVE_DEFINITE
+from opdef.core.dtypes import INEXACT
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.linalg.eigh import eigh_invariants
+from opdef.ops.linalg.hermitian import Triangle
+from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps
+
+
+class EighGeneralized(OpMaker, type="eigh_generalized"):
+    """The eigenvalues `w` and eigenvectors `v` for which `a @ v` is `b @ v * w`, as from `scipy.linalg.eigh(a, b)`.
+
+    A `b` that is not positive definite is refused. Ties, phases, NaN and infinity are treated as in `eigh`.
+    """
+
+    A = Input("... N N", dtypes=INEXACT, domain=HERMITIAN)
+    B = Input("... N N", dtypes=INEXACT, domain=POSITIVE_DEFINITE)
+    Eigenvalues = Output("... N", dtype=real_of(A), doc="In ascending order.")
+    Eigenvectors = Output("... N N", doc="One per column, scaled so that `v.mH @ b @ v` is the identity.")
+    UPLO: Triangle = Attr("L", doc="The triangle of each matrix that is read.")
+
+
+@composite(EighGeneralized)
+def eigh_generalized(A: Operand, B: Operand, *, UPLO: Triangle) -> tuple[Operand, Operand]:
+    lower = ops.cholesky(B) if UPLO == "L" else ops.cholesky(B, upper=True).mH
+    half = ops.solve_triangular(lower, ops.hermitian(A, UPLO), lower=True)
+    values, vectors = ops.eigh(ops.solve_triangular(lower, half.mH, lower=True))
+    return values, ops.solve_triangular(lower, vectors, "C", lower=True)
+
+
+class EighGeneralizedGradOpMaker(GradOpMaker, op=EighGeneralized):
+    """A's gradient is V Z Vᴴ, as for `eigh`. B's weighs Z by the mean of two eigenvalues, and rescales the vectors."""
+
+    def apply(self, op: ForwardOp) -> Gradients:
+        w, v = op.Eigenvalues, op.Eigenvectors
+        projection = v.mH @ op.grad("Eigenvectors")
+        stretch = CheckSpectralGradient.call(op.grad("Eigenvalues"), w, projection)
+        core = ops.diag_embed(stretch) + DivideByGaps.call(projection - projection.mH, w) / 2
+        weighed = core * (w[..., None, :] / 2 + w[..., None] / 2) + (projection + projection.mH) / 4
+        return {"A": v @ core @ v.mH, "B": -(v @ weighed @ v.mH)}
+
+
+invariants(EighGeneralized)(eigh_invariants)

@@ -1,0 +1,81 @@
+"""What the gradients of rectangular factorisations share: the space that orthonormal columns leave out."""
+
+import numpy as np
+
+from opdef.core import Array, Draw, Input, KernelContext, Operand, OpMaker, Output, Samples, kernel, samples
+from opdef.core.dims import DimLike, min_dim
+from opdef.core.dtypes import INEXACT, is_complex
+from opdef.core.errors import DegenerateSpectrumWarning
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.linalg.batches import first_marked, passed_on
+from opdef.ops.linalg.spectrum import asymmetry_tolerance, phase_error, with_real_diagonal
+
+
+def outside_span(basis: Operand, vectors: Operand) -> Operand | None:
+    """The part of `vectors` that is orthogonal to the columns of `basis`; None if they are known to span all."""
+    any_left = min_dim(basis.shape[-2] - basis.shape[-1], 1)
+    if any_left == 0:
+        return None
+    rest = vectors - basis @ (basis.mH @ vectors)
+    # For a square basis the rest is rounding alone, which a small singular value would magnify.
+    return rest if any_left == 1 else rest * any_left
+
+
+def leading_columns(unitary: Operand, gradient: Operand, count: DimLike) -> tuple[Operand, Operand]:
+    """The first `count` columns of a full factor, and their gradient with that of the extra columns folded in.
+
+    The extra columns move only so as to stay orthogonal to the leading ones.
+    """
+    if unitary.shape[-1] == count:
+        return unitary, gradient
+    leading, extra = unitary[..., :count], unitary[..., count:]
+    extra_gradient = CheckExtraColumns.call(gradient[..., count:], extra)
+    return leading, gradient[..., :count] - extra @ (extra_gradient.mH @ leading)
+
+
+class CheckExtraColumns(OpMaker, type="check_extra_columns", linear_in=["Columns_GRAD"]):
+    """Passes on the gradient of the columns that fill a factor of `svd` or `qr` out to a square.
+
+    Any basis of their span would serve, so it warns if the loss uses one of several. It refuses a loss that
+    depends on their phase.
+    """
+
+    Columns_GRAD = Input("... M K", dtypes=INEXACT)
+    Columns = Input("... M K", dtypes=INEXACT)
+    Out = Output("... M K")
+
+
+@kernel(CheckExtraColumns, backend="any")
+def check_extra_columns(ctx: KernelContext, Columns_GRAD: Array, Columns: Array) -> Array:
+    if not ctx.out.size:
+        return ctx.zeros(*ctx.out)
+    xp = ctx.xp
+    largest = xp.max(xp.abs(Columns_GRAD), axis=(-2, -1))
+    if Columns.shape[-1] > 1 and (matrix := first_marked(ctx, largest > 0)):
+        ctx.warn(
+            f"the loss uses the extra columns of a full factor of {matrix}, which are an arbitrary basis of the "
+            "space that the others leave out. The gradient is exact only if the loss depends on their span alone; "
+            'to leave them out, pass full_matrices=False to svd or mode="reduced" to qr',
+            DegenerateSpectrumWarning,
+        )
+    refuse_turning(ctx, xp.sum(xp.conj(Columns) * Columns_GRAD, axis=-2), largest, "an extra column")
+    return passed_on(ctx, Columns_GRAD)
+
+
+def refuse_turning(ctx: KernelContext, along: Array, largest: Array, vector: str) -> None:
+    """`along` is each unit vector's inner product with its gradient, whose imaginary part turns the phase."""
+    if is_complex(dtype := ctx.dtype_of(along)):
+        turning = ctx.xp.max(ctx.xp.abs(ctx.xp.imag(along)), axis=-1)
+        if matrix := first_marked(ctx, turning > asymmetry_tolerance(dtype) * largest):
+            raise phase_error(matrix, vector)
+
+
+class CheckExtraColumnsGradOpMaker(GradOpMaker, op=CheckExtraColumns):
+    def apply(self, op: ForwardOp) -> Gradients:
+        return {"Columns_GRAD": op.grad("Out"), "Columns": None}
+
+
+@samples(CheckExtraColumns, only=True)
+def check_extra_columns_samples(draw: Draw) -> Samples:
+    unitary = np.linalg.qr(draw(2, 3, 3)).Q
+    yield {"Columns_GRAD": unitary @ with_real_diagonal(draw(2, 3, 1)), "Columns": unitary[..., :1]}

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy.testing import assert_allclose
+
+import opdef
+from opdef import ops
+from opdef.core.errors import DegenerateSpectrumWarning
+from tests.helpers import gradient, hermitian, run, with_spectrum
+from tests.ops.linalg.derivatives import assert_derivatives, each
+
+USES = {"values": lambda w, v: w, "vectors": lambda w, v: abs(v) ** 2, "both": lambda w, v: (w, abs(v) ** 2)}
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_derivatives_with_one_b_for_the_whole_batch(rng, dtype, use):
+    assert_derivatives(
+        rng,
+        lambda a, b: use(*ops.eigh_generalized(a, b)),
+        lambda a, b: use(*each(lambda matrix: scipy.linalg.eigh(matrix, b))(a)),
+        hermitian(rng, (2, 3, 3), dtype),
+        with_spectrum(rng, [1, 1, 3], dtype),
+        hermitian=True,
+        symbolic=True,
+    )
+
+
+def test_tied_values_that_are_treated_alike_are_exact(rng):
+    b = with_spectrum(rng, [1, 2, 3])
+    found = gradient(lambda a, b: ops.eigh_generalized(a, b).eigenvalues, 2 * b, b)
+    assert_allclose(found, [np.linalg.inv(b), -2 * np.linalg.inv(b)], atol=1e-14)
+
+
+def test_tied_vectors_warn_and_their_span_is_exact(rng):
+    def inverse_of_b(a, b):
+        vectors = ops.eigh_generalized(a, b).eigenvectors
+        return vectors @ vectors.T
+
+    b = with_spectrum(rng, [1, 2, 3])
+    with pytest.warns(DegenerateSpectrumWarning, match="tied eigenvalues"):
+        found = gradient(inverse_of_b, 2 * b, b)
+    column = np.linalg.solve(b, np.ones(3))
+    assert_allclose(found, [np.zeros((3, 3)), -np.outer(column, column)], atol=1e-13)
+
+
+def test_an_indefinite_b_is_refused():
+    with pytest.raises(opdef.InvalidArgumentError, match=r"eigh_generalized: .* \[1\] is not positive definite"):
+        run(ops.eigh_generalized, np.eye(2), np.stack([np.eye(2), -np.eye(2)]))
