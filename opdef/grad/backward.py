@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -27,16 +26,18 @@ def backpropagate(
     The walk does not look behind the values in `boundary`.
     """
     path, needed = _path([target for target, _ in seeds], sources, set(boundary))
-    terms: defaultdict[Operand, list[Operand]] = defaultdict(list)
+    sums: dict[Operand, Operand] = {}
     totals: dict[Operand, Operand] = {}
 
     def receive(contributions: Contributions) -> None:
         for value, gradient in contributions:
             if value in needed and not gradient.known_zero:
-                terms[value].append(_fit(gradient, value))
+                term = _fit(gradient, value)
+                # Added at once, so that a run holds one term at a time.
+                sums[value] = sums[value].astype(accumulator_dtype(value.dtype)) + term if value in sums else term
 
     def complete(values: Iterable[Operand]) -> dict[Operand, Operand]:
-        found = {value: _total(terms.pop(value)) for value in values if value in terms}
+        found = {value: sums.pop(value).astype(value.dtype) for value in values if value in sums}
         totals.update(found)
         return found
 
@@ -52,7 +53,7 @@ def backpropagate(
             except Exception as error:
                 failure = as_opdef_error(error, "the gradient rule" if node.schema.grad_maker else "its composite")
                 raise failure.at(node.schema.type, origin) from failure.__cause__
-    complete(list(terms))
+    complete(list(sums))
     return totals
 
 
@@ -140,11 +141,3 @@ def _fit(gradient: Operand, value: Operand) -> Operand:
     if gradient.shape != value.shape:
         gradient = call_named("sum_to", gradient, value.shape)
     return gradient.astype(value.dtype)
-
-
-def _total(terms: Sequence[Operand]) -> Operand:
-    dtype = terms[0].dtype
-    total = terms[0].astype(accumulator_dtype(dtype)) if len(terms) > 2 else terms[0]
-    for term in terms[1:]:
-        total = total + term
-    return total.astype(dtype)

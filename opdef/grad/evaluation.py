@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,32 +19,80 @@ from opdef.core.errors import OpdefError, PreconditionNotMetError
 from opdef.core.flags import current_flags
 from opdef.core.kernels import Kernel, KernelRequest
 from opdef.core.node import metas_of
+from opdef.core.operand import Operand
+from opdef.core.schema import OpSchema
 from opdef.grad.tape import TAPE, Contents, TapeNode, Value, as_values, describe_write, parts_of
 
 
-def evaluate(values: Iterable[Value]) -> None:
-    pending = list(values)
-    kernels: dict[TapeNode, Kernel] = {}
-    stand_ins: dict[Contents, Value] = {}
-    """For a result of an op with no kernel, the value that its composite gave."""
-    while pending:
-        value = pending[-1]
-        node = value.producer
-        if node is None or value.contents.array is not None:
-            pending.pop()
-        elif (stand_in := stand_ins.get(value.contents)) is not None:
-            if stand_in.contents.array is None:
-                pending.append(stand_in)
-            else:
-                value.fill(stand_in.contents.array, stand_in.contents.version)
-                del stand_ins[value.contents]
-        elif node in kernels:
-            _run(node, kernels.pop(node))
-        elif kernel := kernel_for(node):
-            kernels[node] = kernel
-            pending.extend(as_values(node.read_operands()))
+@dataclass(slots=True)
+class _Step:
+    """Runs a kernel or, with none, takes one result from the value that the op's composite gave for it."""
+
+    node: TapeNode
+    kernel: Kernel | None
+    reads: list[Value]
+    writes: list[Value]
+    releases: list[tuple[Value, TapeNode]] = field(default_factory=list)
+
+
+def evaluate(values: Sequence[Value]) -> None:
+    steps = _steps_for(values)
+    if len(steps) > 1:
+        # Latest first: steps run in the order of their recording, and a composite's parts before its results.
+        steps.sort(key=lambda step: (*step.node.place, math.inf), reverse=True)
+        _schedule_releases(steps, values)
+    while steps:
+        step = steps.pop()
+        if step.kernel:
+            _run(step.node, step.kernel)
         else:
-            stand_ins.update(_expand(node))
+            given = step.reads[0].contents
+            assert given.array is not None
+            step.writes[0].fill(given.array, given.version)
+        for value, producer in step.releases:
+            value.contents.array, value.producer = None, producer
+
+
+def _steps_for(values: Sequence[Value]) -> list[_Step]:
+    steps = []
+    pending, seen = list(values), set[Value]()
+    stand_ins: dict[Contents, Value] = {}
+    while pending:
+        value = pending.pop()
+        node = value.producer
+        if node is None or value.contents.array is not None or value in seen:
+            continue
+        if kernel := kernel_for(node):
+            missing = [result for result in as_values(node.all_results()) if result.contents.array is None]
+            step = _Step(node, kernel, as_values(node.read_operands()), missing)
+        else:
+            if value.contents not in stand_ins:
+                stand_ins.update(_expand(node))
+            step = _Step(node, None, [stand_ins[value.contents]], [value])
+        steps.append(step)
+        seen.update(step.writes)
+        pending.extend(step.reads)
+    return steps
+
+
+def _schedule_releases(latest_first: Sequence[_Step], wanted: Sequence[Value]) -> None:
+    """Drop each array that only linear ops touch after its last use. Should a rule read it, it is computed again.
+
+    The gradient of every slice or write is as large as the whole tensor, so keeping them would make a
+    loop over the rows of a matrix take cubic memory.
+    """
+    kept: set[Operand] = set(wanted)
+    for step in latest_first:
+        if not _is_linear(step.node.schema):
+            kept.update(step.node.read_operands(), step.writes)
+    producers = {value: step.node for step in latest_first for value in step.writes if value not in kept}
+    for step in latest_first:
+        step.releases = [(value, producers.pop(value)) for value in step.reads if value in producers]
+
+
+def _is_linear(schema: OpSchema) -> bool:
+    read = {index for index, slot in enumerate(schema.inputs) if not slot.shape_only}
+    return any(read.issubset(group) for group in schema.linear_groups)
 
 
 def kernel_for(node: TapeNode) -> Kernel | None:

@@ -18,6 +18,7 @@ from opdef.core.dtypes import DIFFERENTIABLE, real_dtype
 from opdef.core.errors import InvalidArgumentError, PreconditionNotMetError
 from opdef.core.node import current_origin
 from opdef.core.op_maker import read_schema
+from opdef.grad.evaluation import shares_memory
 from opdef.grad.grad_op_maker import ForwardOp, Gradients, GradOpMaker
 from opdef.grad.tape import TAPE, Value, Version
 
@@ -48,7 +49,7 @@ class Window:
         return False
 
 
-class Write(OpMaker):
+class Write(OpMaker, linear_in=["X Y"]):
     """X with Y in a window."""
 
     X = Input()
@@ -57,7 +58,7 @@ class Write(OpMaker):
     window: Any = Attr()
 
 
-class Read(OpMaker):
+class Read(OpMaker, linear_in=["X"]):
     """What X holds in a window."""
 
     X = Input()
@@ -144,8 +145,9 @@ class Storage:
         recorded = source if source.requires_grad else known_zeros(TAPE, window.view)
         ((new,),) = TAPE._emit(Write.schema, ((old,), (recorded,)), {"window": window}, ((old.meta,),))
         assert isinstance(new, Value)
+        values = source.contents.array
         with np.errstate(all="ignore"):
-            window.of(self.array)[...] = source.contents.array
+            window.of(self.array)[...] = np.array(values, copy=shares_memory(values, view))
         self.version.ended_at = current_origin()
         self.version = Version(self.version.number + 1)
         new.succeed(old, self.array, self.version)

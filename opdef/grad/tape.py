@@ -47,7 +47,7 @@ class Contents:
     meta: TensorMeta
     requires_grad: bool
     array: NDArray[Any] | None = None
-    """None until it has been computed."""
+    """None until it has been computed, and once it has been released."""
     version: Version | None = None
     """None if no tensor can write to the array."""
     holder: object = None
@@ -103,10 +103,11 @@ class _Result:
 
 
 class TapeNode(Node):
-    """`shown_type` is the op that the user called, of which the node may be only a part."""
-
-    __slots__ = ("_results", "shown_type")
+    __slots__ = ("_results", "place", "shown_type")
     shown_type: str
+    """The op that the user called, of which the node may be only a part."""
+    place: tuple[int, ...]
+    """The serials of the nodes of which it is a part, then its own."""
 
     @property
     def results(self) -> Slots[Operand]:
@@ -125,13 +126,13 @@ class TapeNode(Node):
         return value
 
 
-_expanding: ContextVar[str | None] = ContextVar("opdef_expanding", default=None)
+_expanding: ContextVar[TapeNode | None] = ContextVar("opdef_expanding", default=None)
 
 
 @contextlib.contextmanager
 def parts_of(node: TapeNode) -> Iterator[None]:
     """Credit new nodes to the op and the line of `node`."""
-    token = _expanding.set(node.shown_type)
+    token = _expanding.set(node)
     try:
         with building(TAPE, node.origin):
             yield
@@ -156,7 +157,9 @@ class Tape(Builder):
         if any(UNKNOWN in meta.shape for group in metas for meta in group):
             raise PreconditionNotMetError("InferShape left a dim unknown although every size is known")
         node = TapeNode(schema, promoted(schema, operands), attrs, current_origin())
-        node.shown_type = _expanding.get() or schema.type
+        whole = _expanding.get()
+        node.shown_type = whole.shown_type if whole else schema.type
+        node.place = (*whole.place, node.serial) if whole else (node.serial,)
         recorded = schema.traits.differentiable and any(value.requires_grad for value in node.read_operands())
 
         def result(slot: str, meta: TensorMeta) -> Value:

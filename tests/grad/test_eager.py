@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 import weakref
 from pathlib import Path
 
@@ -347,6 +348,35 @@ class TestFreeing:
         del x
         assert memory() is None
         assert_allclose(y, np.exp([1, 2]))
+
+    def test_the_gradient_of_a_loop_over_rows_holds_few_whole_matrices(self):
+        matrix = np.linspace(0, 1, 40 * 2000).reshape(40, 2000)
+        x, rows = to_tensor(matrix, requires_grad=True), to_tensor(np.zeros_like(matrix))
+        for index in range(len(x)):
+            rows[index] = x[index] * x[index]
+        loss = ops.sum(rows * rows)
+        tracemalloc.start()
+        (first,) = gradients(loss, x)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 20 * matrix.nbytes  # Keeping every step would take over 120 of them.
+        assert_allclose(first, 4 * matrix**3)
+        assert_allclose(gradients(first, x)[0], 12 * matrix**2)
+
+    def test_a_released_value_is_computed_again_if_a_rule_reads_it(self):
+        class Double(opdef.OpMaker, type="test_double", linear_in=["X"]):
+            X = opdef.Input("...")
+            Out = opdef.Output("...")
+
+        opdef.kernel(Double)(lambda ctx, X: 2 * X)
+
+        class DoubleGradOpMaker(opdef.GradOpMaker, op=Double):
+            def apply(self, op):
+                return {"X": Double.call(op.grad("Out")) + (op.Out - 2 * op.X)}
+
+        x = to_tensor(3.0, requires_grad=True)
+        (first,) = gradients(Double.call(Double.call(x)) ** 2, x)
+        assert (first.item(), gradients(first, x)[0].item()) == (96, 32)
 
     def test_deep_tapes_and_chains_of_views_need_no_deep_stack(self):
         # On a stack of 256 KiB, freeing 3,000 links recursively would end the process.

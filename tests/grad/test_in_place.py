@@ -234,6 +234,11 @@ class TestGradientsThroughWrites:
         assert shifted.numpy().tolist() == [1, 1, 2]
         assert gradient(shifted * [1, 10, 100], x) == [11, 100, 0]
 
+    def test_an_overlap_with_unequal_steps(self):
+        spread = to_tensor(np.arange(7.0))
+        spread[::2] = spread[:4]
+        assert spread.numpy().tolist() == [0, 1, 1, 3, 2, 5, 3]
+
     def test_augmented_assignment(self, x):
         y = x.copy()
         y[1:] += x[:2] ** 2
