@@ -140,7 +140,7 @@ class Storage:
         if window.overlaps_itself():
             raise InvalidArgumentError("several elements of the view are one place in memory; write into its .copy()")
         if (old.requires_grad or source.requires_grad) and real_dtype(view.dtype) != real_dtype(old.dtype):
-            raise InvalidArgumentError(f"no gradient can pass between {old.dtype} memory and a {view.dtype} view of it")
+            raise InvalidArgumentError(f"no gradient can pass between {old.dtype} memory and its {view.dtype} view")
         # Only the shape of a source that needs no gradient matters to the tape.
         recorded = source if source.requires_grad else known_zeros(TAPE, window.view)
         ((new,),) = TAPE._emit(Write.schema, ((old,), (recorded,)), {"window": window}, ((old.meta,),))

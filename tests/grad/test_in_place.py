@@ -325,6 +325,15 @@ class TestUsersViews:
         self.strided((3, 2), (2, 3)).call(base)[...] = 1
         assert base.numpy().tolist() == [1, 0, 1, 1, 1, 1, 0, 1]
 
+    def test_a_view_of_the_bits_cannot_write_into_a_recorded_tensor(self, x):
+        class Bits(opdef.OpMaker, type="test_bits", differentiable=False):
+            X = opdef.Input("...", dtypes=["float64"])
+            Out = opdef.Output("...", dtype="int64")
+
+        opdef.kernel(Bits, layout="strided")(lambda ctx, X: X.view("int64"))
+        with pytest.raises(opdef.InvalidArgumentError, match="no gradient can pass between float64 memory"):
+            Bits.call(x.copy())[0] = 0
+
     def test_several_views_from_one_op(self, x):
         class Cut(opdef.OpMaker, type="test_cut"):
             X = opdef.Input("N")
