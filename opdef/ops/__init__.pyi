@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 
 from opdef.core.dims import DimLike
 from opdef.core.operand import Operand, OperandLike
+from opdef.ops.linalg.einsum import einsum as einsum
 from opdef.ops.shape.fill import ones as ones
 from opdef.ops.shape.fill import ones_like as ones_like
 from opdef.ops.shape.fill import zeros as zeros
@@ -356,6 +357,20 @@ def clip(a: OperandLike, min: OperandLike | None = None, max: OperandLike | None
         out: (shape [...])
     """
 
+def cofactors(a: OperandLike, directions: Sequence[OperandLike] | None = None) -> Operand:
+    """The matrix of cofactors, which is the derivative of `det`, or its own derivative along some directions.
+
+    It is a polynomial in `a`, and is computed without dividing by the determinant where that is small. With `d`
+    directions it takes memory for N**(d + 1) numbers per matrix.
+
+    Args:
+        a: (shape [..., N, N]; float32, float64, complex64, complex128)
+        directions: (shape [..., N, N]; float32, float64, complex64, complex128)
+
+    Returns:
+        out: (shape [..., N, N])
+    """
+
 def complex(real: OperandLike, imag: OperandLike) -> Operand:
     """Complex numbers from their real and imaginary parts.
 
@@ -437,6 +452,18 @@ def depend(x: OperandLike, dep: Sequence[OperandLike]) -> Operand:
         dep: (float16, bfloat16, float32, float64, complex64, complex128)
     """
 
+def det(a: OperandLike) -> Operand:
+    """The determinant of each matrix. Its derivatives are right at singular matrices too.
+
+    A matrix with NaN or infinity gives NaN, for that matrix alone.
+
+    Args:
+        a: (shape [..., N, N]; float32, float64, complex64, complex128)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def diag_embed(x: OperandLike, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Operand:
     """Square matrices with the last dim of `x` on a diagonal, and zeros elsewhere.
 
@@ -456,6 +483,17 @@ def diagonal(a: OperandLike, offset: int = 0, axis1: int = 0, axis2: int = 1) ->
 
 def dim_value(dim: DimLike | str, dtype: DTypeLike = "int64") -> Operand:
     """The size of a dim as a scalar, which is what `loss / x.shape[0]` divides by."""
+
+def discarded_part(a: OperandLike, rcond: float) -> Operand:
+    """What a cutoff removes from a matrix: `a - a @ pinv(a, rcond) @ a`, without that formula's cancellation.
+
+    Args:
+        a: (shape [..., M, N]; float32, float64, complex64, complex128; of full rank)
+        rcond: Singular values up to this times the largest are discarded.
+
+    Returns:
+        out: (shape [..., M, N])
+    """
 
 def divide(x1: OperandLike, x2: OperandLike) -> Operand:
     """The elementwise quotient. Integers give float64.
@@ -656,6 +694,16 @@ def expand_dims(a: OperandLike, axis: int | Sequence[int]) -> Operand:
 
     Args:
         axis: Where the new dims are in the result.
+    """
+
+def expm(A: OperandLike) -> Operand:
+    """The exponential of each matrix, which may be defective. NaN or infinity gives NaN, for that matrix alone.
+
+    Args:
+        A: (shape [..., N, N]; float32, float64, complex64, complex128)
+
+    Returns:
+        out: (shape [..., N, N])
     """
 
 def expm1(x: OperandLike) -> Operand:
@@ -1033,6 +1081,33 @@ def logsumexp(a: OperandLike, axis: int | Sequence[int] | None = None, *, keepdi
         keepdims: Keep the reduced dims, with size 1.
     """
 
+@type_check_only
+class LstsqResult(NamedTuple):
+    x: Operand
+    residuals: Operand
+    rank: Operand
+    s: Operand
+
+def lstsq(a: OperandLike, b: OperandLike, rcond: float | None = None) -> LstsqResult:
+    """The shortest `x` that minimises the length of `b - a @ x`, for matrices of any shape and rank.
+
+    NaN or infinity gives NaN, for that system alone. Derivatives hold the rank fixed, as those of `pinv` do.
+
+    Args:
+        a: (shape [..., M, N]; float32, float64, complex64, complex128; of full rank)
+        b: One right-hand side per column. Only a 1-D `b` is a vector. (shape [..., M, K?];
+            float32, float64, complex64, complex128)
+        rcond: Singular values up to this times the largest count as zero; by default max(M, N)
+            times epsilon.
+
+    Returns:
+        x: (shape [..., N, K?])
+        residuals: The squared length of `b - a @ x`, whatever the rank. (shape [..., K?]; the
+            real dtype of X)
+        rank: 0 for a matrix with NaN or infinity. (shape [...]; int32)
+        s: Of `a`, in descending order. (shape [..., min(M, N)]; the real dtype of X)
+    """
+
 def match_shape(x: OperandLike, like: OperandLike) -> Operand:
     """The input, once it is known to have the shape of `like`.
 
@@ -1177,6 +1252,24 @@ def nextafter(x1: OperandLike, x2: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def norm(
+    x: OperandLike,
+    ord: float | Literal["fro", "nuc"] | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool = False,
+) -> Operand:
+    """The norms of `numpy.linalg.norm`: of vectors over one dim, and of matrices over two.
+
+    At a kink the gradient is a subgradient: 0 for a zero entry or a zero norm, and equal shares for tied extremes.
+
+    Args:
+        x: (float16, bfloat16, float32, float64, complex64, complex128; not zero)
+        ord: Any number for vectors; 'fro', 'nuc', ±1, ±2 or ±inf for matrices. None is
+            Euclidean.
+        axis: One dim, or those of the rows and the columns; None for all.
+        keepdims: Keep the reduced dims, with size 1.
+    """
+
 def not_equal(x1: OperandLike, x2: OperandLike) -> Operand:
     """Whether `x1 != x2`, elementwise.
 
@@ -1201,6 +1294,21 @@ def pad(
         pad_width: A pair (before, after) for each dim; one pair or one number serves them all.
         mode: What the new elements hold, as in `numpy.pad`.
         constant_values: One number, for the mode "constant".
+    """
+
+def pinv(a: OperandLike, rcond: float | None = None, *, rtol: float | None = None) -> Operand:
+    """The Moore-Penrose pseudo-inverse. NaN or infinity gives NaN, for that matrix alone.
+
+    Derivatives are exact at any rank and at tied singular values. They hold the rank fixed, as the cutoff does.
+
+    Args:
+        a: (shape [..., M, N]; float32, float64, complex64, complex128; of full rank)
+        rcond: Singular values up to this times the largest count as zero; by default max(M, N)
+            times epsilon.
+        rtol: Another name for `rcond`.
+
+    Returns:
+        out: (shape [..., N, M])
     """
 
 @type_check_only
@@ -1459,6 +1567,24 @@ def slice_grad(out_grad: OperandLike, index: Any, shape: DimLike | Sequence[DimL
         out_grad: (float16, bfloat16, float32, float64, complex64, complex128)
     """
 
+@type_check_only
+class SlogdetResult(NamedTuple):
+    sign: Operand
+    logabsdet: Operand
+
+def slogdet(a: OperandLike) -> SlogdetResult:
+    """The sign of each determinant and the logarithm of its magnitude, neither of which overflows.
+
+    A singular matrix gives 0 and -inf, and its gradient is refused. NaN or infinity gives NaN, for that matrix alone.
+
+    Args:
+        a: (shape [..., N, N]; float32, float64, complex64, complex128; of full rank)
+
+    Returns:
+        sign: For a complex matrix, a number of magnitude 1. (shape [...])
+        logabsdet: (shape [...]; the real dtype of X)
+    """
+
 def softmax(x: OperandLike, axis: int | Sequence[int] | None = -1) -> Operand:
     """`exp(x) / sum(exp(x))` along the last dim or others, without overflow.
 
@@ -1480,6 +1606,20 @@ def solve(a: OperandLike, b: OperandLike) -> Operand:
 
     Returns:
         out: (shape [..., N, K?])
+    """
+
+def solve_stein(r: OperandLike, c: OperandLike, p: OperandLike) -> Operand:
+    """The `y` for which `y - r.mH @ r @ y @ p.mH @ p` is `c`. It couples the kept and discarded parts of a matrix.
+
+    The 2-norms of `r` and `p` must have a product below 1.
+
+    Args:
+        r: (shape [..., M, N]; float32, float64, complex64, complex128; of 2-norm below 1)
+        c: (shape [..., N, M]; float32, float64, complex64, complex128)
+        p: (shape [..., N, M]; float32, float64, complex64, complex128; of 2-norm below 1)
+
+    Returns:
+        out: (shape [..., N, M])
     """
 
 def solve_triangular(
@@ -1726,6 +1866,20 @@ def trunc(x: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...])
+    """
+
+def vector_norm(
+    x: OperandLike, *, axis: int | Sequence[int] | None = None, keepdims: bool = False, ord: float = 2.0
+) -> Operand:
+    """`sum(abs(x) ** ord) ** (1 / ord)` over any dims. Half precision accumulates in float32.
+
+    At a kink the gradient is a subgradient: 0 for a zero entry or a zero norm, and equal shares for tied extremes.
+
+    Args:
+        x: (float16, bfloat16, float32, float64, complex64, complex128; not zero)
+        axis: The dims to reduce; None for all.
+        keepdims: Keep the reduced dims, with size 1.
+        ord: inf and -inf give the extreme magnitudes; 0 counts nonzero entries.
     """
 
 def where(condition: OperandLike, x: OperandLike, y: OperandLike) -> Operand:

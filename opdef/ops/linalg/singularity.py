@@ -7,6 +7,7 @@ from opdef.core import Array, InvalidArgumentError, KernelContext
 from opdef.core.domains import Domain
 from opdef.core.dtypes import common_dtype, epsilon, float64
 from opdef.ops.linalg.batches import first_marked
+from opdef.ops.linalg.scaling import largest
 
 
 def _with_heavy_diagonal(x: NDArray[np.inexact]) -> NDArray[np.inexact]:
@@ -45,11 +46,6 @@ def refuse_singular(ctx: KernelContext, singular: Array, evidence: str = " to wo
         raise InvalidArgumentError(f"{matrix} is singular{evidence}; ops.lstsq and ops.pinv accept such matrices")
 
 
-def largest(ctx: KernelContext, matrices: Array) -> Array:
-    """The largest magnitude in each matrix."""
-    return ctx.xp.max(ctx.xp.abs(matrices), axis=(-2, -1))
-
-
 def _where_singular(matrices: NDArray[np.inexact], doubtful: NDArray[np.bool]) -> NDArray[np.bool]:
     batch = matrices.shape[:-2]
     # Broadcasting against the right-hand sides may have repeated a matrix.
@@ -61,11 +57,16 @@ def _where_singular(matrices: NDArray[np.inexact], doubtful: NDArray[np.bool]) -
 
 
 def _is_singular(matrices: NDArray[np.inexact]) -> NDArray[np.bool]:
-    """Whether rounding the entries in double precision could account for the whole determinant.
+    """Whether the rounding of elimination in double precision could account for half of the determinant.
 
-    The sum below is the determinant's relative condition number, which no scaling of rows or columns changes.
+    Elimination changes each entry by about epsilon times that of |L| |U|, and the determinant's relative change
+    is the sum of those changes times the transposed inverse. Scaling rows or columns leaves such a sum alone.
     """
+    import scipy.linalg
+
     wide = matrices.astype(common_dtype(matrices.dtype, float64))
     zero_pivot = np.linalg.slogdet(wide).sign == 0
-    inverse = np.linalg.inv(np.where(zero_pivot[..., None, None], np.eye(wide.shape[-1]), wide))
-    return np.asarray(zero_pivot | ~(np.abs(inverse.mT * wide).sum((-2, -1)) * epsilon(float64) < 1))
+    regular = np.where(zero_pivot[..., None, None], np.eye(wide.shape[-1]), wide)
+    lower, upper = scipy.linalg.lu(regular, permute_l=True)
+    sensitivity = (np.abs(np.linalg.inv(regular)).mT * (np.abs(lower) @ np.abs(upper))).sum((-2, -1))
+    return np.asarray(zero_pivot | ~(sensitivity * epsilon(float64) < 0.5))

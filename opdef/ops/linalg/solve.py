@@ -58,12 +58,16 @@ def finite_columns(ctx: KernelContext, right: Array) -> tuple[Array, Array | Non
     return without_non_finite(ctx, right[:, None] if right.ndim == 1 else right)
 
 
-def as_solution(ctx: KernelContext, columns: Array, *spoiled: Array | None) -> Array:
-    """The first output, with NaN for the batch entries that any input has spoiled."""
+def nan_where_any(ctx: KernelContext, matrices: Array, *spoiled: Array | None) -> Array:
+    """`nan_where` for the masks of several inputs, whose batch dims broadcast."""
     for marked in spoiled:
         if marked is not None:
-            columns = nan_where(ctx, ctx.xp.broadcast_to(marked, columns.shape[:-2]), columns)
-    return ctx.xp.reshape(columns, ctx.out.shape)
+            matrices = nan_where(ctx, ctx.xp.broadcast_to(marked, matrices.shape[:-2]), matrices)
+    return matrices
+
+
+def as_solution(ctx: KernelContext, columns: Array, *spoiled: Array | None) -> Array:
+    return ctx.xp.reshape(nan_where_any(ctx, columns, *spoiled), ctx.out.shape)
 
 
 def _solution_and_gradient(op: ForwardOp) -> tuple[Operand, Operand]:

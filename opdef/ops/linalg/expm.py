@@ -1,0 +1,95 @@
+"""The exponential of general square matrices."""
+
+import numpy as np
+
+from opdef import ops
+from opdef.core import Array, Input, KernelContext, OpMaker, Output, kernel
+from opdef.core.dtypes import INEXACT
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.linalg.batches import nan_where, without_non_finite
+from opdef.ops.linalg.norm import unit_of
+from opdef.ops.linalg.scaling import exponent_of, largest, times_power_of_two
+
+PADE = (1, 1 / 2, 3 / 26, 5 / 312, 5 / 3432, 1 / 11440, 1 / 308880, 1 / 17297280)
+"""The numerator of the exponential's Padé approximant of degree 7, from the constant term up."""
+PADE_REACH = 0.95
+"""Up to this 1-norm the approximant is exact in double precision."""
+BALANCING_SWEEPS = 64
+
+
+class Expm(OpMaker, type="expm"):
+    """The exponential of each matrix, which may be defective. NaN or infinity gives NaN, for that matrix alone."""
+
+    X = Input("... N N", dtypes=INEXACT, arg="A")
+    Out = Output("... N N")
+
+
+@kernel(Expm, backend="any")
+def expm(ctx: KernelContext, X: Array) -> Array:
+    if not ctx.out.size:
+        return ctx.zeros(*ctx.out)
+    matrices, spoiled = without_non_finite(ctx, X)
+    huge = float(np.finfo(ctx.out.dtype).max) ** (1 / 8)
+    if ctx.xp.max(ctx.xp.abs(matrices)) <= huge:
+        return nan_where(ctx, spoiled, _scale_and_square(ctx, matrices))
+    shifts = ctx.xp.where((largest(ctx, matrices) > huge)[..., None, None], _balancing(ctx, matrices), 0.0)
+    balanced = _scale_and_square(ctx, times_power_of_two(ctx, matrices, shifts))
+    return nan_where(ctx, spoiled, times_power_of_two(ctx, balanced, -shifts))
+
+
+def _balancing(ctx: KernelContext, matrices: Array) -> Array:
+    """The exponents `e[j] - e[i]` of a similarity after which each row is about as large as its column.
+
+    Halving a matrix until its huge entries are small could otherwise flush the tiny ones that they multiply.
+    """
+    xp = ctx.xp
+    entries = xp.where(matrices == 0, -xp.inf, exponent_of(ctx, xp.abs(matrices)))
+    shifts = xp.zeros_like(entries)
+    for _ in range(BALANCING_SWEEPS):
+        rows, columns = (xp.maximum(xp.max(entries + shifts, axis=axis), 0.0) for axis in (-1, -2))
+        # Half of what would even out one index, as all of them move at once.
+        step = xp.trunc((rows - columns) / 4)
+        if not xp.any(step != 0):
+            break
+        shifts = shifts + step[..., None, :] - step[..., :, None]
+    return shifts
+
+
+def _scale_and_square(ctx: KernelContext, matrices: Array) -> Array:
+    """Each matrix is halved as often as it needs, and its exponential squared as often.
+
+    After many halvings a diagonal entry is 1 plus something that rounding would drop, though the squarings
+    make it large again. So the diagonal is also followed as its distance from 1, which is used while it is small.
+    """
+    xp, size = ctx.xp, matrices.shape[-1]
+    identity, on_diagonal = ctx.asarray(np.eye(size), ctx.out.dtype), ctx.asarray(np.eye(size, dtype=bool))
+    # The norm is taken of a fraction of the matrix, as it might overflow.
+    headroom = size.bit_length() + 1
+    fraction = xp.max(xp.sum(xp.abs(matrices * 2.0**-headroom), axis=-2), axis=-1)
+    halvings = xp.maximum(exponent_of(ctx, fraction / PADE_REACH) + headroom, 0.0)[..., None, None]
+    change = _expm_minus_identity(ctx, times_power_of_two(ctx, matrices, -halvings), identity)
+    result, excess = change + identity, xp.linalg.diagonal(change)
+    for done in range(int(xp.max(halvings))):
+        off_diagonal = xp.where(on_diagonal, 0.0, result)
+        excess = excess * (2 + excess) + xp.sum(off_diagonal * off_diagonal.mT, axis=-1)
+        near_one = on_diagonal & (xp.abs(excess) < 0.5)[..., None]
+        result = xp.where(done < halvings, xp.where(near_one, 1 + excess[..., None], result @ result), result)
+    return result
+
+
+def _expm_minus_identity(ctx: KernelContext, small: Array, identity: Array) -> Array:
+    second = small @ small
+    fourth = second @ second
+    sixth = fourth @ second
+    even, odd = (PADE[i] * identity + PADE[i + 2] * second + PADE[i + 4] * fourth + PADE[i + 6] * sixth for i in (0, 1))
+    odd = small @ odd
+    return ctx.xp.linalg.solve(even - odd, 2 * odd)
+
+
+class ExpmGradOpMaker(GradOpMaker, op=Expm):
+    def apply(self, op: ForwardOp) -> Gradients:
+        """The exponential of [[Aᴴ, G], [0, Aᴴ]] holds the gradient in its upper right block."""
+        adjoint, grad, size = op.X.mH, op.grad("Out"), op.X.shape[-1]
+        unit, zeros = unit_of(grad), ops.zero_gradient(grad.shape, grad.dtype)
+        blocks = ops.concat([ops.concat([adjoint, grad / unit], -1), ops.concat([zeros, adjoint], -1)], -2)
+        return {"X": Expm.call(blocks)[..., :size, size:] * unit}
