@@ -90,7 +90,12 @@ def any(a: OperandLike, axis: int | Sequence[int] | None = None, *, keepdims: bo
         keepdims: Keep the reduced dims, with size 1.
     """
 
-def arange(start: Any, stop: Any | None = None, step: Any = 1, dtype: DTypeLike | None = None) -> Operand:
+def arange(
+    start: float | DimLike | str,
+    stop: float | DimLike | str | None = None,
+    step: float | DimLike | str = 1,
+    dtype: DTypeLike | None = None,
+) -> Operand:
     """Evenly spaced values from `start` up to, but without, `stop`. With integers, either may be a dim.
 
     Args:

@@ -34,7 +34,7 @@ from opdef.core.dtypes import DType
 from opdef.core.meta import Shape, format_shape
 from opdef.core.operand import OperandLike
 from opdef.core.plain_functions import plain_function
-from opdef.ops.shape.scalar import Scalar, ScalarAttr, natural_dtype, scalar_array
+from opdef.ops.shape.scalar import FiniteAttr, Scalar, ScalarAttr, natural_dtype, scalar_array
 
 
 class Full(OpMaker, type="full", differentiable=False):
@@ -119,25 +119,21 @@ class Arange(OpMaker, type="arange", differentiable=False):
     """Evenly spaced values from `start` up to, but without, `stop`. With integers, either may be a dim."""
 
     Out = Output()
-    start: ScalarAttr = Attr(doc="Given alone, it is the stop, and the start is 0.")
-    stop: ScalarAttr | None = Attr(None)
-    step: ScalarAttr = Attr(1)
+    start: FiniteAttr = Attr(doc="Given alone, it is the stop, and the start is 0.")
+    stop: FiniteAttr | None = Attr(None)
+    step: FiniteAttr = Attr(1)
     dtype: DTypeAttr | None = Attr(None, doc="By default int64, or float64 if an argument is a float.")
 
 
 @infer_shape(Arange)
 def infer_arange(*, start: Any, stop: Any, step: Any, dtype: DType | None) -> TensorMeta:
     start, stop = (0, start) if stop is None else (start, stop)
-    given = f"start {start}, stop {stop} and step {step}"
-    numbers = [value for value in (start, stop, step) if not isinstance(value, Dim)]
-    if isinstance(step, Dim) or step == 0 or any(isinstance(x, complex) or not math.isfinite(x) for x in numbers):
-        raise InvalidArgumentError(f"it takes finite real numbers and a known step other than 0, not {given}")
-    if not any(isinstance(value, float) for value in numbers):
-        length = max_dim(-((start - stop) // step), 0)
-    elif len(numbers) == 3:
-        length = max(math.ceil((stop - start) / step), 0)
-    else:
-        raise InvalidArgumentError(f"{given} mix a dim with a float; scale an integer range instead")
+    if isinstance(step, Dim) or step == 0:
+        raise InvalidArgumentError(f"it needs a known step other than 0, not {step}")
+    kinds = {type(start), type(stop), type(step)}
+    if kinds >= {float, Dim}:
+        raise InvalidArgumentError(f"{start}, {stop} and {step} mix a dim with a float; scale an integer range instead")
+    length = max_dim(math.ceil((stop - start) / step) if float in kinds else -((start - stop) // step), 0)
     dtype = natural_dtype(start + stop + step) if dtype is None else dtype
     if isinstance(length, int) and length:
         for position in (0, min(1, length - 1), length - 1):
@@ -148,7 +144,7 @@ def infer_arange(*, start: Any, stop: Any, step: Any, dtype: DType | None) -> Te
 @kernel(Arange, backend="any")
 def arange(ctx: KernelContext, *, start: Any, stop: Any, step: Any, dtype: DType | None) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
-    return ctx.asarray(np.arange(+start, +stop, +step), ctx.out.dtype)
+    return ctx.asarray(np.arange(start, stop, step), ctx.out.dtype)
 
 
 @samples(Arange)

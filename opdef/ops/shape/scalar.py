@@ -1,4 +1,4 @@
-"""One number of any kind, or a dim, as an attr type."""
+"""Attr types for one number or dim: of any kind, or finite and real."""
 
 import math
 from typing import Annotated, Any, TypeAlias
@@ -30,6 +30,13 @@ def _parse(value: Any) -> Any:
     raise InvalidArgumentError("it should be one number or a dim")
 
 
+def _parse_finite(value: Any) -> Any:
+    parsed = _parse(value)
+    if isinstance(parsed, bool | complex) or (isinstance(parsed, float) and not math.isfinite(parsed)):
+        raise InvalidArgumentError("it should be a finite real number or a dim")
+    return parsed
+
+
 def _to_json(value: Scalar) -> Any:
     if isinstance(value, Dim) or (isinstance(value, float) and not math.isfinite(value)):
         return str(value)
@@ -42,6 +49,13 @@ ScalarAttr: TypeAlias = Annotated[
     PlainSerializer(_to_json),
     WithJsonSchema({"type": ["boolean", "number", "string", "object"]}),
     Accepts("Any"),
+]
+FiniteAttr: TypeAlias = Annotated[
+    float | Dim,
+    PlainValidator(_parse_finite),
+    PlainSerializer(_to_json),
+    WithJsonSchema({"type": ["number", "string"]}),
+    Accepts("float | DimLike | str"),
 ]
 
 

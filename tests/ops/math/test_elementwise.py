@@ -19,24 +19,6 @@ EDGES = [0.0, -0.0, 0.3, -0.5, 1, -1, 1.5, 2.5, -7, 6e4, np.inf, -np.inf, np.nan
 
 ANALYTIC = ["exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "square"]
 ANALYTIC += [arc + name + h for arc in ("", "arc") for name in ("sin", "cos", "tan") for h in ("", "h")]
-    "expm1",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "sqrt",
-    "square",
-    "sin",
-    "cos",
-    "tan",
-    "arcsin",
-    "arccos",
-    "arctan",
-    "sinh",
-    "cosh",
-    "tanh",
-]
-ANALYTIC += ["arcsinh", "arccosh", "arctanh"]
 UNARY = {
     **dict.fromkeys([*ANALYTIC, "abs", "isnan", "isinf", "isfinite", "logical_not"], EVERY),
     **dict.fromkeys(["negative", "sign", "round"], EVERY[1:]),

@@ -112,7 +112,7 @@ def test_symbolic_shapes_stay_readable():
         (lambda x: ops.full(2, "1"), "one number or a dim"),
         (lambda x: ops.full(2, x), "one number or a dim"),
         (lambda x: ops.arange(0, 3, 0), "step other than 0"),
-        (lambda x: ops.arange(np.inf), "finite real numbers"),
+        (lambda x: ops.arange(np.inf), "finite real number"),
         (lambda x: ops.arange(50 * x.shape[1], dtype="int8"), "299, which int8 cannot hold"),
         (lambda x: ops.arange(0, 3, 0.5, "int32"), "0.5, which int32 cannot hold"),
     ],
