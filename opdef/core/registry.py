@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from opdef.core.errors import InvalidArgumentError, NotFoundError, suggestion
+from opdef.core.plugins import load_plugins
 from opdef.core.schema import OpSchema
 
 _schemas: dict[str, OpSchema] = {}
@@ -37,10 +40,27 @@ def register_op(schema: OpSchema, replace: bool) -> None:
 
 
 def get_op(op_type: str) -> OpSchema:
+    load_plugins()
     if op_type not in _schemas:
         raise NotFoundError(f"there is no op {op_type!r}{suggestion(op_type, _schemas)}")
     return _schemas[op_type]
 
 
 def all_ops() -> list[OpSchema]:
+    load_plugins()
     return [_schemas[op_type] for op_type in sorted(_schemas)]
+
+
+@contextlib.contextmanager
+def all_or_nothing() -> Iterator[None]:
+    """If the block raises, forget the ops that it declared and what it registered for other ops."""
+    before = {name: (schema, {**vars(schema), "kernels": list(schema.kernels)}) for name, schema in _schemas.items()}
+    try:
+        yield
+    except BaseException:
+        _schemas.clear()
+        for name, (schema, fields) in before.items():
+            _schemas[name] = schema
+            vars(schema).update(fields)
+        note_change()
+        raise

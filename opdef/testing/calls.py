@@ -68,6 +68,10 @@ class Call:
         return sum(array.size for group in self.inputs for array in group)
 
     @property
+    def is_empty(self) -> bool:
+        return any(array.size == 0 for group in self.inputs for array in group)
+
+    @property
     def dtype(self) -> DType | None:
         """Of the input that picks the kernel."""
         return None if self.schema.key_input is None else self.inputs[self.schema.key_input][0].dtype

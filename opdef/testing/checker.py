@@ -23,6 +23,7 @@ from opdef.testing.trial import Trial
 
 KERNEL_CHECKS = ("shape", "dtype", "inputs unchanged", "aliasing")
 GRADIENT_CHECKS = {1: "gradient", 2: "second gradient"}
+MAY_BE_UNIMPLEMENTED = (*GRADIENT_CHECKS.values(), "symbolic shapes")
 
 
 def check_op(
@@ -75,7 +76,8 @@ class _Checker:
         selection = Selection(self._schema, seed)
         tuned = [k for k in self._schema.kernels if k.when and k.backend in (self._device.name, "any")]
         selection.add_large_calls(tuned, every_dtype=not quick)
-        cases = sorted(selection.cases, key=lambda case: case.call.size)
+        # Empty calls come last: they show little of a fault that other calls show too.
+        cases = sorted(selection.cases, key=lambda case: (case.call.is_empty, case.call.size))
         if only is not None and only not in range(len(cases)):
             raise InvalidArgumentError(f"there is no call {only}: there are {len(cases)}").at(self._schema.type, None)
         trials = {n: Trial(case, self._device) for n, case in enumerate(cases) if only in (None, n)}
@@ -90,6 +92,9 @@ class _Checker:
         if not self._passes("runs", trial.kernels, trial, number):
             return
         self._report.passed.update(KERNEL_CHECKS)
+        # Until they do, any check that happens to run another kernel would fail as well.
+        if not self._passes("kernels agree", trial.agreement, trial, number):
+            return
         for name, check in trial.checks(self._order):
             failed = {failure.check for failure in self._report.failures}
             # A wrong gradient has a wrong gradient of its own.
@@ -105,7 +110,11 @@ class _Checker:
             name, message = fault.check or name, str(fault)
         except Exception as error:
             message = _describe(error)
-            if name != "runs" and isinstance(error, UnimplementedError) and "no kernel" not in error.message:
+            if (
+                name in MAY_BE_UNIMPLEMENTED
+                and isinstance(error, UnimplementedError)
+                and "no kernel" not in error.message
+            ):
                 # The op says that it has no gradient, or no symbolic shape, for this call.
                 self._unimplemented.setdefault(name, message)
                 return True
@@ -116,7 +125,7 @@ class _Checker:
     def _hint(self, check: str) -> str:
         if check == "runs":
             return ". If this input is invalid, declare a domain, or refuse it with opdef.InvalidArgumentError"
-        if check == "gradient" and len(self._schema.outputs) > 1 and not hints_of(self._schema).invariants:
+        if check in ("kernels agree", "gradient") and len(self._schema.outputs) > 1 and not hints_of(self._schema).invariants:
             return ". If an output has an arbitrary sign, phase or order, declare @opdef.invariants"
         return ""
 

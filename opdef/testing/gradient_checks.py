@@ -49,6 +49,7 @@ class Backward:
             self.targets = differentiable(observed(graph.call, graph.outputs)) if targets is None else targets
         self.sources = sources_of(graph.call.schema, graph.inputs) if sources is None else sources
         self.graph = graph
+        self._built: dict[tuple[str | None, ...], dict[str, Operand]] = {}
         shaped: Iterable[Any] = graph.run(self.targets.values()) if graph.symbolic else self.targets.values()
         self.seeds: dict[str, Operand] = {}
         for label, target in zip(self.targets, shaped, strict=True):
@@ -57,14 +58,18 @@ class Backward:
 
     def of(self, targets: list[str], sources: list[str] | None = None) -> dict[str, Operand]:
         names = list(self.sources) if sources is None else sources
-        found = gradients(
-            [self.targets[label] for label in targets],
-            [self.sources[label] for label in names],
-            [self.seeds[label] for label in targets],
-        )
-        return {f"{label}@GRAD": gradient for label, gradient in zip(names, found, strict=True)}
+        key = (*targets, None, *names)
+        if key not in self._built:
+            found = gradients(
+                [self.targets[label] for label in targets],
+                [self.sources[label] for label in names],
+                [self.seeds[label] for label in targets],
+            )
+            self._built[key] = {f"{label}@GRAD": gradient for label, gradient in zip(names, found, strict=True)}
+        return self._built[key]
 
     def whole(self) -> dict[str, Operand]:
+        """With all targets used."""
         return self.of(list(self.targets)) if self.targets and self.sources else {}
 
     def values(self, found: Operands, **options: Any) -> dict[str, Values]:
@@ -89,7 +94,7 @@ def against_finite_differences(backward: Backward, floor: float = 0) -> set[str]
     """
     graph = backward.graph
     point = backward.values(backward.targets)
-    if not all(np.isfinite(array).all() for array in point.values()):
+    if not point or not all(np.isfinite(array).all() for array in point.values()):
         return set()
     slopes = _slopes(backward)
     inputs = magnitude(graph.call.arrays.values())
@@ -125,15 +130,17 @@ def against_finite_differences(backward: Backward, floor: float = 0) -> set[str]
 
 
 def _slopes(backward: Backward) -> dict[tuple[str, ...], dict[str, Values]]:
-    """The gradients of each output that has one, with the others unused, and then of those together."""
+    """The gradients of each target with the others unused, then of all. A target that has none is dropped."""
     built: dict[tuple[str, ...], dict[str, Operand]] = {}
     for label in backward.targets:
         try:
             built[label,] = backward.of([label])
-        except UnimplementedError:
-            if not built and label == list(backward.targets)[-1]:
-                raise
+        except UnimplementedError as error:
+            refusal = error
     together = tuple(label for (label,) in built)
+    if not together:
+        raise refusal
+    backward.targets = {label: backward.targets[label] for label in together}
     if len(together) > 1:
         built[together] = backward.of(list(together))
     results = iter(backward.graph.run(gradient for found in built.values() for gradient in found.values()))

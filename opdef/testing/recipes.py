@@ -108,7 +108,7 @@ def other_shapes(base: Recipe) -> Iterator[Recipe]:
             yield base.but(run=run)
     for name, size in itertools.product(base.sizes, (0, 1)):
         yield base.but(sizes={**base.sizes, name: size})
-    for size in (0, 1, 2):
+    for size in (0, 1, 6):
         yield base.but(sizes=dict.fromkeys(base.sizes, size))
     yield base.but(sizes=dict(zip(base.sizes, reversed(list(base.sizes.values())), strict=True)))
     shrinking = [slot.name for slot in slots if slot.pattern and slot.pattern.optional]

@@ -146,7 +146,7 @@ class Selection:
         for recipe in shapes:
             self._add(recipe.make(self._seed), thorough=True)
         for recipe in other_dtypes(base) if base else ():
-            if not self._add(recipe.make(self._seed), thorough=recipe.dtype in self._main_dtypes):
+            if not self._add(recipe.make(self._seed), thorough=recipe.dtype in set(self._main_dtypes)):
                 # An attr that had to be guessed may be what does not suit this dtype.
                 any(self._add(recipe.but(attrs=attrs).make(self._seed)) for attrs in self._other_guesses(recipe))
         for name, values in self._attr_values.items():
@@ -187,8 +187,8 @@ class Selection:
             self._note_gap(f"no call in {format_dtypes(untested)} was accepted", refusals)
         for name, values in self._attr_values.items():
             used = {repr(call.attrs[name]) for call in calls}
-            choices = [value for value in values if isinstance(value, bool | str | enum.Enum)]
-            missing = [repr(value) for value in choices if repr(value) not in used]
+            is_choice = all(isinstance(value, bool | str | enum.Enum | None) for value in values)
+            missing = [repr(value) for value in values if is_choice and repr(value) not in used]
             if values and used == {repr(self.schema.attrs[name].default)} and not missing:
                 missing = ["anything but its default"]
             if missing:

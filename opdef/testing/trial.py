@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import math
@@ -16,7 +15,7 @@ from opdef.core.call import apply_op
 from opdef.core.devices import HOST, Device
 from opdef.core.dims import is_symbol
 from opdef.core.dtypes import is_differentiable
-from opdef.core.errors import InvalidArgumentError, UnimplementedError
+from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import TensorMeta, substitute_shape, unify_shapes
 from opdef.core.slots import Slots
 from opdef.grad.eager import to_tensor
@@ -57,9 +56,8 @@ class Trial:
         self._kernel_results: dict[str, Slots[Values]] = {}
 
     def checks(self, order: int) -> Iterator[tuple[str, Callable[[], bool]]]:
-        """By name, those that the case gets after `kernels`."""
+        """By name, those that the case gets after `kernels` and `agreement`."""
         on_host, thorough = self.device is HOST, self.case.thorough
-        yield "kernels agree", self.agreement
         yield "layout", self.layout
         if self.case.large:
             return
@@ -95,7 +93,8 @@ class Trial:
                 label = f"kernel {kernel.name} ({kernel.backend}, {kernel.layout})"
                 self._kernel_results[label] = kernel_checks.run_kernel(self.graph, kernel, device)
         if isinstance(outcome, Exception):
-            raise outcome
+            # A run hands kernels read-only arrays, which also stops a write that changes nothing.
+            raise Fault(str(outcome), "inputs unchanged") if "read-only" in str(outcome) else outcome
         return True
 
     def agreement(self) -> bool:
@@ -159,24 +158,24 @@ class Trial:
     def gradient(self) -> bool:
         if self.device is not HOST:
             return self._gradient_on_device(self._backward, 1)
+        exact = self._exact_backward
         if self._widened:
-            found, wide = self._gradients, Backward(self._widened[0])
-            rounded = {label: x.astype(found[label].dtype) for label, x in wide.values(wide.whole()).items()}
+            found = self._gradients
+            rounded = {label: x.astype(found[label].dtype) for label, x in exact.values(exact.whole()).items()}
             require_equal(self.call, found, rounded, "the gradient is not that of double precision")
-            return True
-        self.compared[1] = gradient_checks.against_finite_differences(self._backward)
+            if not self.case.thorough:
+                return True
+        self.compared[1] = gradient_checks.against_finite_differences(exact)
         if self.case.thorough:
-            with contextlib.suppress(UnimplementedError):
-                gradient_checks.check_each_input_alone(self._backward)
+            gradient_checks.check_each_input_alone(exact)
         return bool(self.compared[1])
 
     def second_gradient(self) -> bool:
-        second = self._backward.next_order()
         if self.device is not HOST:
-            return self._gradient_on_device(second, 2)
-        outputs = magnitude(itertools.chain(*self.expected))
-        if math.isfinite(outputs) and (self.compared[1] or self._widened):
-            self.compared[2] = gradient_checks.against_finite_differences(second, floor=outputs)
+            return self._gradient_on_device(self._backward.next_order(), 2)
+        if self.compared[1]:
+            floor = magnitude(itertools.chain(*self.expected))
+            self.compared[2] = gradient_checks.against_finite_differences(self._exact_backward.next_order(), floor)
         return bool(self.compared[2])
 
     def symbolic_shapes(self, order: int) -> bool:
@@ -198,6 +197,7 @@ class Trial:
         require_same_outputs(self.call, graph.results(), self.expected, f"{claim} result")
         if order and self.compared[1]:
             backward = Backward(graph)
+            backward.targets = {label: backward.targets[label] for label in self._backward.targets}
             require_equal(self.call, backward.values(backward.whole()), self._gradients, f"{claim} gradient")
         return True
 
@@ -226,6 +226,7 @@ class Trial:
         )
         if tape:
             targets, sources = differentiable(observed(self.call, outputs)), sources_of(self.schema, inputs)
+            targets = {label: targets[label] for label in self._backward.targets}
             seeds = [output_gradient(self.call, label, value.shape, value.dtype) for label, value in targets.items()]
             taped = gradients(list(targets.values()), list(sources.values()), seeds)
             found = dict(zip(self._gradients, map(np.asarray, taped), strict=True))
@@ -244,6 +245,10 @@ class Trial:
     @functools.cached_property
     def _backward(self) -> Backward:
         return Backward(self.graph)
+
+    @functools.cached_property
+    def _exact_backward(self) -> Backward:
+        return Backward(self._widened[0]) if self._widened else self._backward
 
     @functools.cached_property
     def _gradients(self) -> dict[str, Values]:

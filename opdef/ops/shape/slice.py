@@ -1,5 +1,7 @@
 """Basic indexing, which `x[...]` builds."""
 
+from typing import Any
+
 from opdef.core import (
     Array,
     Attr,
@@ -68,7 +70,9 @@ def infer_slice_grad(Out_GRAD: TensorMeta, *, index: Index, shape: Shape) -> Ten
 @kernel(SliceGrad, backend="any")
 def slice_grad(ctx: KernelContext, Out_GRAD: Array, *, index: Index, shape: tuple[int, ...]) -> Array:
     out = ctx.zeros(shape, ctx.out.dtype)
-    out[array_index(index, shape)] = Out_GRAD
+    # The array API standard does not allow None in an index that is assigned to.
+    where = tuple(entry for entry in array_index(index, shape) if entry is not None)
+    out[where] = ctx.xp.reshape(Out_GRAD, out[where].shape)
     return out
 
 
@@ -89,5 +93,5 @@ def slice_samples(draw: Draw) -> Samples:
 @samples(SliceGrad)
 def slice_grad_samples(draw: Draw) -> Samples:
     for index in SAMPLE_INDICES:
-        shape = indexed_shape((3, 4), SliceGrad.schema.attrs["index"].parse(index))
+        shape: tuple[Any, ...] = indexed_shape((3, 4), SliceGrad.schema.attrs["index"].parse(index))
         yield {"Out_GRAD": draw(*shape), "index": index, "shape": (3, 4)}
