@@ -43,7 +43,7 @@ def to_array(value: Any, subject: str, dtype: DType | None = None) -> NDArray[An
         if array.size and kind_rank(natural) > kind_rank(dtype):
             raise InvalidArgumentError(f"{NAMES[natural]} values do not fit {NAMES[dtype]}")
         return np.array(value, dtype) if kind_rank(dtype) == 1 else array.astype(dtype)
-    except (OpdefError, TypeError, ValueError, OverflowError) as error:
+    except (OpdefError, TypeError, ValueError, OverflowError, RuntimeError) as error:
         reason = error.message if isinstance(error, OpdefError) else str(error)
         raise InvalidArgumentError(f"{subject} cannot be read as an array of numbers: {reason}") from None
 

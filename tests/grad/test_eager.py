@@ -10,6 +10,7 @@ import tracemalloc
 import weakref
 from pathlib import Path
 
+import array_api_strict as strict
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -109,6 +110,7 @@ class TestToTensor:
             (([1, 2], True), "only floating and complex tensors can require grad, not int64"),
             (([1.0], "float32"), "requires_grad is True or False"),
             (("one",), "cannot be read as an array of numbers"),
+            ((strict.ones(2, device=strict.Device("device1")),), "cannot be read as an array of numbers"),
             ((None,), "cannot be read as an array of numbers"),
             (([[1], [1, 2]],), "cannot be read as an array of numbers"),
         ],
