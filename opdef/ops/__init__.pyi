@@ -7,6 +7,11 @@ from numpy.typing import DTypeLike
 from opdef.core.dims import DimLike
 from opdef.core.operand import Operand, OperandLike
 from opdef.ops.linalg.einsum import einsum as einsum
+from opdef.ops.linalg.funmh import funmh as funmh
+from opdef.ops.linalg.matrix_functions import expmh as expmh
+from opdef.ops.linalg.matrix_functions import logmh as logmh
+from opdef.ops.linalg.matrix_functions import powmh as powmh
+from opdef.ops.linalg.matrix_functions import sqrtmh as sqrtmh
 from opdef.ops.shape.fill import ones as ones
 from opdef.ops.shape.fill import ones_like as ones_like
 from opdef.ops.shape.fill import zeros as zeros
@@ -522,6 +527,21 @@ def divide_by_gaps(x: OperandLike, values: OperandLike) -> Operand:
         out: (shape [..., N, N])
     """
 
+def divided_differences(points: OperandLike, values: OperandLike, noise: OperandLike, slopes: OperandLike) -> Operand:
+    """(f(w[j]) - f(w[i])) / (w[j] - w[i]) at (i, j), or the mean of f' between the two where that is more accurate.
+
+    Args:
+        points: w. (shape [..., N]; float32, float64)
+        values: f(w). (shape [..., N]; float32, float64)
+        noise: A bound on the rounding error in f(w). (shape [..., N]; float32, float64;
+            positive, or with a positive real part)
+        slopes: f' at w[j] + t (w[i] - w[j]), with t = (1 - 1/√5) / 2. (shape [..., N, N];
+            float32, float64)
+
+    Returns:
+        out: (shape [..., N, N])
+    """
+
 def dot(x: OperandLike, y: OperandLike) -> Operand:
     """The sum of products over the last dim, with no conjugation. Half precision accumulates in float32.
 
@@ -740,6 +760,17 @@ def fill_diagonal_tensor(x: OperandLike, y: OperandLike, offset: int = 0, dim1: 
         offset: A positive offset moves along `dim2`. Past the edge the diagonal is empty.
     """
 
+def finite_slopes(x: OperandLike, points: OperandLike) -> Operand:
+    """Divided differences with zero, and a warning, for each that is not finite although its points are.
+
+    Args:
+        x: (shape [..., M, N]; float32, float64)
+        points: (shape [..., N]; float32, float64)
+
+    Returns:
+        out: (shape [..., M, N])
+    """
+
 def floor(x: OperandLike) -> Operand:
     """Each element rounded down.
 
@@ -779,6 +810,36 @@ def full_like(a: OperandLike, fill_value: Any, dtype: DTypeLike | None = None) -
         a: Only its shape and dtype are read.
         fill_value: A number or a dim.
         dtype: By default that of `a`.
+    """
+
+def funmh_grad(
+    eigenvectors: OperandLike,
+    eigenvalues: OperandLike,
+    values: OperandLike,
+    x: OperandLike | None = None,
+    captured: Sequence[OperandLike] | None = None,
+    *,
+    differences: OperandLike,
+    out_grad: OperandLike,
+) -> Operand:
+    """The Hermitian gradient of `funmh`: V (D ∘ H) Vᴴ, where H is the Hermitian part of Vᴴ dOut V.
+
+    Only those three inputs are read. The others lead the second derivative back to the function.
+
+    Args:
+        eigenvectors: (shape [..., N, N]; float32, float64, complex64, complex128)
+        eigenvalues: (shape [..., N]; the real dtype of Eigenvectors)
+        values: The function of each eigenvalue. (shape [..., N]; the real dtype of
+            Eigenvectors)
+        x: The input of `eigh`. It is not read. (shape [..., N, N]; the dtype of Eigenvectors)
+        captured: The function's other inputs; not read. (float16, bfloat16, float32, float64,
+            complex64, complex128)
+        differences: D: the function's divided differences. (shape [..., N, N]; the real dtype
+            of Eigenvectors)
+        out_grad: (shape [..., N, N]; float32, float64, complex64, complex128)
+
+    Returns:
+        x_grad: (shape [..., N, N])
     """
 
 def greater(x1: OperandLike, x2: OperandLike) -> Operand:

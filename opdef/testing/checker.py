@@ -125,7 +125,11 @@ class _Checker:
     def _hint(self, check: str) -> str:
         if check == "runs":
             return ". If this input is invalid, declare a domain, or refuse it with opdef.InvalidArgumentError"
-        if check in ("kernels agree", "gradient") and len(self._schema.outputs) > 1 and not hints_of(self._schema).invariants:
+        if (
+            check in ("kernels agree", "gradient")
+            and len(self._schema.outputs) > 1
+            and not hints_of(self._schema).invariants
+        ):
             return ". If an output has an arbitrary sign, phase or order, declare @opdef.invariants"
         return ""
 

@@ -41,11 +41,11 @@ def passed_on(ctx: KernelContext, checked: Array) -> Array:
     return ctx.xp.asarray(ctx.xp.broadcast_to(checked, ctx.out.shape), copy=True)
 
 
-def first_marked(ctx: KernelContext, marked: Array) -> str | None:
-    """Words for the first matrix that a mask over the batch dims marks, or None if it marks none."""
+def first_marked(ctx: KernelContext, marked: Array, core_dims: int = 0) -> str | None:
+    """Words for the first matrix that a mask over the batch dims and `core_dims` more marks, or None if none is."""
     if not ctx.xp.any(marked):
         return None
-    mask = ctx.to_host(marked)
+    mask = np.asarray(ctx.to_host(marked).any(axis=tuple(range(-core_dims, 0))))
     return matrix_at(int(np.argmax(mask)), mask.shape)
 
 

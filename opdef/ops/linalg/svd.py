@@ -142,7 +142,7 @@ def svd_grad(U: Operand, S: Operand, V: Operand, U_GRAD: Operand, S_GRAD: Operan
 def over_singular_sums(u: Operand, s: Operand, v: Operand, core: Operand, left: Operand, right: Operand) -> Operand:
     """U (core[i, j] / (S[i] + S[j])) Vᴴ, plus the parts of `left` S⁻¹ Vᴴ and U S⁻¹ `right`ᴴ outside the spans."""
     row = s[..., None, :]
-    level = rounding_level(row[..., :1], s.shape[-1])
+    level = rounding_level(ops.sum(row[..., :1], -1, keepdims=True), s.shape[-1])
 
     def divide(x: Operand, divisor: Operand) -> Operand:
         negligible = divisor <= level
