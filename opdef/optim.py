@@ -17,6 +17,7 @@ from opdef.core.meta import TensorMeta
 from opdef.core.node import current_origin
 from opdef.core.op_maker import OpMaker
 from opdef.core.operand import Operand
+from opdef.core.origin import Origin
 from opdef.grad.training import append_backward, program_of, trainable
 from opdef.graph.building import constant, parameter, program_guard
 from opdef.graph.program import Program, Reference
@@ -29,7 +30,7 @@ class _Optimizer(abc.ABC):
     _update_op: ClassVar[type[OpMaker]]
 
     def __init__(self, lr: float | Operand, **attrs: Any) -> None:
-        with self._named_in_errors():
+        with self._named_in_errors(current_origin()):
             self._attrs = self._update_op.schema.parse_attrs(attrs)
             is_number = isinstance(lr, int | float | np.integer | np.floating) and not isinstance(lr, bool)
             if not isinstance(lr, Operand) and not (is_number and 0 <= lr < math.inf):
@@ -45,12 +46,12 @@ class _Optimizer(abc.ABC):
         Args:
             parameter_list: What to train; by default, every parameter that a gradient of `loss` can reach.
         """
-        with self._named_in_errors(), _all_or_nothing(program_of(loss, "loss")) as program:
+        with self._named_in_errors(current_origin()), _all_or_nothing(program_of(loss, "loss")) as program:
             return self._step(program, append_backward(loss, parameter_list), loss)
 
     def apply_gradients(self, params_grads: Sequence[tuple[Operand, Operand]]) -> Operand:
         """`minimize` for (parameter, gradient) pairs of your own, such as clipped ones. The step's value is True."""
-        with self._named_in_errors():
+        with self._named_in_errors(current_origin()):
             pairs = list(params_grads)
             if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
                 raise InvalidArgumentError("expected a list of (parameter, gradient) pairs, with at least one")
@@ -79,11 +80,11 @@ class _Optimizer(abc.ABC):
         return value
 
     @contextlib.contextmanager
-    def _named_in_errors(self) -> Iterator[None]:
+    def _named_in_errors(self, origin: Origin) -> Iterator[None]:
         try:
             yield
         except OpdefError as error:
-            raise error.at(type(self).__name__, current_origin()) from error.__cause__
+            raise error.at(type(self).__name__, origin) from error.__cause__
 
 
 @contextlib.contextmanager

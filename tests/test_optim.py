@@ -194,7 +194,7 @@ def test_gradients_can_be_changed_before_they_are_applied():
     ],
 )
 def test_bad_settings_are_refused_at_once(make, message):
-    with pytest.raises(opdef.InvalidArgumentError, match=message):
+    with pytest.raises(opdef.InvalidArgumentError, match=f"{message}.*\n  built at test_optim.py"):
         make()
 
 

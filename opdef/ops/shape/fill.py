@@ -133,6 +133,8 @@ def infer_arange(*, start: Any, stop: Any, step: Any, dtype: DType | None) -> Te
     kinds = {type(start), type(stop), type(step)}
     if kinds >= {float, Dim}:
         raise InvalidArgumentError(f"{start}, {stop} and {step} mix a dim with a float; scale an integer range instead")
+    if float in kinds and not math.isfinite((stop - start) / step):
+        raise InvalidArgumentError(f"there are too many steps of {step} from {start} to {stop}")
     length = max_dim(math.ceil((stop - start) / step) if float in kinds else -((start - stop) // step), 0)
     dtype = natural_dtype(start + stop + step) if dtype is None else dtype
     if isinstance(length, int) and length:
@@ -144,6 +146,9 @@ def infer_arange(*, start: Any, stop: Any, step: Any, dtype: DType | None) -> Te
 @kernel(Arange, backend="any")
 def arange(ctx: KernelContext, *, start: Any, stop: Any, step: Any, dtype: DType | None) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
+    if isinstance(start + stop + step, int):
+        # NumPy counts the steps in floats, and so can miss the last of a range of huge integers.
+        return ctx.asarray(start + step * np.arange(ctx.out.size), ctx.out.dtype)
     return ctx.asarray(np.arange(start, stop, step), ctx.out.dtype)
 
 

@@ -34,6 +34,8 @@ def _parse_finite(value: Any) -> Any:
     parsed = _parse(value)
     if isinstance(parsed, bool | complex) or (isinstance(parsed, float) and not math.isfinite(parsed)):
         raise InvalidArgumentError("it should be a finite real number or a dim")
+    if isinstance(parsed, int) and abs(parsed) >= 2**63:
+        raise InvalidArgumentError("it should fit in int64")
     return parsed
 
 

@@ -78,6 +78,10 @@ def test_numbers_that_python_calls_equal_stay_apart():
     assert [result.dtype for result in results[2:]] == ["int64", "float64"]
 
 
+def test_a_range_of_huge_integers_is_exact():
+    assert run(lambda x: ops.arange(0, 2**62 + 1, 2**61), X).tolist() == [0, 2**61, 2**62]
+
+
 def test_symbolic_shapes_stay_readable():
     with opdef.program_guard(opdef.Program()):
         x = opdef.data("x", ["B", "2*N"])
@@ -112,6 +116,8 @@ def test_symbolic_shapes_stay_readable():
         (lambda x: ops.full(2, "1"), "one number or a dim"),
         (lambda x: ops.full(2, x), "one number or a dim"),
         (lambda x: ops.arange(0, 3, 0), "step other than 0"),
+        (lambda x: ops.arange(0, 1e308, 1e-10), "too many steps"),
+        (lambda x: ops.arange(2**63 - 1, 2**63 + 2, dtype="uint64"), "fit in int64"),
         (lambda x: ops.arange(np.inf), "finite real number"),
         (lambda x: ops.arange(50 * x.shape[1], dtype="int8"), "299, which int8 cannot hold"),
         (lambda x: ops.arange(0, 3, 0.5, "int32"), "0.5, which int32 cannot hold"),
