@@ -210,6 +210,51 @@ def argsort(a: OperandLike, axis: int | None = -1) -> Operand:
         axis: None sorts the flattened input.
     """
 
+def avg_pool2d(
+    x: OperandLike,
+    window: int | tuple[int, int],
+    stride: int | tuple[int, int] | None = None,
+    padding: int | tuple[int, int] | tuple[int, int, int, int] | Literal["valid", "same"] = 0,
+    ceil_mode: bool = False,
+    count_padding: bool = False,
+) -> Operand:
+    """The mean of each window; NaN for one with no cells. For a given result size, see `resize2d`.
+
+    Args:
+        x: (shape [*S, H, W]; float16, bfloat16, float32, float64)
+        stride: By default, `window`.
+        padding: One number, (rows, columns) or (top, bottom, left, right). "valid" is 0. "same"
+            gives ceil(size / stride) windows, with the odd cell at the end.
+        ceil_mode: Round the number of windows up, so that the last may run over the edge.
+        count_padding: Padding counts as zeros. What `ceil_mode` adds never counts.
+    """
+
+def batch_norm(
+    x: OperandLike,
+    mean: OperandLike,
+    variance: OperandLike,
+    scale: OperandLike,
+    bias: OperandLike,
+    epsilon: float = 1e-05,
+    axis: int = 1,
+) -> Operand:
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with one of each per channel.
+
+    Pass stored statistics for inference, or those of the batch for training: gradients flow through them.
+
+    Args:
+        x: (shape [*S]; float16, bfloat16, float32, float64)
+        mean: (shape [C]; float16, bfloat16, float32, float64)
+        variance: (shape [C]; float16, bfloat16, float32, float64; positive, or with a positive
+            real part)
+        scale: (shape [C]; float16, bfloat16, float32, float64)
+        bias: (shape [C]; float16, bfloat16, float32, float64)
+        axis: The dim of the channels.
+
+    Returns:
+        out: (shape [*S])
+    """
+
 def bitwise_and(x1: OperandLike, x2: OperandLike) -> Operand:
     """`x1 & x2`, elementwise.
 
@@ -404,6 +449,53 @@ def conj(x: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...])
+    """
+
+def conv2d(
+    x: OperandLike,
+    filter: OperandLike,
+    bias: OperandLike | None = None,
+    stride: int | tuple[int, int] = 1,
+    padding: int | tuple[int, int] | tuple[int, int, int, int] | Literal["valid", "same"] = 0,
+    dilation: int | tuple[int, int] = 1,
+    groups: int = 1,
+) -> Operand:
+    """Filters slid over a batch of images, without flipping. Half precision accumulates in float32.
+
+    Args:
+        x: (shape [N, C, H, W]; float16, bfloat16, float32, float64)
+        filter: I is C divided by `groups`. (shape [O, I, KH, KW]; float16, bfloat16, float32,
+            float64)
+        bias: (shape [O]; float16, bfloat16, float32, float64)
+        padding: One number, (rows, columns) or (top, bottom, left, right). "valid" is 0. "same"
+            gives ceil(size / stride) windows, with the odd cell at the end.
+        dilation: The distance between a window's cells.
+        groups: The channels form this many groups, each with its own filters.
+    """
+
+def conv2d_transpose(
+    x: OperandLike,
+    filter: OperandLike,
+    bias: OperandLike | None = None,
+    stride: int | tuple[int, int] = 1,
+    padding: int | tuple[int, int] | tuple[int, int, int, int] | Literal["valid", "same"] = 0,
+    dilation: int | tuple[int, int] = 1,
+    groups: int = 1,
+    *,
+    size: tuple[DimLike | str, DimLike | str] | None = None,
+) -> Operand:
+    """The adjoint of `conv2d` with the same filters and attrs, which enlarges images by `stride`.
+
+    Args:
+        x: (shape [N, C, H, W]; float16, bfloat16, float32, float64)
+        filter: The result has I times `groups` channels. (shape [C, I, KH, KW]; float16,
+            bfloat16, float32, float64)
+        bias: (shape [O]; float16, bfloat16, float32, float64)
+        padding: One number, (rows, columns) or (top, bottom, left, right). "valid" is 0. "same"
+            gives ceil(size / stride) windows, with the odd cell at the end.
+        dilation: The distance between a window's cells.
+        size: The result's height and width, one of the sizes that `conv2d` takes to X's. By
+            default the smallest, or X's times `stride` for "same".
     """
 
 def copysign(x1: OperandLike, x2: OperandLike) -> Operand:
@@ -683,6 +775,16 @@ def eigvalsh(a: OperandLike, UPLO: Literal["L", "U"] = "L") -> Operand:
         eigenvalues: In ascending order. (shape [..., N]; the real dtype of X)
     """
 
+def elu(x: OperandLike, alpha: float = 1.0) -> Operand:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
+
+    Args:
+        x: (shape [...]; float16, bfloat16, float32, float64; not zero)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def equal(x1: OperandLike, x2: OperandLike) -> Operand:
     """Whether `x1 == x2`, elementwise.
 
@@ -795,6 +897,24 @@ def floor_divide(x1: OperandLike, x2: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def fold2d(
+    x: OperandLike,
+    stride: int | tuple[int, int] = 1,
+    padding: int | tuple[int, int] | tuple[int, int, int, int] | Literal["valid", "same"] = 0,
+    dilation: int | tuple[int, int] = 1,
+    *,
+    size: tuple[DimLike | str, DimLike | str],
+) -> Operand:
+    """Images in which each cell is the sum of the windows that cover it: the adjoint of `unfold2d`.
+
+    Args:
+        x: (shape [*S, KH, KW, OH, OW]; float16, bfloat16, float32, float64)
+        padding: One number, (rows, columns) or (top, bottom, left, right). "valid" is 0. "same"
+            gives ceil(size / stride) windows, with the odd cell at the end.
+        dilation: The distance between a window's cells.
+        size: The images' height and width.
+    """
+
 def full(shape: DimLike | Sequence[DimLike | str], fill_value: Any, dtype: DTypeLike | None = None) -> Operand:
     """A tensor with one value throughout. To repeat a variable, use `broadcast_to`.
 
@@ -842,6 +962,17 @@ def funmh_grad(
         x_grad: (shape [..., N, N])
     """
 
+def gelu(x: OperandLike, approximate: bool = False) -> Operand:
+    """`x` times the standard normal distribution function at `x`.
+
+    Args:
+        x: (shape [...]; float16, bfloat16, float32, float64)
+        approximate: Use the usual approximation by tanh.
+
+    Returns:
+        out: (shape [...])
+    """
+
 def greater(x1: OperandLike, x2: OperandLike) -> Operand:
     """Whether `x1 > x2`, elementwise.
 
@@ -866,6 +997,26 @@ def greater_equal(x1: OperandLike, x2: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...]; bool)
+    """
+
+def hard_sigmoid(x: OperandLike, slope: float = 0.16666666666666666, offset: float = 0.5) -> Operand:
+    """`slope * x + offset`, clipped to [0, 1].
+
+    Args:
+        x: (shape [...]; float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
+    """
+
+def hard_swish(x: OperandLike) -> Operand:
+    """`x * clip(x + 3, 0, 6) / 6`.
+
+    Args:
+        x: (shape [...]; float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
     """
 
 def hermitian(x: OperandLike, UPLO: Literal["L", "U"] = "L") -> Operand:
@@ -976,6 +1127,36 @@ def isnan(x: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...]; bool)
+    """
+
+def layer_norm(
+    x: OperandLike,
+    scale: OperandLike | None = None,
+    bias: OperandLike | None = None,
+    epsilon: float = 1e-05,
+    axis: int = -1,
+) -> Operand:
+    """The input with mean 0 and variance 1 over some dims, then scaled and shifted.
+
+    Args:
+        x: (shape [*S]; float16, bfloat16, float32, float64)
+        scale: Its shape is that of the normalised dims. (float16, bfloat16, float32, float64)
+        bias: Its shape is that of the normalised dims. (float16, bfloat16, float32, float64)
+        epsilon: Added to the variance.
+        axis: The first of the normalised dims, which run to the last.
+
+    Returns:
+        out: (shape [*S])
+    """
+
+def leaky_relu(x: OperandLike, slope: float = 0.01) -> Operand:
+    """`x` where it is positive, and `slope * x` elsewhere.
+
+    Args:
+        x: (shape [...]; float16, bfloat16, float32, float64; not zero)
+
+    Returns:
+        out: (shape [...])
     """
 
 def left_shift(x1: OperandLike, x2: OperandLike) -> Operand:
@@ -1206,6 +1387,23 @@ def max(a: OperandLike, axis: int | Sequence[int] | None = None, *, keepdims: bo
         keepdims: Keep the reduced dims, with size 1.
     """
 
+def max_pool2d(
+    x: OperandLike,
+    window: int | tuple[int, int],
+    stride: int | tuple[int, int] | None = None,
+    padding: int | tuple[int, int] | tuple[int, int, int, int] | Literal["valid", "same"] = 0,
+    ceil_mode: bool = False,
+) -> Operand:
+    """The largest value in each window. Padding counts as -inf, and tied cells share the gradient.
+
+    Args:
+        x: (shape [*S, H, W]; float16, bfloat16, float32, float64)
+        stride: By default, `window`.
+        padding: One number, (rows, columns) or (top, bottom, left, right). "valid" is 0. "same"
+            gives ceil(size / stride) windows, with the odd cell at the end.
+        ceil_mode: Round the number of windows up, so that the last may run over the edge.
+    """
+
 def maximum(x1: OperandLike, x2: OperandLike) -> Operand:
     """The larger of `x1` and `x2`, elementwise. At a tie each gets half of the gradient.
 
@@ -1420,6 +1618,17 @@ def pow(x1: OperandLike, x2: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def prelu(x: OperandLike, slope: OperandLike) -> Operand:
+    """`leaky_relu` with slopes that can be learned. They broadcast against `x`.
+
+    Args:
+        x: (shape [...]; float16, bfloat16, float32, float64; not zero)
+        slope: (shape [...]; float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def prod(
     a: OperandLike, axis: int | Sequence[int] | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Operand:
@@ -1515,6 +1724,46 @@ def reshape(a: OperandLike, shape: DimLike | Sequence[DimLike | str]) -> Operand
         shape: One dim may be -1, and takes the size that is left.
     """
 
+def resize2d(
+    x: OperandLike,
+    size: tuple[DimLike | str, DimLike | str] | None = None,
+    scale: float | tuple[float, float] | None = None,
+    mode: Literal["nearest", "bilinear", "area"] = "bilinear",
+    align: Literal["centers", "corners", "origins"] = "centers",
+) -> Operand:
+    """Images with another height and width.
+
+    Args:
+        x: (shape [*S, H, W]; float16, bfloat16, float32, float64)
+        size: The result's height and width.
+        scale: In place of `size`, a factor; the size is rounded down.
+        mode: "area" averages every cell that a result cell overlaps: adaptive pooling.
+        align: With r the ratio of the sizes, result cell d reads position r(d + 0.5) - 0.5 for
+            "centers" and rd for "origins". "corners" lines up the first and the last cells.
+            "area" does not use it.
+    """
+
+def resize2d_grad(
+    x: OperandLike,
+    out_grad: OperandLike,
+    size: tuple[DimLike | str, DimLike | str] | None = None,
+    scale: float | tuple[float, float] | None = None,
+    mode: Literal["nearest", "bilinear", "area"] = "bilinear",
+    align: Literal["centers", "corners", "origins"] = "centers",
+) -> Operand:
+    """The adjoint of `resize2d`.
+
+    Args:
+        x: (shape [*S, H, W])
+        out_grad: (shape [*S, OH, OW]; float16, bfloat16, float32, float64)
+        size: The result's height and width.
+        scale: In place of `size`, a factor; the size is rounded down.
+        mode: "area" averages every cell that a result cell overlaps: adaptive pooling.
+        align: With r the ratio of the sizes, result cell d reads position r(d + 0.5) - 0.5 for
+            "centers" and rd for "origins". "corners" lines up the first and the last cells.
+            "area" does not use it.
+    """
+
 def right_shift(x1: OperandLike, x2: OperandLike) -> Operand:
     """The bits of `x1` moved `x2` places to the right, elementwise. The sign is kept.
 
@@ -1599,6 +1848,16 @@ def signbit(x: OperandLike) -> Operand:
         out: (shape [...]; bool)
     """
 
+def silu(x: OperandLike) -> Operand:
+    """`x * sigmoid(x)`, also called swish.
+
+    Args:
+        x: (shape [...]; float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def sin(x: OperandLike) -> Operand:
     """The sine of each element.
 
@@ -1658,6 +1917,16 @@ def softmax(x: OperandLike, axis: int | Sequence[int] | None = -1) -> Operand:
         x: (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
             float32, float64)
         axis: The dims over which the probabilities sum to 1; None for all.
+    """
+
+def softplus(x: OperandLike, beta: float = 1.0) -> Operand:
+    """`log(1 + exp(beta * x)) / beta`, without overflow.
+
+    Args:
+        x: (shape [...]; float16, bfloat16, float32, float64)
+
+    Returns:
+        out: (shape [...])
     """
 
 def solve(a: OperandLike, b: OperandLike) -> Operand:
@@ -1932,6 +2201,25 @@ def trunc(x: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...])
+    """
+
+def unfold2d(
+    x: OperandLike,
+    stride: int | tuple[int, int] = 1,
+    padding: int | tuple[int, int] | tuple[int, int, int, int] | Literal["valid", "same"] = 0,
+    dilation: int | tuple[int, int] = 1,
+    *,
+    window: int | tuple[int, int],
+    fill: float = 0.0,
+) -> Operand:
+    """Every window of some images, as [..., window height, window width, steps down, steps across].
+
+    Args:
+        x: (shape [*S, H, W]; float16, bfloat16, float32, float64)
+        padding: One number, (rows, columns) or (top, bottom, left, right). "valid" is 0. "same"
+            gives ceil(size / stride) windows, with the odd cell at the end.
+        dilation: The distance between a window's cells.
+        fill: The value of the padding.
     """
 
 def vector_norm(

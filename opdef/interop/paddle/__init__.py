@@ -1,0 +1,1 @@
+"""Legacy Paddle inference models: reading and writing them without Paddle."""

@@ -1,0 +1,141 @@
+"""A legacy graph as plain Python values, and the way from and to the bytes of a `.pdmodel`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from opdef.core.errors import InvalidArgumentError, UnimplementedError
+from opdef.core.meta import UNKNOWN, TensorMeta
+from opdef.interop.paddle.codes import DTYPES, code_of
+from opdef.interop.paddle.messages import DecodeError, ProgramDesc
+
+_TENSOR, _FEED_LIST, _FETCH_LIST = 7, 9, 10
+_VERSION = 2_006_002
+# The field of an attr that holds its value, in the order of the numbers of their kinds.
+_ATTR_FIELDS = (
+    *("i", "f", "s", "ints", "floats", "strings", "b", "bools", "block_idx", "l", "blocks_idx", "longs"),
+    *("float64s", "var_name", "vars_name", "float64", "scalar", "scalars"),
+)
+_ONE_VALUE = {bool: "b", int: "i", float: "f", str: "s", np.int64: "l"}
+_ARRAYS = {"int32": "ints", "int64": "longs", "float32": "floats", "float64": "float64s"}
+# Most of a file can be its exporter's tracebacks, which are not worth decoding.
+_UNREAD_ATTRS = {"op_callstack"}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An attr whose value is a variable, or a kind that no supported op takes."""
+
+    kind: str
+
+    def __repr__(self) -> str:
+        return f"<{self.kind}>"
+
+
+@dataclass
+class LegacyOp:
+    """Slots without variables are left out.
+
+    When it is written, an attr's type picks its kind: `numpy.int64` is LONG, a list is INTS, and an
+    array is the list of its dtype.
+    """
+
+    type: str
+    inputs: dict[str, list[str]]
+    outputs: dict[str, list[str]]
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class LegacyGraph:
+    blocks: list[list[LegacyOp]]
+    declared: dict[str, TensorMeta] = field(default_factory=dict)
+    """The tensors of the first block, with -1 for unknown dims. These are hints, and can be wrong."""
+    weights: list[str] = field(default_factory=list)
+    """The tensors that the weights file holds, in its order."""
+
+
+def parse_graph(data: bytes) -> LegacyGraph:
+    try:
+        program = ProgramDesc.FromString(data)
+    except DecodeError:
+        program = None
+    if program is None or not program.IsInitialized() or not program.blocks:
+        raise InvalidArgumentError(
+            f"this is not a whole legacy Paddle graph: its {len(data):,} bytes are truncated, or of another format"
+        )
+    graph = LegacyGraph([[_parse_op(op) for op in block.ops] for block in program.blocks])
+    for variable in program.blocks[0].vars:
+        tensor, name = variable.type.lod_tensor.tensor, _text(variable.name)
+        if variable.type.type != _TENSOR:
+            continue
+        if variable.type.HasField("lod_tensor") and tensor.data_type in DTYPES:
+            shape = tuple(max(dim, UNKNOWN) for dim in tensor.dims)
+            graph.declared[name] = TensorMeta(shape, DTYPES[tensor.data_type])
+        if variable.persistable:
+            if name not in graph.declared:
+                raise UnimplementedError(f"weight {name!r} has the unknown element type {tensor.data_type}")
+            graph.weights.append(name)
+    graph.weights.sort()
+    return graph
+
+
+def _text(value: str | bytes) -> str:
+    if isinstance(value, bytes):
+        raise InvalidArgumentError(f"the graph is damaged: the name {value[:80]!r} is not UTF-8")
+    return value
+
+
+def _parse_op(op: Any) -> LegacyOp:
+    inputs, outputs = (
+        {_text(slot.parameter): list(map(_text, slot.arguments)) for slot in slots if slot.arguments}
+        for slots in (op.inputs, op.outputs)
+    )
+    attrs = {_text(attr.name): _parse_attr(attr) for attr in op.attrs if attr.name not in _UNREAD_ATTRS}
+    return LegacyOp(_text(op.type), inputs, outputs, attrs)
+
+
+def _parse_attr(attr: Any) -> Any:
+    name = _ATTR_FIELDS[attr.type] if attr.type in range(len(_ATTR_FIELDS)) else None
+    if name is None or name.startswith(("var", "scalar")):
+        return Reference(name or f"kind {attr.type}")
+    value = getattr(attr, name)
+    return value if isinstance(value, int | float | str | bytes) else tuple(value)
+
+
+def serialize_graph(graph: LegacyGraph) -> bytes:
+    program = ProgramDesc()
+    program.version.version = _VERSION
+    weights = set(graph.weights)
+    for index, ops in enumerate(graph.blocks):
+        block = program.blocks.add(idx=index, parent_idx=0 if index else -1)
+        for op in ops:
+            written = block.ops.add(type=op.type)
+            for slots, names in ((written.inputs, op.inputs), (written.outputs, op.outputs)):
+                for slot, arguments in names.items():
+                    slots.add(parameter=slot, arguments=arguments)
+            for name, value in op.attrs.items():
+                kind = _attr_field(value)
+                plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+                written.attrs.add(name=name, type=_ATTR_FIELDS.index(kind), **{kind: plain})
+    variables = program.blocks[0].vars
+    variables.add(name="feed", type={"type": _FEED_LIST}, persistable=True)
+    variables.add(name="fetch", type={"type": _FETCH_LIST}, persistable=True)
+    for name, meta in graph.declared.items():
+        kind_and_shape = {"type": _TENSOR, "lod_tensor": {"tensor": tensor_fields(meta)}}
+        variables.add(name=name, type=kind_and_shape, persistable=name in weights, is_parameter=name in weights)
+    serialized: bytes = program.SerializeToString()
+    return serialized
+
+
+def _attr_field(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return _ARRAYS[value.dtype.name]
+    return "ints" if isinstance(value, list | tuple) else _ONE_VALUE[type(value)]
+
+
+def tensor_fields(meta: TensorMeta) -> dict[str, Any]:
+    return {"data_type": code_of(meta.dtype), "dims": [dim if isinstance(dim, int) else UNKNOWN for dim in meta.shape]}

@@ -1,0 +1,236 @@
+"""Builds a Program from a legacy graph, one table entry per op, and lists all that stands in the way."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from opdef import ops
+from opdef.core.devices import Resident
+from opdef.core.dims import symbol
+from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError, UnimplementedError
+from opdef.core.meta import UNKNOWN, TensorMeta, unify_shapes
+from opdef.core.node import ancestors, building
+from opdef.core.operand import Operand
+from opdef.graph.block import Edit
+from opdef.graph.problems import FileOrigin, Problem, errors_among
+from opdef.graph.program import Program
+from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, parse_graph
+from opdef.interop.paddle.sizes import holds_sizes
+from opdef.interop.paddle.table import READINGS, settle_squeezes
+from opdef.interop.paddle.weights import read_weights
+
+_FEED, _FETCH = "feed", "fetch"
+
+
+def read_model(path: Path) -> tuple[Program | None, list[Problem]]:
+    graph = parse_graph(path.read_bytes())
+    problems, weights = [], {}
+    try:
+        weights = read_weights(graph, path)
+    except OpdefError as error:
+        problems.append(Problem("weights", error.message, error_type=type(error)))
+    reader = _Reader(graph, path)
+    program = reader.read(weights)
+    problems += reader.problems()
+    return None if errors_among(problems) else program, problems
+
+
+class _Reader:
+    def __init__(self, graph: LegacyGraph, path: Path) -> None:
+        self._graph = graph
+        self._path = path
+        self._program = Program()
+        self._values: dict[str, Operand] = {}
+        """The latest value of each of the file's variables, which may be written more than once."""
+        self._writes_left = Counter(name for op in graph.blocks[0] for name in _written(op))
+        self._taken = {*graph.declared, *self._writes_left}
+        self._weights = set(graph.weights)
+        self._unknown: set[str] = set()
+        """Variables behind an op that could not be read. Errors that they cause are not reported."""
+        self._errors: dict[tuple[str, type[OpdefError]], list[str]] = {}
+        self._contradicted: set[str] = set()
+        self._warnings: dict[Operand, Problem] = {}
+
+    def read(self, weights: Mapping[str, NDArray[Any]]) -> Program:
+        program, main = self._program, self._graph.blocks[0]
+        settle_squeezes(self._graph)
+        fetched: list[tuple[int, Operand]] = []
+        with program.global_block()._edit() as edit:
+            self._declare_feeds(sorted((op for op in main if op.type == _FEED), key=_column))
+            self._declare_weights(weights)
+            for index, op in enumerate(main):
+                place = f"blocks[0].ops[{index}]"
+                if op.type == _FETCH:
+                    fetched += [(_column(op), value) for value in self._fetch(op, place)]
+                elif op.type != _FEED:
+                    self._read_op(op, place)
+            self._drop_folded_sizes(edit, [value for _, value in fetched])
+        for number, block in enumerate(self._graph.blocks[1:], start=1):
+            for index, op in enumerate(block):
+                self._check_support(op, f"blocks[{number}].ops[{index}]")
+        program.fetch_names = [value.name for _, value in sorted(fetched, key=lambda pair: pair[0])]
+        return program
+
+    def problems(self) -> list[Problem]:
+        """One problem for each cause, with the number of ops that have it."""
+        errors = [
+            Problem(places[0], f"{message} ({len(places)} op{'s' * (len(places) > 1)})", error_type=kind)
+            for (message, kind), places in self._errors.items()
+        ]
+        kept = self._program.global_block().vars
+        return errors + [problem for value, problem in self._warnings.items() if value.name in kept]
+
+    def _report(self, place: str, message: str, kind: type[OpdefError] = UnimplementedError) -> None:
+        self._errors.setdefault((message, kind), []).append(place)
+
+    def _declare_feeds(self, feeds: list[LegacyOp]) -> None:
+        for name in (name for op in feeds for name in _written(op)):
+            if name not in self._graph.declared:
+                raise InvalidArgumentError(f"the feed {name!r} is not declared as a tensor")
+            shape, dtype = self._graph.declared[name]
+            if len(feeds) == 1 and len(shape) == len("NCHW"):
+                shape = tuple(symbol(axis) if dim == UNKNOWN else dim for axis, dim in zip("NCHW", shape, strict=True))
+            self._values[name] = self._program._declare(name, TensorMeta(shape, dtype), "data")
+
+    def _declare_weights(self, weights: Mapping[str, NDArray[Any]]) -> None:
+        for name in self._graph.weights:
+            stored = Resident(weights[name]) if name in weights else None
+            meta = stored.meta if stored else self._graph.declared[name]
+            self._values[name] = self._program._declare(name, meta, "parameter", stored)
+            self._compare(name, "weights")
+
+    def _fetch(self, op: LegacyOp, place: str) -> list[Operand]:
+        try:
+            return [self._value(name) for name in op.inputs.get("X", ())]
+        except OpdefError as error:
+            if self._unknown.isdisjoint(_read(op)):
+                self._report(place, f"{op.type}: {error.message}", type(error))
+            return []
+
+    def _value(self, name: str) -> Operand:
+        if name in self._values:
+            return self._values[name]
+        for op in self._graph.blocks[0]:
+            for slot, names in op.outputs.items():
+                if name in names and op.type in READINGS and slot not in READINGS[op.type].outputs:
+                    raise UnimplementedError(f"it reads output {slot} of {op.type}, which is not supported")
+        raise NotFoundError(f"it reads {name!r}, which no earlier op writes")
+
+    def _check_support(self, op: LegacyOp, place: str) -> bool:
+        if op.type in READINGS:
+            objections = [f"{op.type}: {objection}" for objection in READINGS[op.type].objections(op)]
+        else:
+            kind = "control flow" if "sub_block" in op.attrs else "op"
+            objections = [f"{kind} {op.type!r} is not supported"]
+        for objection in objections:
+            self._report(place, objection)
+        return not objections
+
+    def _read_op(self, op: LegacyOp, place: str) -> None:
+        doubtful = not self._unknown.isdisjoint(_read(op))
+        if self._check_support(op, place):
+            origin = FileOrigin.of(self._path, f"{place} ({op.type})")
+            try:
+                with self._program.global_block()._edit() as edit, building(self._program, origin):
+                    self._translate(op, place, edit)
+            except OpdefError as error:
+                if not doubtful:
+                    self._report(place, f"{op.type}: {error.message}", type(error))
+            else:
+                if not doubtful:
+                    return
+        self._unknown.update(_written(op))
+
+    def _translate(self, op: LegacyOp, place: str, edit: Edit) -> None:
+        reading = READINGS[op.type]
+        inputs = {
+            slot: list(map(self._value, names)) if reading.inputs[slot][1] else self._value(names[0])
+            for slot, names in op.inputs.items()
+        }
+        try:
+            results = reading.build(**inputs, **reading.parse_attrs(op))
+        except OpdefError:
+            raise
+        except (ValueError, IndexError, OverflowError) as error:
+            raise InvalidArgumentError(f"its attrs do not fit each other or its inputs: {error}") from error
+        built = set(edit.ops)
+        named: dict[Operand, str] = {}
+        for slot, result in zip(reading.outputs, results if reading.outputs[1:] else [results], strict=True):
+            names, values = op.outputs.get(slot, []), result if isinstance(result, list) else [result]
+            if names and len(names) != len(values):
+                raise InvalidArgumentError(f"output {slot} has {len(names)} variables, not {len(values)}")
+            for name, value in zip(names, values, strict=False):
+                if name in self._weights:
+                    raise UnimplementedError("writing to a weight is not supported")
+                is_own = value not in named and (value.producer in built or self._is_new_constant(value))
+                named[value if is_own else ops.match_shape(value, value)] = name
+        self._name(edit, named, next(iter(named.values()), op.type))
+        for value, name in named.items():
+            self._values[name] = value
+            self._compare(name, place, inherited=not self._contradicted.isdisjoint(_read(op)))
+
+    def _is_new_constant(self, value: Operand) -> bool:
+        return value.constant_value is not None and value.name not in self._taken
+
+    def _name(self, edit: Edit, named: Mapping[Operand, str], stem: str) -> None:
+        """Give the last value of a variable its name, and all else that an op added a name the file lacks."""
+        used = [value for node in edit.ops for value in (*node.all_operands(), *node.all_results())]
+        results = {value for node in edit.ops for value in node.all_results()}
+        added = [value for value in dict.fromkeys([*used, *named]) if value in results or self._is_new_constant(value)]
+        for value in added:
+            edit.rename(value, self._spare_name(named.get(value, stem)))
+        for value, name in named.items():
+            self._writes_left[name] -= 1
+            if not self._writes_left[name]:
+                edit.rename(value, name)
+
+    def _spare_name(self, stem: str) -> str:
+        number = 0
+        while (name := f"{stem}@{number}") in self._taken:
+            number += 1
+        self._taken.add(name)
+        return name
+
+    def _compare(self, name: str, place: str, inherited: bool = False) -> None:
+        declared, value = self._graph.declared.get(name), self._values[name]
+        if declared is None or self._writes_left[name] or self._unknown:
+            return
+        known = tuple(
+            inferred if dim == UNKNOWN else dim for dim, inferred in zip(declared.shape, value.shape, strict=False)
+        )
+        if declared.dtype != value.dtype or declared.ndim != value.ndim or unify_shapes(known, value.shape) is None:
+            self._contradicted.add(name)
+            if not inherited:
+                message = f"{name!r} is declared as {declared}, but it is {value.meta}"
+                self._warnings[value] = Problem(place, message, "warning")
+
+    def _drop_folded_sizes(self, edit: Edit, fetched: list[Operand]) -> None:
+        """Remove the integer arithmetic that has become dims, and that nothing reads any more."""
+        if not fetched:
+            return
+        variables = self._program.global_block().vars.values()
+        roots = [*fetched, *(v for v in variables if v.kind in ("data", "parameter") or not holds_sizes(v))]
+        live = ancestors(roots, self._program.global_block()._dependencies)
+        edit.keep_only(live, [*roots, *(value for node in live for value in node.all_operands() + node.all_results())])
+
+
+def _column(op: LegacyOp) -> int:
+    column = op.attrs.get("col", 0)
+    if not isinstance(column, int):
+        raise InvalidArgumentError(f"the graph is damaged: attr col of a {op.type} op is {column!r}")
+    return column
+
+
+def _read(op: LegacyOp) -> Iterator[str]:
+    return (name for names in op.inputs.values() for name in names)
+
+
+def _written(op: LegacyOp) -> list[str]:
+    """The variables that get a value. Scratch outputs, such as batch_norm's second name for Mean, do not."""
+    slots = READINGS[op.type].outputs if op.type in READINGS else op.outputs
+    return [name for slot in slots for name in op.outputs.get(slot, ())]

@@ -1,0 +1,188 @@
+"""The kinds of entry in the table: how a legacy op is read, and how a native op is written."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from opdef.core.attrs import REQUIRED, AttrField, AttrSpec
+from opdef.core.call import call_named
+from opdef.core.errors import InvalidArgumentError
+from opdef.core.operand import Operand
+
+if TYPE_CHECKING:
+    from opdef.interop.paddle.graph import LegacyOp
+    from opdef.interop.paddle.writer import Writer
+
+Ints: TypeAlias = tuple[int, ...]
+Tensors: TypeAlias = Sequence[Operand]
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Bookkeeping and hints for backends, which never change a result.
+_IGNORED_ATTRS = {
+    *("op_role", "op_role_var", "op_namescope", "op_device", "with_quant_attr", "quantization_type", "moving_rate"),
+    *("use_cudnn", "use_mkldnn", "use_quantizer", "mkldnn_data_type", "workspace_size_MB", "exhaustive_search"),
+    *("use_addto", "force_fp32_output", "force_cpu", "place_type", "x_data_format", "y_data_format"),
+    *("is_test", "fuse_brelu_threshold"),
+}
+# Switches of fused or quantised kernels, which are harmless only while they are off.
+_NEUTRAL_VALUES: dict[str, tuple[Any, ...]] = {"fuse": (False, "", ()), "scale_": (1, (1,))}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A legacy op, and the function that builds it from native ops."""
+
+    inputs: Mapping[str, tuple[bool, bool]]
+    """For each slot, whether it is required and whether it takes a list."""
+    attrs: Mapping[str, tuple[Any, Any]]
+    """For each attr, the type of its supported values and its default."""
+    outputs: list[str]
+    ignored: list[str]
+    build: Callable[..., Any]
+    native: str
+    note: str
+
+    def parse_attrs(self, op: LegacyOp) -> dict[str, Any]:
+        return {
+            name: _field(name, annotation).parse(_as_declared(op.attrs[name], annotation))
+            if name in op.attrs
+            else default
+            for name, (annotation, default) in self.attrs.items()
+        }
+
+    def objections(self, op: LegacyOp) -> Iterator[str]:
+        """Whatever in the op's slots and attrs is not supported."""
+        for slot in sorted(op.inputs.keys() - self.inputs.keys()):
+            yield f"input {slot} is not supported"
+        for slot, (required, variadic) in self.inputs.items():
+            count = len(op.inputs.get(slot, ()))
+            if (required and not count) or (count > 1 and not variadic):
+                yield f"input {slot} has {count} variables"
+        for name, (_, default) in self.attrs.items():
+            if default is REQUIRED and name not in op.attrs:
+                yield f"attr {name} is missing"
+        for name, value in op.attrs.items():
+            if not self._accepts(name, value):
+                yield f"attr {name}={value!r:.80} is not supported"
+
+    def _accepts(self, name: str, value: Any) -> bool:
+        if name in self.attrs:
+            annotation, _ = self.attrs[name]
+            try:
+                _field(name, annotation).parse(_as_declared(value, annotation))
+            except InvalidArgumentError:
+                return False
+            return True
+        neutral = any(name.lower().startswith(start) and value in values for start, values in _NEUTRAL_VALUES.items())
+        return neutral or name in _IGNORED_ATTRS or name in self.ignored
+
+
+_fields: dict[tuple[str, Any], AttrField] = {}
+
+
+def _field(name: str, annotation: Any) -> AttrField:
+    if (name, annotation) not in _fields:
+        _fields[name, annotation] = AttrField(name, annotation, AttrSpec(REQUIRED))
+    return _fields[name, annotation]
+
+
+def _as_declared(value: Any, annotation: Any) -> Any:
+    """Old files store some flags as integers."""
+    is_flag = annotation is bool or any(isinstance(choice, bool) for choice in typing.get_args(annotation))
+    return bool(value) if is_flag and isinstance(value, int) else value
+
+
+@dataclass(frozen=True)
+class Writing:
+    """A native op's legacy form. `write` takes the Writer, then what the op's composite would take."""
+
+    write: Callable[..., Any]
+    legacy: str
+    note: str
+
+
+READINGS: dict[str, Reading] = {}
+WRITINGS: dict[str, Writing] = {}
+
+
+def reads(legacy: str, native: str, outputs: str = "Out", ignored: str = "") -> Callable[[F], F]:
+    """Declare legacy ops by the signature of the function that builds them from native ones.
+
+    Its positional parameters are the input slots, and its keyword-only ones the attrs, annotated with
+    the values that are supported. Its docstring goes into the table in the docs.
+
+    Args:
+        legacy: The legacy types, separated by spaces, as in the other arguments.
+        native: The native ops that they become.
+        outputs: The slots of the function's results. An op's other outputs must not be read.
+        ignored: Attrs with no effect on those results.
+    """
+
+    def register(build: F) -> F:
+        hints = typing.get_type_hints(build, include_extras=True)
+        parameters = inspect.signature(build).parameters.values()
+        inputs = {
+            one.name: (one.default is one.empty, "Sequence" in str(hints[one.name]))
+            for one in parameters
+            if one.kind is one.POSITIONAL_OR_KEYWORD
+        }
+        attrs = {
+            one.name: (hints[one.name], REQUIRED if one.default is one.empty else one.default)
+            for one in parameters
+            if one.kind is one.KEYWORD_ONLY
+        }
+        reading = Reading(inputs, attrs, outputs.split(), ignored.split(), build, native, build.__doc__ or "")
+        READINGS.update(dict.fromkeys(legacy.split(), reading))
+        return build
+
+    return register
+
+
+def writes(native: str, legacy: str) -> Callable[[F], F]:
+    """Declare the legacy form of native ops. The function may call other native ops, which are written in turn."""
+
+    def register(write: F) -> F:
+        WRITINGS.update(dict.fromkeys(native.split(), Writing(write, legacy, write.__doc__ or "")))
+        return write
+
+    return register
+
+
+def twin(
+    native: str,
+    legacy: str | None = None,
+    inputs: str = "X",
+    outputs: str = "Out",
+    renamed: Mapping[str, str] | None = None,
+    note: str = "",
+    **defaults: Any,
+) -> None:
+    """Declare, for both directions, a legacy op that differs from a native one only in names.
+
+    Args:
+        inputs: The legacy slots, in the order of the native op's; likewise `outputs`.
+        renamed: The native name of each legacy attr whose name differs.
+        defaults: The legacy attrs. The type of a default is the kind that the attr is written as.
+    """
+    legacy_type, slots = legacy or native, inputs.split()
+    names = {name: (renamed or {}).get(name, name) for name in defaults}
+
+    def build(**given: Any) -> Any:
+        return call_named(native, *(given[slot] for slot in slots), **{new: given[old] for old, new in names.items()})
+
+    def write(out: Writer, *operands: Any, **attrs: Any) -> Any:
+        legacy_attrs = {old: type(defaults[old])(attrs[new]) for old, new in names.items()}
+        return out.finish(legacy_type, dict(zip(slots, operands, strict=True)), outputs, **legacy_attrs)
+
+    plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in defaults.items()}
+    attrs = {name: (type(value), value) for name, value in plain.items()}
+    READINGS[legacy_type] = Reading(
+        dict.fromkeys(slots, (True, False)), attrs, outputs.split(), [], build, native, note
+    )
+    WRITINGS[native] = Writing(write, legacy_type, note)

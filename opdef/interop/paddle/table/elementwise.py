@@ -1,0 +1,232 @@
+"""Elementwise ops."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opdef import ops
+from opdef.core.call import call_named
+from opdef.core.dims import bounds
+from opdef.core.dtypes import BOOL, INTEGER, DType, is_complex
+from opdef.core.errors import InvalidArgumentError, UnimplementedError
+from opdef.core.meta import Shape, format_shape
+from opdef.core.operand import Operand
+from opdef.interop.paddle.codes import code_of, dtype_of
+from opdef.interop.paddle.rules import Tensors, reads, twin, writes
+from opdef.interop.paddle.sizes import known_values
+
+if TYPE_CHECKING:
+    from opdef.interop.paddle.writer import Writer
+
+for name in ("abs", "ceil", "conj", "erf", "exp", "expm1", "floor", "log", "log10", "log1p", "log2", "logical_not"):
+    twin(name)
+for name in ("reciprocal", "sign", "sqrt", "square", "trunc"):
+    twin(name)
+for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    twin(name)
+    twin(f"arc{name}", f"a{name}")
+for name in ("isfinite", "isinf", "isnan"):
+    twin(name, f"{name}_v2")
+for name in ("and", "or", "xor"):
+    twin(f"bitwise_{name}", inputs="X Y")
+    twin(f"logical_{name}", inputs="X Y")
+twin("complex", inputs="X Y")
+twin("nextafter", inputs="x y", outputs="out")
+twin("invert", "bitwise_not")
+twin("real")
+twin("imag")
+
+
+@writes("real", "real")
+def write_real(out: Writer, X: Operand) -> Any:
+    return out.finish("real", {"X": X}) if is_complex(X.dtype) else X
+
+
+@writes("imag", "imag")
+def write_imag(out: Writer, X: Operand) -> Any:
+    return out.finish("imag", {"X": X}) if is_complex(X.dtype) else ops.zeros_like(X)
+
+
+def _with_rank(x: Operand, ndim: int, axis: int) -> Operand:
+    """An operand of lower rank, lined up from dim `axis` of the other."""
+    trailing = ndim - axis - x.ndim
+    if axis == -1 or x.ndim == ndim or trailing == 0:
+        return x
+    if axis < 0 or trailing < 0:
+        raise InvalidArgumentError(f"an operand of shape {format_shape(x.shape)} does not fit at axis {axis}")
+    return ops.reshape(x, x.shape + (1,) * trailing)
+
+
+def _truncated_quotient(x: Operand, y: Operand) -> Operand:
+    if x.dtype not in INTEGER:
+        return ops.trunc(x / y)
+    known = [known_values(x), known_values(y)]
+    if all(sizes is not None and all(bounds(size)[0] >= 0 for size in sizes.flat) for sizes in known):
+        return ops.floor_divide(x, y)
+    return ops.floor_divide(abs(x), abs(y)) * ops.sign(x) * ops.sign(y)
+
+
+def _binary(legacy: str, native: str, read: Callable[..., Operand] | None = None, note: str = "") -> None:
+    """`read` is for a legacy op that does not do what the native one does, and which is written apart."""
+
+    def read_aligned(X: Operand, Y: Operand, *, axis: int = -1) -> Any:
+        ndim = max(X.ndim, Y.ndim)
+        return (read or functools.partial(call_named, native))(_with_rank(X, ndim, axis), _with_rank(Y, ndim, axis))
+
+    def write(out: Writer, X: Operand, Y: Operand) -> Any:
+        return out.finish(legacy, {"X": X, "Y": Y}, axis=-1)
+
+    read_aligned.__doc__ = note
+    reads(legacy, native)(read_aligned)
+    writes(native, legacy)(write)
+
+
+for legacy, native in {
+    "elementwise_add": "add",
+    "elementwise_sub": "subtract",
+    "elementwise_mul": "multiply",
+    "elementwise_pow": "pow",
+    "elementwise_max": "maximum",
+    "elementwise_min": "minimum",
+    "elementwise_mod": "remainder",
+    "equal": "equal",
+    "not_equal": "not_equal",
+    "less_than": "less",
+    "less_equal": "less_equal",
+    "greater_than": "greater",
+    "greater_equal": "greater_equal",
+}.items():
+    _binary(legacy, native)
+_binary(
+    "elementwise_div",
+    "divide",
+    lambda x, y: _truncated_quotient(x, y) if x.dtype in INTEGER else x / y,
+    "Integers are truncated towards zero.",
+)
+_binary("elementwise_floordiv", "floor_divide", _truncated_quotient, "It truncates towards zero, as in Paddle 2.6.2.")
+
+
+@writes("floor_divide", "elementwise_floordiv elementwise_mod")
+def write_floor_divide(out: Writer, X: Operand, Y: Operand) -> Any:
+    # Paddle's releases round negative quotients differently, so it only gets divisions that are exact.
+    multiple = X - ops.remainder(X, Y)
+    if X.dtype in INTEGER:
+        return out.finish("elementwise_floordiv", {"X": multiple, "Y": Y}, axis=-1)
+    return ops.floor(multiple / Y + 0.5)
+
+
+twin("arctan2", "atan2", inputs="X1 X2")
+twin("where", inputs="Condition X Y")
+
+
+@writes("arctan2", "atan2")
+def write_arctan2(out: Writer, X: Operand, Y: Operand) -> Any:
+    return out.finish("atan2", {"X1": expanded(X, out.result.shape), "X2": expanded(Y, out.result.shape)})
+
+
+@writes("where", "where")
+def write_where(out: Writer, Condition: Operand, X: Operand, Y: Operand) -> Any:
+    operands = {"Condition": Condition, "X": X, "Y": Y}
+    return out.finish("where", {slot: expanded(value, out.result.shape) for slot, value in operands.items()})
+
+
+def expanded(x: Operand, shape: Shape) -> Operand:
+    """For legacy ops that do not broadcast."""
+    return x if x.shape == shape else ops.broadcast_to(x, shape)
+
+
+@reads("scale", "multiply add")
+def read_scale(
+    X: Operand,
+    ScaleTensor: Operand | None = None,
+    *,
+    scale: float = 1.0,
+    bias: float = 0.0,
+    bias_after_scale: bool = True,
+) -> Operand:
+    """For integers, the factor and the bias are truncated first."""
+    number = math.trunc if X.dtype in INTEGER else float
+    shifted = X + number(bias) if bias and not bias_after_scale else X
+    if ScaleTensor is not None:
+        shifted = shifted * ops.reshape(ScaleTensor, ()).astype(X.dtype)
+    elif scale != 1:
+        shifted = shifted * number(scale)
+    return shifted + number(bias) if bias and bias_after_scale else shifted
+
+
+@writes("negative", "scale")
+def write_negative(out: Writer, X: Operand) -> Any:
+    return out.finish("scale", {"X": X}, scale=-1.0, bias=-0.0, bias_after_scale=True)
+
+
+@reads("sum", "add")
+def read_sum(X: Tensors) -> Operand:
+    return functools.reduce(operator.add, X)
+
+
+@reads("pow", "pow")
+def read_pow(X: Operand, FactorTensor: Operand | None = None, *, factor: float = 1.0) -> Operand:
+    if FactorTensor is not None:
+        return X ** ops.reshape(FactorTensor, ()).astype(X.dtype)
+    return X ** (math.trunc(factor) if X.dtype in INTEGER else factor)
+
+
+@reads("rsqrt", "sqrt reciprocal")
+def read_rsqrt(X: Operand) -> Operand:
+    return ops.reciprocal(ops.sqrt(X))
+
+
+@reads("round", "trunc")
+def read_round(X: Operand) -> Operand:
+    """Halves go away from zero."""
+    whole = ops.trunc(X)
+    return ops.where(abs(X - whole) >= 0.5, whole + ops.sign(X), whole)
+
+
+@writes("round", "round")
+def write_round(out: Writer, X: Operand, *, decimals: int) -> Any:
+    """Only to whole numbers. Halves go to the even one."""
+    if decimals:
+        raise UnimplementedError("legacy Paddle rounds only to whole numbers")
+    if X.dtype in INTEGER:
+        return X
+    away, even = out.finish("round", {"X": X}), 2 * out.finish("round", {"X": X / 2})
+    return ops.where(abs(away - X) == 0.5, even, away)
+
+
+@reads("clip", "clip")
+def read_clip(X: Operand, Min: Operand | None = None, Max: Operand | None = None, *, min: float, max: float) -> Operand:
+    def bound(tensor: Operand | None, value: float) -> Any:
+        if tensor is not None:
+            return ops.reshape(tensor, ())
+        if X.dtype not in INTEGER:
+            return value
+        return int(np.clip(np.array(math.trunc(value), object), np.iinfo(X.dtype).min, np.iinfo(X.dtype).max))
+
+    return ops.clip(X, bound(Min, min), bound(Max, max))
+
+
+@writes("clip", "clip")
+def write_clip(out: Writer, X: Operand, Min: Operand | None, Max: Operand | None) -> Any:
+    low, high = (None if bound is None or bound.ndim else bound.constant_value for bound in (Min, Max))
+    if X.dtype == np.float32 and low is not None and high is not None and low <= high:
+        return out.finish("clip", {"X": X}, min=float(low), max=float(high))
+    raised = X if Min is None else ops.maximum(X, Min)
+    return raised if Max is None else ops.minimum(raised, Max)
+
+
+@reads("cast", "cast", ignored="in_dtype")
+def read_cast(X: Operand, *, out_dtype: int) -> Operand:
+    dtype = dtype_of(out_dtype)
+    return (X if is_complex(dtype) or dtype in BOOL else X.real).astype(dtype)
+
+
+@writes("cast", "cast")
+def write_cast(out: Writer, X: Operand, *, dtype: DType) -> Any:
+    return out.finish("cast", {"X": X}, in_dtype=code_of(X.dtype), out_dtype=code_of(dtype))

@@ -1,0 +1,150 @@
+"""Slices, and reading at integer positions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from opdef import ops
+from opdef.core.dims import Dim, DimLike
+from opdef.core.meta import TensorMeta, is_concrete, normalize_axes, normalize_axis
+from opdef.core.operand import Operand
+from opdef.interop.paddle.rules import Ints, Tensors, reads, twin, writes
+from opdef.interop.paddle.sizes import fixed, sizes_of
+from opdef.interop.paddle.table.shape import known_or_open
+from opdef.ops.shape.index import Index, Span, _spelled_out
+
+if TYPE_CHECKING:
+    from opdef.interop.paddle.writer import Writer
+
+_LARGEST = 2**31 - 1
+
+
+@reads("slice strided_slice", "slice", ignored="infer_flags")
+def read_slice(
+    Input: Operand,
+    StartsTensor: Operand | None = None,
+    EndsTensor: Operand | None = None,
+    StridesTensor: Operand | None = None,
+    StartsTensorList: Tensors | None = None,
+    EndsTensorList: Tensors | None = None,
+    StridesTensorList: Tensors | None = None,
+    *,
+    axes: Ints,
+    starts: Ints = (),
+    ends: Ints = (),
+    strides: Ints = (),
+    decrease_axis: Ints = (),
+) -> Operand:
+    index: list[Any] = [slice(None)] * Input.ndim
+    dropped = normalize_axes(decrease_axis, Input.ndim)
+    for axis, start, end, step in zip(
+        normalize_axes(axes, Input.ndim),
+        sizes_of(StartsTensor, StartsTensorList, starts),
+        sizes_of(EndsTensor, EndsTensorList, ends),
+        fixed(StridesTensor, StridesTensorList, strides) or [1] * len(axes),
+        strict=True,
+    ):
+        index[axis] = start if axis in dropped else slice(start, None if end == _LARGEST else end, step)
+    return Input[tuple(index)]
+
+
+@writes("slice", "slice strided_slice flip")
+def write_slice(out: Writer, X: Operand, *, index: Index) -> Operand:
+    result = out.result
+    if 0 in result.shape:
+        return ops.zeros(*result)
+    entries = [entry for entry in _spelled_out(index, X.shape) if entry is not None]
+    for axis, entry in enumerate(entries):
+        span = entry if isinstance(entry, Span) else Span(entry, None if entry == -1 else entry + 1, 1)
+        X = _sliced(out, X, axis, span, entry.length(X.shape[axis]) if isinstance(entry, Span) else 1)
+    return X if X.shape == result.shape else ops.reshape(X, result.shape)
+
+
+def _sliced(out: Writer, x: Operand, axis: int, span: Span, length: DimLike) -> Operand:
+    start, stop, step = span
+    if step < 0:
+        # Paddle's releases disagree on the bounds of a backward slice; this is a forward one of the mirror image.
+        x = out.op("flip", {"X": x}, x.meta, axis=[axis])
+        start, stop, step = (None if start is None else -1 - start), (None if stop is None else -1 - stop), -step
+    shape = list(x.shape)
+    if start is not None or stop is not None:
+        first, end = (
+            bound if isinstance(bound, Dim) else max(-_LARGEST, min(bound, _LARGEST))
+            for bound in (0 if start is None else start, _LARGEST if stop is None else stop)
+        )
+        shape[axis] = length if step == 1 else Span(start, stop, 1).length(shape[axis])
+        inputs = {"Input": x, "StartsTensorList": out.sizes([first]), "EndsTensorList": out.sizes([end])}
+        attrs = {"starts": known_or_open([first]), "ends": known_or_open([end]), "axes": [axis]}
+        flag = 1 if is_concrete((first, end)) else -1
+        x = out.op("slice", inputs, TensorMeta(tuple(shape), x.dtype), **attrs, infer_flags=[flag], decrease_axis=[])
+    if step == 1:
+        return x
+    shape[axis] = length
+    attrs = {"axes": [axis], "starts": [0], "ends": [_LARGEST], "strides": [min(step, _LARGEST)], "infer_flags": [1]}
+    return out.op("strided_slice", {"Input": x}, TensorMeta(tuple(shape), x.dtype), **attrs, decrease_axis=[])
+
+
+@reads("gather", "take")
+def read_gather(X: Operand, Index: Operand, Axis: Operand | None = None, *, axis: int = 0) -> Operand:
+    return ops.take(X, ops.squeeze(Index, 1) if Index.ndim == 2 else Index, fixed(Axis, [axis])[0])
+
+
+@reads("index_select", "take")
+def read_index_select(X: Operand, Index: Operand, *, dim: int = 0) -> Operand:
+    return read_gather(X, Index, axis=dim)
+
+
+@reads("lookup_table_v2", "take", ignored="is_sparse is_distributed remote_prefetch")
+def read_lookup_table(Ids: Operand, W: Operand, *, padding_idx: int = -1) -> Operand:
+    rows = ops.take(W, Ids, 0)
+    return rows if padding_idx == -1 else ops.where((Ids == padding_idx)[..., None], 0, rows)
+
+
+def flat_or_along(x: Operand, axis: int | None) -> tuple[Operand, int]:
+    return (ops.reshape(x, -1), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+
+
+def _from_the_start(indices: Operand, size: DimLike) -> Operand:
+    """Legacy ops refuse negative positions."""
+    wide = indices.astype("int64")
+    if indices.constant_value is not None and (indices.constant_value >= 0).all():
+        return wide
+    return wide + (wide < 0).astype("int64") * size
+
+
+@writes("take", "index_select")
+def write_take(out: Writer, X: Operand, Indices: Operand, *, axis: int | None) -> Operand:
+    x, axis = flat_or_along(X, axis)
+    flat = ops.reshape(_from_the_start(Indices, x.shape[axis]), -1)
+    shape = (*x.shape[:axis], *flat.shape, *x.shape[axis + 1 :])
+    taken = out.op("index_select", {"X": x, "Index": flat}, TensorMeta(shape, x.dtype), dim=axis)
+    return taken if shape == out.result.shape else ops.reshape(taken, out.result.shape)
+
+
+@reads("index_add", "scatter_add")
+def read_index_add(X: Operand, Index: Operand, AddValue: Operand, *, axis: int = 0) -> Operand:
+    return ops.scatter_add(X, Index, AddValue, axis)
+
+
+@writes("scatter_add", "index_add")
+def write_scatter_add(out: Writer, X: Operand, Indices: Operand, Values: Operand, *, axis: int | None) -> Operand:
+    x, axis = flat_or_along(X, axis)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    flat = ops.reshape(_from_the_start(Indices, x.shape[axis]), -1)
+    values = ops.reshape(ops.broadcast_to(Values, before + Indices.shape + after), before + flat.shape + after)
+    total = out.op("index_add", {"X": x, "Index": flat, "AddValue": values}, x.meta, axis=axis)
+    return total if x is X else ops.reshape(total, X.shape)
+
+
+twin("take_along_axis", inputs="Input Index", outputs="Result", renamed={"Axis": "axis"}, Axis=0)
+
+
+@writes("take_along_axis", "take_along_axis")
+def write_take_along_axis(out: Writer, X: Operand, Indices: Operand, *, axis: int | None) -> Any:
+    x, axis = flat_or_along(X, axis)
+    shape = out.result.shape
+    inputs = {
+        "Input": ops.broadcast_to(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :])),
+        "Index": ops.broadcast_to(_from_the_start(Indices, x.shape[axis]), shape),
+    }
+    return out.finish("take_along_axis", inputs, "Result", Axis=axis)

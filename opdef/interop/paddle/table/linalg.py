@@ -1,0 +1,132 @@
+"""Linear algebra."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from opdef import ops
+from opdef.core.errors import UnimplementedError
+from opdef.core.meta import TensorMeta, is_concrete, unify_shapes
+from opdef.core.operand import Operand
+from opdef.interop.paddle.rules import reads, twin, writes
+from opdef.interop.paddle.table.shape import read_flatten
+
+if TYPE_CHECKING:
+    from opdef.interop.paddle.writer import Writer
+
+_FREE_PHASE = "Paddle picks other signs and phases for the vectors."
+
+twin("dot", inputs="X Y")
+twin("eigh", outputs="Eigenvalues Eigenvectors", note=_FREE_PHASE, UPLO="L")
+twin("eig", outputs="Eigenvalues Eigenvectors", note=_FREE_PHASE)
+twin("fill_diagonal_tensor", inputs="X Y", offset=np.int64(0), dim1=0, dim2=1)
+twin("diagonal", inputs="Input", offset=0, axis1=0, axis2=1)
+twin("diag_embed", inputs="Input", offset=0, dim1=-2, dim2=-1)
+twin("inv", "inverse", inputs="Input", outputs="Output")
+twin("matmul", "bmm", inputs="X Y")
+
+
+def _swapped(x: Operand, wanted: bool) -> Operand:
+    return x.mT if wanted and x.ndim > 1 else x
+
+
+@reads("matmul_v2", "matmul")
+def read_matmul_v2(X: Operand, Y: Operand, *, trans_x: bool = False, trans_y: bool = False) -> Operand:
+    return _swapped(X, trans_x) @ _swapped(Y, trans_y)
+
+
+@reads("matmul", "matmul")
+def read_matmul(
+    X: Operand,
+    Y: Operand,
+    *,
+    transpose_X: bool = False,
+    transpose_Y: bool = False,
+    alpha: float = 1.0,
+    head_number: Literal[1] = 1,
+) -> Operand:
+    if (transpose_X and X.ndim == 1) or (transpose_Y and Y.ndim == 1):
+        raise UnimplementedError("transposing a vector is not supported")
+    result = read_matmul_v2(X, Y, trans_x=transpose_X, trans_y=transpose_Y)
+    return result if alpha == 1 else result * alpha
+
+
+@reads("mul", "matmul")
+def read_mul(X: Operand, Y: Operand, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Operand:
+    if (X.ndim, Y.ndim, x_num_col_dims, y_num_col_dims) == (2, 2, 1, 1):
+        return X @ Y
+    matrix = read_flatten(X, axis=x_num_col_dims) @ read_flatten(Y, axis=y_num_col_dims)
+    return ops.reshape(matrix, X.shape[:x_num_col_dims] + Y.shape[y_num_col_dims:])
+
+
+@writes("matmul", "matmul_v2")
+def write_matmul(out: Writer, X: Operand, Y: Operand) -> Any:
+    return out.finish("matmul_v2", {"X": X, "Y": Y}, trans_x=False, trans_y=False)
+
+
+@reads("trace", "trace")
+def read_trace(Input: Operand, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Operand:
+    return ops.trace(Input, offset, axis1, axis2, Input.dtype)
+
+
+@reads("tril_triu", "tril triu")
+def read_tril_triu(X: Operand, *, diagonal: int = 0, lower: bool = False) -> Operand:
+    return ops.tril(X, diagonal) if lower else ops.triu(X, diagonal)
+
+
+@writes("tril", "tril_triu")
+def write_tril(out: Writer, X: Operand, *, k: int) -> Any:
+    return out.finish("tril_triu", {"X": X}, diagonal=k, lower=True)
+
+
+@writes("triu", "tril_triu")
+def write_triu(out: Writer, X: Operand, *, k: int) -> Any:
+    return out.finish("tril_triu", {"X": X}, diagonal=k, lower=False)
+
+
+@writes("hermitian", "tril_triu")
+def write_hermitian(out: Writer, X: Operand, *, UPLO: str) -> Operand:
+    strict = ops.tril(X, -1) if UPLO == "L" else ops.triu(X, 1)
+    return strict + strict.mH + ops.tril(ops.triu(X.real))
+
+
+@reads("solve", "solve")
+def read_solve(X: Operand, Y: Operand) -> Operand:
+    """A right side with the shape of `X` less its last dim is a batch of vectors."""
+    if Y.ndim > 1 and unify_shapes(Y.shape, X.shape[:-1]) is not None:
+        if not is_concrete(Y.shape):
+            raise UnimplementedError("with symbolic dims, Y could be matrices or a batch of vectors")
+        return ops.solve(X, Y[..., None])[..., 0]
+    return ops.solve(X, Y)
+
+
+def _solved(out: Writer, legacy: str, x: Operand, y: Operand, **attrs: Any) -> Operand:
+    """With both sides in the result's batch shape, Paddle cannot take matrices for vectors."""
+    columns = y[:, None] if y.ndim == 1 else y
+    shape = (*out.result.shape, 1) if y.ndim == 1 else out.result.shape
+    inputs = {"X": ops.broadcast_to(x, shape[:-2] + x.shape[-2:]), "Y": ops.broadcast_to(columns, shape)}
+    solution = out.op(legacy, inputs, TensorMeta(shape, x.dtype), **attrs)
+    return solution[..., 0] if y.ndim == 1 else solution
+
+
+@writes("solve", "solve")
+def write_solve(out: Writer, X: Operand, Y: Operand) -> Operand:
+    return _solved(out, "solve", X, Y)
+
+
+@reads("triangular_solve", "solve_triangular")
+def read_triangular_solve(
+    X: Operand, Y: Operand, *, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> Operand:
+    return ops.solve_triangular(X, Y, "T" if transpose else "N", not upper, unitriangular)
+
+
+@writes("solve_triangular", "triangular_solve")
+def write_solve_triangular(
+    out: Writer, X: Operand, Y: Operand, *, trans: Any, lower: bool, unit_diagonal: bool
+) -> Operand:
+    x, plain = X.conj() if trans in (2, "C") else X, trans in (0, "N")
+    attrs = {"upper": lower != plain, "transpose": False, "unitriangular": unit_diagonal}
+    return _solved(out, "triangular_solve", x if plain else x.mT, Y, **attrs)

@@ -1,0 +1,155 @@
+"""Tensors that are made from attrs and sizes."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opdef import ops
+from opdef.core.dims import Dim, DimLike
+from opdef.core.dtypes import BOOL, INTEGER, DType
+from opdef.core.meta import Shape, TensorMeta, is_concrete, normalize_axis
+from opdef.core.operand import Operand
+from opdef.graph.building import constant
+from opdef.interop.paddle.codes import code_of, dtype_of
+from opdef.interop.paddle.rules import Ints, Tensors, reads, writes
+from opdef.interop.paddle.sizes import fixed_numbers, sizes_of
+
+if TYPE_CHECKING:
+    from opdef.interop.paddle.writer import Writer
+
+_VALUE_ATTRS = {
+    "bool": ("bool_values", "int32"),
+    "int32": ("int32_values", "int32"),
+    "int64": ("int64_values", "int64"),
+    "float32": ("fp32_values", "float32"),
+    "float64": ("fp64_values", "float64"),
+}
+# Larger constants go into the weights file, which holds them in less space.
+_MAX_INLINE_SIZE = 4096
+
+
+@reads("shape", "dim_value stack")
+def read_shape(Input: Operand) -> Operand:
+    """Sizes that reach another op's shape become dims, and the arithmetic on them is removed."""
+    if is_concrete(Input.shape):
+        return constant(np.array(Input.shape, np.int32))
+    return ops.stack([ops.dim_value(dim, "int32") for dim in Input.shape])
+
+
+def _fill_value(value: float, text: str, dtype: DType) -> Any:
+    """The text is exact, where the attr `value` is only a float32."""
+    number = (int(text) if text.lstrip("-").isdecimal() else float(text)) if text else value
+    return bool(number) if dtype in BOOL else math.trunc(number) if dtype in INTEGER else float(number)
+
+
+@reads("fill_constant", "full")
+def read_fill_constant(
+    ValueTensor: Operand | None = None,
+    ShapeTensor: Operand | None = None,
+    ShapeTensorList: Tensors | None = None,
+    *,
+    shape: Ints = (),
+    dtype: int = 5,
+    value: float = 0.0,
+    str_value: str = "",
+) -> Operand:
+    dims = sizes_of(ShapeTensor, ShapeTensorList, shape)
+    if ValueTensor is not None:
+        return ops.broadcast_to(ops.reshape(ValueTensor, ()).astype(dtype_of(dtype)), dims)
+    return ops.full(dims, _fill_value(value, str_value, dtype_of(dtype)), dtype_of(dtype))
+
+
+@reads("fill_constant_batch_size_like", "full")
+def read_fill_constant_batch_size_like(
+    Input: Operand,
+    *,
+    shape: Ints,
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    dtype: int = 5,
+    value: float = 0.0,
+    str_value: str = "",
+) -> Operand:
+    dims = list(shape)
+    dims[normalize_axis(output_dim_idx, len(dims))] = Input.shape[normalize_axis(input_dim_idx, Input.ndim)]
+    return ops.full(dims, _fill_value(value, str_value, dtype_of(dtype)), dtype_of(dtype))
+
+
+@reads("fill_any_like fill_zeros_like", "full_like")
+def read_fill_any_like(X: Operand, *, value: float = 0.0, dtype: int = -1) -> Operand:
+    result = X.dtype if dtype == -1 else dtype_of(dtype)
+    return ops.full_like(X, _fill_value(value, "", result), result)
+
+
+@reads("assign_value", "constant")
+def read_assign_value(
+    *,
+    shape: Ints,
+    dtype: int,
+    bool_values: Ints = (),
+    int32_values: Ints = (),
+    int64_values: Ints = (),
+    fp32_values: tuple[float, ...] = (),
+    fp64_values: tuple[float, ...] = (),
+) -> Operand:
+    values = bool_values or int32_values or int64_values or fp32_values or fp64_values
+    return constant(np.array(values, dtype_of(dtype)).reshape(shape))
+
+
+def inline_constant(out: Writer, value: Operand) -> bool:
+    """Write a constant as an op, if it is small and of a dtype that attrs can hold."""
+    array = value.constant_value
+    assert array is not None
+    if array.dtype.name not in _VALUE_ATTRS or not 0 < array.size <= _MAX_INLINE_SIZE:
+        return False
+    attr, kind = _VALUE_ATTRS[array.dtype.name]
+    values = {attr: array.ravel().astype(kind)}
+    out.append("assign_value", {}, {"Out": value}, shape=array.shape, dtype=code_of(array.dtype), **values)
+    return True
+
+
+@writes("full", "expand_v2")
+def write_full(out: Writer, *, shape: Shape, fill_value: Any, dtype: DType | None) -> Operand:
+    if isinstance(fill_value, Dim):
+        return ops.broadcast_to(ops.dim_value(fill_value, out.result.dtype), shape)
+    return ops.broadcast_to(np.array(fill_value, out.result.dtype), shape)
+
+
+@writes("zero_gradient", "expand_v2")
+def write_zero_gradient(out: Writer, *, shape: Shape, dtype: DType) -> Operand:
+    return ops.zeros(shape, dtype)
+
+
+@writes("dim_value", "shape slice")
+def write_dim_value(out: Writer, *, dim: DimLike, dtype: DType) -> Operand:
+    return ops.reshape(out.size(dim), ()).astype(dtype)
+
+
+@reads("range", "arange")
+def read_range(Start: Operand, End: Operand, Step: Operand) -> Operand:
+    (start,), (stop,), (step,) = map(fixed_numbers, (Start, End, Step))
+    return ops.arange(start, stop, step, Start.dtype)
+
+
+@writes("arange", "range")
+def write_arange(out: Writer, *, start: Any, stop: Any, step: Any, dtype: DType | None) -> Operand:
+    start, stop = (0, start) if stop is None else (start, stop)
+    if not isinstance(start, Dim) and not isinstance(stop, Dim):
+        return constant(np.arange(start, stop, step).astype(out.result.dtype))
+    counting = {"Start": out.size(0), "End": out.size(out.result.shape[0]), "Step": out.size(1)}
+    steps = out.op("range", counting, TensorMeta(out.result.shape, out.size(0).dtype))
+    return ops.add(steps.astype("int64") * step, start).astype(out.result.dtype)
+
+
+@reads("eye", "eye")
+def read_eye(*, num_rows: int, num_columns: int = -1, dtype: int = 5) -> Operand:
+    return ops.eye(num_rows, None if num_columns == -1 else num_columns, dtype=dtype_of(dtype))
+
+
+@writes("eye", "range equal")
+def write_eye(out: Writer, *, N: DimLike, M: DimLike | None, k: int, dtype: DType) -> Operand:
+    rows, columns = out.result.shape
+    return ops.equal(ops.arange(rows)[:, None] + k, ops.arange(columns)).astype(dtype)

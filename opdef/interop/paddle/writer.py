@@ -1,0 +1,261 @@
+"""Writes a program as a legacy model, by replaying it into a builder that emits legacy ops."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opdef import ops
+from opdef.core.call import apply_op, expand_composite, promoted
+from opdef.core.dims import Atom, Dim, DimLike, symbol
+from opdef.core.errors import InvalidArgumentError, OpdefError, PreconditionNotMetError, UnimplementedError
+from opdef.core.meta import TensorMeta, is_concrete
+from opdef.core.node import Builder, Node, ancestors, building, metas_of
+from opdef.core.operand import Operand
+from opdef.core.schema import OpSchema
+from opdef.core.slots import Slots
+from opdef.graph.disk import replacing
+from opdef.graph.program import Program
+from opdef.interop.paddle.codes import code_of
+from opdef.interop.paddle.format import WEIGHTS_SUFFIX
+from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, serialize_graph
+from opdef.interop.paddle.table import WRITINGS, inline_constant
+from opdef.interop.paddle.weights import write_record
+
+_SIZE = np.dtype("int32")
+
+
+def write_model(program: Program, path: Path, fetch_names: Sequence[str], values: Mapping[str, NDArray[Any]]) -> None:
+    if not fetch_names:
+        raise InvalidArgumentError(f"cannot save {path}: a Paddle model needs outputs; pass fetch_list=[...]")
+    writer = Writer(program, values)
+    try:
+        graph, weights = writer.translate([program.var(name) for name in fetch_names])
+        serialized = serialize_graph(graph)
+    except OpdefError as error:
+        raise type(error)(f"cannot save {path}: {error.message}") from None
+    weights_path = path.with_suffix(WEIGHTS_SUFFIX)
+    missing = [name for name in graph.weights if name not in weights]
+    if missing and (weights or weights_path.exists()):
+        why = "others have one" if weights else f"{weights_path.name} would be taken for their values"
+        raise PreconditionNotMetError(f"cannot save {path}: parameters such as {missing[0]!r} have no value, and {why}")
+    # Neither file is replaced until both have been written.
+    with contextlib.ExitStack() as files:
+        graph_file = files.enter_context(replacing(path))
+        graph_file.write(serialized)
+        graph_file.flush()
+        if weights:
+            weights_file = files.enter_context(replacing(weights_path))
+            for name in graph.weights:
+                write_record(weights_file, weights[name])
+
+
+class _Emitted(NamedTuple):
+    type: str
+    inputs: dict[str, list[Operand]]
+    outputs: dict[str, list[Operand]]
+    attrs: dict[str, Any]
+
+
+class _Constant(Operand):
+    __slots__ = ("array",)
+    array: NDArray[Any]
+
+    @property
+    def constant_value(self) -> NDArray[Any]:
+        return self.array
+
+
+class Writer(Builder):
+    """What a table entry writes to. Native ops called on its operands are written by their own entries."""
+
+    def __init__(self, program: Program, values: Mapping[str, NDArray[Any]]) -> None:
+        self._program = program
+        self._given = values
+        self._emitted: list[_Emitted] = []
+        self._values: dict[Operand, Operand] = {}
+        self._weights: dict[Operand, NDArray[Any] | None] = {}
+        self._sizes: dict[DimLike, Operand] = {}
+        self._holders: dict[DimLike, tuple[Operand, int]] = {}
+        """For each symbolic dim, a tensor that has it, and where."""
+        self._results: list[Slots[TensorMeta]] = []
+        """The results of the native ops being written, the innermost last."""
+        self._names = (name for n in itertools.count() if (name := f"tmp_{n}") not in program.global_block().vars)
+        self._named: set[Operand] = set()
+
+    @property
+    def result(self) -> TensorMeta:
+        """The first result of the native op being written."""
+        return self._results[-1][0][0]
+
+    def temporary(self, meta: TensorMeta) -> Operand:
+        return Operand(self, next(self._names), meta)
+
+    def append(self, legacy: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any], /, **attrs: Any) -> None:
+        """Add a legacy op. Each slot has an operand, a list of them, or None."""
+        slots = (
+            {slot: given if isinstance(given, list) else [given] for slot, given in side.items() if given is not None}
+            for side in (inputs, outputs)
+        )
+        self._emitted.append(_Emitted(legacy, next(slots), next(slots), attrs))
+
+    def op(
+        self, legacy: str, inputs: Mapping[str, Any], meta: TensorMeta, slot: str = "Out", /, **attrs: Any
+    ) -> Operand:
+        """Add a legacy op with one result."""
+        result = self.temporary(meta)
+        self.append(legacy, inputs, {slot: result}, **attrs)
+        return result
+
+    def finish(self, legacy: str, inputs: Mapping[str, Any], slots: str = "Out", /, **attrs: Any) -> Any:
+        """Add a legacy op whose first `slots` are the native op's results. Further slots are scratch."""
+        metas = [group[0] for group in self._results[-1]]
+        scratch = TensorMeta((), metas[0].dtype)
+        pairs = itertools.zip_longest(slots.split(), metas, fillvalue=scratch)
+        outputs = {str(slot): self.temporary(meta) for slot, meta in pairs}
+        self.append(legacy, inputs, outputs, **attrs)
+        results = tuple(outputs.values())[: len(metas)]
+        return results if len(metas) > 1 else results[0]
+
+    def sizes(self, dims: Sequence[DimLike]) -> list[Operand] | None:
+        """One int32 tensor for each dim, or None if all are known and fit in an attr."""
+        return None if is_concrete(tuple(dims)) else [self.size(dim) for dim in dims]
+
+    def size(self, dim: DimLike) -> Operand:
+        """A tensor of shape [1] that holds the size."""
+        if dim not in self._sizes:
+            self._sizes[dim] = self._compute_size(dim)
+        return self._sizes[dim]
+
+    def _compute_size(self, dim: DimLike) -> Operand:
+        if isinstance(dim, int):
+            return self._constant(np.array([dim], _SIZE))
+        if dim in self._holders:
+            tensor, axis = self._holders[dim]
+            return self.op("shape", {"Input": tensor}, TensorMeta((tensor.ndim,), _SIZE))[axis : axis + 1]
+        terms = [
+            functools.reduce(operator.mul, map(self._atom_size, factors), self.size(count))
+            for factors, count in dim.terms.items()
+        ]
+        return functools.reduce(operator.add, terms)
+
+    def _atom_size(self, atom: Atom) -> Operand:
+        if atom.function is None:
+            if symbol(atom.text) not in self._holders:
+                raise UnimplementedError(f"no tensor has the dim {atom.text} by itself")
+            return self.size(symbol(atom.text))
+        combine = {"//": ops.floor_divide, "min": ops.minimum, "max": ops.maximum, "broadcast": _broadcast_sizes}
+        return functools.reduce(combine[atom.function], map(self.size, atom.args))
+
+    def translate(self, fetches: Sequence[Operand]) -> tuple[LegacyGraph, dict[str, NDArray[Any]]]:
+        feeds = [self._value_of(self._program.var(name)) for name in self._program.feed_names]
+        refusals: Counter[str] = Counter()
+        for node in ancestors(fetches, self._program.global_block()._dependencies):
+            try:
+                self._replay(node)
+            except OpdefError as error:
+                part = error.op_type not in (None, node.schema.type)
+                reason = f"it needs {error.op_type}: {error.message}" if part else error.message
+                refusals[f"{node.schema.type}: {reason}"] += 1
+                self._values.update({value: self.temporary(value.meta) for value in node.all_results()})
+        if refusals:
+            lines = [f"{reason} ({count} op{'s' * (count > 1)})" for reason, count in refusals.items()]
+            raise UnimplementedError("\n  ".join(["these ops have no legacy form:", *lines]))
+        with building(self):
+            results = {fetch: self._under_own_name(fetch) for fetch in dict.fromkeys(fetches)}
+        return self._graph(feeds, [results[fetch] for fetch in fetches])
+
+    def _value_of(self, variable: Operand) -> Operand:
+        if variable not in self._values:
+            if variable.constant_value is not None:
+                value = self._constant(variable.constant_value)
+            else:
+                value = self.temporary(variable.meta)
+                if self._program.var(variable).kind == "parameter":
+                    self._weights[value] = self._given.get(variable.name)
+            self._adopt(variable, value)
+        return self._values[variable]
+
+    def _adopt(self, variable: Operand, value: Operand) -> None:
+        self._values[variable] = value
+        if value not in self._named:
+            self._named.add(value)
+            value._name = variable.name
+        for axis, dim in enumerate(variable.shape):
+            if isinstance(dim, Dim):
+                self._holders.setdefault(dim, (value, axis))
+
+    def _under_own_name(self, variable: Operand) -> Operand:
+        value = self._value_of(variable)
+        if value.name != variable.name:
+            value = self.op("assign", {"X": value}, value.meta)
+            value._name = variable.name
+        return value
+
+    def _replay(self, node: Node) -> None:
+        if any(slot.updates for slot in node.schema.outputs):
+            raise UnimplementedError("an inference model cannot update parameters")
+        with building(self, node.origin):
+            operands = tuple(tuple(map(self._value_of, group)) for group in node.operands)
+            results = apply_op(node.schema, operands, dict(node.attrs))
+        for variables, values in zip(node.results, results, strict=True):
+            for variable, value in zip(variables, values, strict=False):
+                self._adopt(variable, value)
+
+    def _constant(self, array: NDArray[Any]) -> Operand:
+        constant = _Constant(self, next(self._names), TensorMeta(array.shape, array.dtype))
+        constant.array = array
+        if not inline_constant(self, constant):
+            self._weights[constant] = array
+        return constant
+
+    def _emit(
+        self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
+    ) -> Slots[Operand]:
+        for meta in itertools.chain(*metas):
+            code_of(meta.dtype)
+        operands = promoted(schema, operands)
+        if schema.type in WRITINGS:
+            self._results.append(metas)
+            try:
+                written = WRITINGS[schema.type].write(self, *schema.pack_inputs(operands), **attrs)
+            finally:
+                self._results.pop()
+            return schema.unpack_outputs(written, "its legacy form")
+        # Beside a gradient rule, a composite may rely on knowing every size.
+        shapes = [meta.shape for group in (*metas_of(operands), *metas) for meta in group]
+        if schema.composite and (not schema.grad_maker or all(map(is_concrete, shapes))):
+            return expand_composite(self, schema, operands, attrs, metas)
+        raise UnimplementedError("legacy Paddle has no such op")
+
+    def _graph(self, feeds: list[Operand], fetches: list[Operand]) -> tuple[LegacyGraph, dict[str, NDArray[Any]]]:
+        """The ops that the fetches need, between the feeds and the fetches."""
+        needed = dict.fromkeys(fetches)
+        body = []
+        for op in reversed(self._emitted):
+            if any(value in needed for value in itertools.chain(*op.outputs.values()) if value not in self._weights):
+                needed.update(dict.fromkeys(itertools.chain(*op.inputs.values(), *op.outputs.values())))
+                inputs, outputs = ({s: [v.name for v in group] for s, group in side.items()} for side in op[1:3])
+                body.append(LegacyOp(op.type, inputs, outputs, op.attrs))
+        declared = {value.name: value.meta for value in needed}
+        for reserved in declared.keys() & {"feed", "fetch"}:
+            raise InvalidArgumentError(f"Paddle keeps the variable name {reserved!r} for itself")
+        used = [value for value in feeds if value in needed]
+        first = [LegacyOp("feed", {"X": ["feed"]}, {"Out": [v.name]}, {"col": i}) for i, v in enumerate(used)]
+        last = [LegacyOp("fetch", {"X": [v.name]}, {"Out": ["fetch"]}, {"col": i}) for i, v in enumerate(fetches)]
+        weights = {value.name: array for value, array in self._weights.items() if value in needed}
+        graph = LegacyGraph([first + body[::-1] + last], dict(sorted(declared.items())), sorted(weights))
+        return graph, {name: array for name, array in weights.items() if array is not None}
+
+
+def _broadcast_sizes(a: Operand, b: Operand) -> Operand:
+    return ops.maximum(a, b) * ops.minimum(ops.minimum(a, b), 1)
