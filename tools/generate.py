@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import os
 import re
 import subprocess
 import sys
@@ -73,6 +74,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="change nothing, and exit 1 if a file is stale")
     check = parser.parse_args().check
+    os.environ["OPDEF_NO_PLUGINS"] = "1"
     files = generated_files()
     stale = {
         name: text

@@ -40,6 +40,9 @@ def convert(
     target: Annotated[Path, typer.Argument(metavar="OUT", help="Its extension picks the format.")],
     imports: Imports = None,
 ) -> None:
-    """Load a program and save it again: in another format, or complete and upgraded in the same one."""
+    """Load a program and save it again.
+
+    That changes its format, or fills in what a file leaves out and upgrades its ops.
+    """
     files.save(load_with_warnings(source), target)
     say(f"wrote {target}")

@@ -20,12 +20,13 @@ def import_user_module(module_or_file: str) -> ModuleType:
     is_file = path.suffix == ".py" or path.name != module_or_file
     if is_file and not path.exists():
         raise NotFoundError(f"cannot import {module_or_file}: there is no such file")
-    folder = str(path.resolve().parent) if is_file else os.getcwd()
+    path = path.resolve().parent if path.name == "__init__.py" else path.resolve()
+    folder = str(path.parent) if is_file else os.getcwd()
     if folder not in sys.path:
         sys.path.append(folder)
     importlib.invalidate_caches()
     try:
-        return _import_file(path.resolve()) if is_file else importlib.import_module(module_or_file)
+        return _import_file(path) if is_file else importlib.import_module(module_or_file)
     except (Exception, SystemExit) as error:
         raise InvalidArgumentError(f"cannot import {module_or_file}: {_describe(error)}") from error
 

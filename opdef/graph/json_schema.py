@@ -13,7 +13,7 @@ from opdef.core.dtypes import NAMES
 from opdef.core.errors import OpdefError
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Output
-from opdef.graph.disk import explaining_os_errors, replacing
+from opdef.graph.disk import explaining_os_errors
 from opdef.graph.json_format.document import NAME_SCHEMA, Document
 from opdef.graph.json_format.text import format_json
 from opdef.graph.json_format.values import NON_FINITE, encode, encode_attr
@@ -44,8 +44,7 @@ def export_schemas(ops: Sequence[OpSchema], folder: Path) -> None:
     with explaining_os_errors(f"write to {folder}"):
         for path, text in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as file:
-                file.write(text.encode())
+            path.write_bytes(text.encode())
         for path in set(folder.glob(OP_FILES)) - files.keys():
             if HEADER["$comment"].encode() in path.read_bytes():
                 path.unlink()

@@ -20,7 +20,7 @@ DTYPE_GROUPS = {
     "real": REAL,
     "integer": INTEGER,
     "float or complex": DIFFERENTIABLE,
-    "linalg": INEXACT,
+    "inexact": INEXACT,
 }
 
 
@@ -54,8 +54,8 @@ def slot_rows(op: OpSchema, name_groups: bool) -> list[tuple[str, ...]]:
             groups = [name for name, group in DTYPE_GROUPS.items() if set(group) == set(slot.dtypes)]
             dtype = groups[0] if groups and (name_groups or groups == ["any"]) else format_dtypes(slot.dtypes)
             shape = "any"
+            role += ["(shape only)"] * slot.shape_only
             notes += [f"Valid values: {slot.domain.name}." if slot.domain else ""]
-            notes += ["Only its shape and dtype are read." * slot.shape_only]
         else:
             shape = "inferred"
             dtype = "inferred" if op.infer else "promoted" if op.traits.promote else "the first input's"

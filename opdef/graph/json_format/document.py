@@ -1,12 +1,13 @@
 """The structure of format 1. Every later release must read what these models accept."""
 
+import re
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, WithJsonSchema
 
 from opdef.core.dtypes import BY_NAME, DType
 from opdef.core.errors import InvalidArgumentError, suggestion
-from opdef.core.meta import MAX_RANK, as_shape
+from opdef.core.meta import MAX_RANK, Shape, as_shape
 from opdef.graph.variable import Kind
 
 FORMAT_NAME = "opdef"
@@ -17,6 +18,12 @@ def _dtype(name: object) -> DType:
     if not isinstance(name, str) or name not in BY_NAME:
         raise InvalidArgumentError(f"{name!r} is not a dtype{suggestion(name, BY_NAME)}")
     return BY_NAME[name]
+
+
+def _shape(dims: object) -> Shape:
+    if re.search(r"\b\d{20}", str(dims)):
+        raise InvalidArgumentError("a size has at most 19 digits")
+    return as_shape(dims)
 
 
 def _name(name: object) -> str:
@@ -36,7 +43,7 @@ Names: TypeAlias = Annotated[
 ]
 DTypeName: TypeAlias = Annotated[DType, PlainValidator(_dtype), WithJsonSchema({"enum": list(BY_NAME)})]
 Dims: TypeAlias = Annotated[
-    tuple[Any, ...], PlainValidator(as_shape), WithJsonSchema({"type": "array", "items": _DIM, "maxItems": MAX_RANK})
+    tuple[Any, ...], PlainValidator(_shape), WithJsonSchema({"type": "array", "items": _DIM, "maxItems": MAX_RANK})
 ]
 
 
@@ -51,7 +58,7 @@ class VarEntry(Entry):
 
     name: Name
     kind: Kind | None = Field(
-        default=None, description="If left out: constant if it has a value, result if an op writes it, else data."
+        default=None, description="If left out: constant if it has a value, result if written and not fed, else data."
     )
     dtype: DTypeName | None = Field(default=None, description="If left out: inferred, or float32 for data.")
     shape: Dims | None = Field(

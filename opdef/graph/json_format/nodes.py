@@ -94,8 +94,9 @@ def _slots(
         names = bound.get(slot.name, [])
         if len(names) > 1 and not slot.variadic:
             report.add((*place, slot.name), f"{schema.type}: {role} {slot.name} takes one variable, not {len(names)}")
-        elif not names and role == "input" and not slot.optional and all_placed:
-            report.add((*place, slot.name), f"{schema.type}: input {slot.name} is required, but nothing was given")
+    missing = [slot.name for slot in slots if role == "input" and not slot.optional and not bound.get(slot.name)]
+    if missing and all_placed:
+        report.add(place, f"{schema.type}: nothing is given for the required input {' and '.join(missing)}")
     return bound if all_placed and report.error_count == errors_before else None
 
 

@@ -31,6 +31,7 @@ class Outline:
     fetch: list[str] = field(default_factory=list)
     tensors: TensorFile | None = None
     header_is_sound: bool = False
+    has_every_op: bool = False
 
 
 def check_is_ours(root: Any) -> None:
@@ -67,7 +68,9 @@ def outline_of(root: dict[str, Any], report: Report) -> Outline:
         block, all_placed = report.fields(BLOCK, blocks[0], BlockEntry)
         if block is not None:
             outline.vars = _entries(block, "vars", VarEntry, report)
+            errors_before = report.error_count
             outline.ops = _entries(block, "ops", OpEntry, report)
+            outline.has_every_op = report.error_count == errors_before
         if block is None or not report.validated(BLOCK, block, all_placed, BlockEntry) or not all_placed:
             report.doubt(root)
     return outline

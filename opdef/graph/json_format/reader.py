@@ -15,7 +15,7 @@ from opdef.core import registry
 from opdef.core.attr_types import dim_names
 from opdef.core.context import as_opdef_error
 from opdef.core.dims import names_in, provably_differ
-from opdef.core.errors import NotFoundError, OpdefError
+from opdef.core.errors import NotFoundError
 from opdef.core.inference import infer
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.node import building
@@ -99,6 +99,7 @@ class _Reader:
 
     def _find_definitions(self, nodes: list[CheckedNode]) -> None:
         written = {name for node in nodes for name in node.written_names}
+        fed = set(self._outline.feed or ())
         for place, entry in self._outline.vars.items():
             name = entry.name
             if name in self._entries:
@@ -106,10 +107,8 @@ class _Reader:
                 self._ambiguous.add(name)
                 continue
             self._entries[name], self._places[name] = entry, place
-            maybe_written = name in written or (name in self._report.doubtful and entry.kind is None)
-            self._kinds[name] = entry.kind or (
-                "constant" if has_value(entry) else "result" if maybe_written else "data"
-            )
+            is_result = name not in fed and (name in written or name in self._report.doubtful)
+            self._kinds[name] = entry.kind or ("constant" if has_value(entry) else "result" if is_result else "data")
             if entry.kind == "result" and has_value(entry):
                 self._report.add(place, f"result {name!r} is computed, and so cannot have a value")
         for node in nodes:
@@ -140,6 +139,9 @@ class _Reader:
         uses += [(("feed", index), name) for index, name in enumerate(self._outline.feed or ())]
         uses += [(place, name) for name, place in self._places.items()]
         settled = defined | self._report.doubtful
+        if self._ambiguous or not self._outline.has_every_op:
+            # The faulty op may be the one that was meant to write a declared result.
+            settled |= self._kinds.keys()
         for place, name in uses:
             if name not in settled:
                 fact = f"no op writes the result {name!r}" if name in self._kinds else f"there is no variable {name!r}"
@@ -178,9 +180,10 @@ class _Reader:
             outputs = {schema.output_index(slot): names for slot, names in node.outputs.items()}
             with building(self._program, origin), self._block._edit():
                 self._program._append(schema, operands, node.attrs, metas, outputs)
-        except OpdefError as error:
+        except Exception as error:
             if not self._agrees_with_declared_inputs(node):
-                self._report.add(node.place, f"{schema.type}: {error.message}", type(error))
+                failure = as_opdef_error(error, "its InferShape function")
+                self._report.add(node.place, f"{schema.type}: {failure.message}", type(failure))
             return False
         self._report_contradictions(node, contradictions)
         return True
@@ -207,10 +210,7 @@ class _Reader:
             tuple(_Value(n, assumed.get(n) or self._block.vars[n].meta) for n in node.inputs.get(slot.name, ()))
             for slot in node.schema.inputs
         )
-        try:
-            groups = [list(group) for group in infer(node.schema, inputs, node.attrs)]
-        except Exception as error:
-            raise as_opdef_error(error, "its InferShape function") from error
+        groups = [list(group) for group in infer(node.schema, inputs, node.attrs)]
         for slot, group in zip(node.schema.outputs, groups, strict=True):
             for index, (name, meta) in enumerate(zip(node.outputs.get(slot.name, ()), group, strict=False)):
                 shape = self._entries[name].shape if name in self._entries else None
@@ -234,7 +234,7 @@ class _Reader:
             return False
         try:
             return not self._contradictions(node, self._inferred(node, self._disputed))
-        except OpdefError:
+        except Exception:
             return False
 
     def _report_contradictions(self, node: CheckedNode, inferred: dict[str, TensorMeta]) -> None:

@@ -18,6 +18,7 @@ T = TypeVar("T")
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 MAX_SUGGESTIONS = 100
 """Each compares a name with all the others, so a file that is wrong throughout would take minutes."""
+_JSON_WORDS = {"dict_type": "an object", "list_type": "a list", "int_type": "an integer", "string_type": "a string"}
 
 
 class Report:
@@ -140,7 +141,7 @@ def _message(detail: Any) -> str:
     if detail["type"] == "string_pattern_mismatch":
         wanted = "the name of a file in the document's own folder" if key == "file" else "64 hexadecimal digits"
     else:
-        wanted = detail["msg"].removeprefix("Input should be ").replace("a valid dictionary", "an object")
+        wanted = _JSON_WORDS.get(detail["type"]) or detail["msg"].removeprefix("Input should be ")
     return f"expected {wanted}, not {_excerpt(given)}"
 
 
