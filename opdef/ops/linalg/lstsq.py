@@ -1,7 +1,5 @@
 """Linear least squares."""
 
-import math
-
 from opdef import ops
 from opdef.core import (
     Array,
@@ -13,18 +11,18 @@ from opdef.core import (
     OpMaker,
     Output,
     Samples,
-    composite,
     kernel,
     real_of,
     samples,
 )
-from opdef.core.dims import max_dim
-from opdef.core.dtypes import INEXACT, epsilon, real_dtype
+from opdef.core.dtypes import INEXACT, real_dtype
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import nan_where, without_non_finite
 from opdef.ops.linalg.norm import unit_of
-from opdef.ops.linalg.pinv import CUTOFF_DOC, cut_svd
+from opdef.ops.linalg.pinv import CUTOFF_DOC, cut_svd, through_discarded_part, without_row_space
 from opdef.ops.linalg.singularity import FULL_RANK
 from opdef.ops.linalg.solve import as_solution, finite_columns, nan_where_any
+from opdef.ops.linalg.svd import SvdGrad
 
 
 class Lstsq(OpMaker, type="lstsq"):
@@ -70,26 +68,44 @@ def lstsq(ctx: KernelContext, X: Array, Y: Array, *, rcond: float | None) -> tup
     )
 
 
-@composite(Lstsq)
-def lstsq_by_pinv(X: Operand, Y: Operand, *, rcond: float | None) -> tuple[Operand, Operand, Operand, Operand]:
-    """What the gradients go through."""
-    unit, columns = unit_of(X), Y[:, None] if Y.ndim == 1 else Y
-    matrices = X / unit
-    scaled = ops.pinv(matrices, rcond) @ columns
-    misfit = columns - matrices @ scaled
-    solution, residuals = scaled / unit, ops.sum((misfit * misfit.conj()).real, -2)
-    batch, values = solution.shape[:-2], ops.svdvals(X)
-    largest = ops.vector_norm(values, axis=-1, keepdims=True, ord=math.inf)
-    cutoff = largest * epsilon(X.dtype) * max_dim(*X.shape[-2:]) if rcond is None else largest * rcond
-    return (
-        solution[..., 0] if Y.ndim == 1 else solution,
-        residuals[..., 0] if Y.ndim == 1 else residuals,
-        ops.broadcast_to(ops.sum(values > cutoff, -1, "int32"), batch),
-        ops.broadcast_to(values, (*batch, values.shape[-1])),
-    )
+class LstsqGradOpMaker(GradOpMaker, op=Lstsq):
+    def apply(self, op: ForwardOp) -> Gradients:
+        """With P the pseudo-inverse, r the misfit and y = Pᴴ g: `b` gets y, and `a` gets -y xᴴ + r (P y)ᴴ + Pᴴ x qᴴ.
+
+        Here q is the part of g that `a` ignores. Passing g bᴴ to the gradient of `pinv` would give the same, but with
+        an error that grows as the square of the condition number.
+        """
+        b, x, grad, weights = (
+            value[..., None] if op.Y.ndim == 1 else value
+            for value in (op.Y, op.Solution, op.grad("Solution"), op.grad("Residuals"))
+        )
+        unit, (rows, columns), rank = unit_of(op.X), op.X.shape[-2:], op.Rank[..., None, None]
+        a, p = op.X / unit, ops.pinv(op.X, op.rcond) * unit
+        rest = None if op.rcond is None else ops.discarded_part(op.X, op.rcond) / unit
+
+        misfit = ops.where(rank == rows, 0, without_row_space(a.mH, p.mH, b / unit - a @ x))
+        pull = 2 * weights[..., None, :] * (misfit * unit)
+        grad = grad / unit if rest is None else grad / unit - rest.mH @ pull
+        y, ignored = p.mH @ grad, ops.where(rank == columns, 0, without_row_space(a, p, grad))
+        a_grad = misfit @ (p @ y).mH + (p.mH @ x) @ ignored.mH - (y + pull) @ x.mH
+        if rest is not None:
+            a_grad += through_discarded_part(p, rest, ignored @ (b / unit).mH)
+            a_grad += through_discarded_part(p.mH, rest.mH, misfit @ grad.mH).mH
+        b_grad = (y + pull)[..., 0] if op.Y.ndim == 1 else y + pull
+        return {"X": a_grad + _through_singular_values(op.X, op.grad("SingularValues")), "Y": b_grad}
 
 
-@samples(Lstsq)
+def _through_singular_values(matrices: Operand, grad: Operand) -> Operand:
+    if grad.known_zero:
+        return ops.zero_gradient(matrices.shape, matrices.dtype)
+    u, values, vh = ops.svd(matrices, full_matrices=False)
+    unused = [ops.zero_gradient(vectors.shape, vectors.dtype) for vectors in (u, vh.mT)]
+    result: Operand = SvdGrad.call(u, values, vh.mH, unused[0], grad, unused[1])
+    return result
+
+
+@samples(Lstsq, only=True)
 def lstsq_samples(draw: Draw) -> Samples:
     yield {"X": draw(2, 4, 2, domain=FULL_RANK), "Y": draw(4)}
+    yield {"X": draw(0, 2), "Y": draw(0, 1)}
     yield {"X": draw(4, 3) / 20 + draw(4, 1) @ draw(1, 3), "Y": draw(2, 4, 2), "rcond": 0.3}

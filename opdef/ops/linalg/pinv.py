@@ -90,11 +90,21 @@ def _pull_back(a: Operand, p: Operand, rest: Operand | None, grad: Operand) -> O
 
 
 def _through_row_space(a: Operand, p: Operand, rest: Operand | None, grad: Operand) -> Operand:
-    turning = grad - _product(p, a, grad)
-    if rest is None:
-        return _product(p.mH, p, turning.mH)
-    turning = SolveStein.call(rest, turning, p)
-    return _product(p.mH, p, turning.mH) + _product(rest, turning, p.mH, p, p.mH)
+    turning = without_row_space(a, p, grad)
+    plain = _product(p.mH, p, turning.mH)
+    return plain if rest is None else plain + through_discarded_part(p, rest, turning)
+
+
+def without_row_space(a: Operand, p: Operand, columns: Operand) -> Operand:
+    """The part of `columns` that `a` ignores. A second projection removes rounding that `p` would magnify."""
+    once = columns - _product(p, a, columns)
+    return once - _product(p, a, once)
+
+
+def through_discarded_part(p: Operand, rest: Operand, turning: Operand) -> Operand:
+    """What the row space's term gains when the discarded singular values, in `rest`, are not zero."""
+    coupled: Operand = SolveStein.call(rest, turning, p)
+    return _product(p.mH, p, (coupled - turning).mH) + _product(rest, coupled, p.mH, p, p.mH)
 
 
 class DiscardedPart(OpMaker, type="discarded_part"):
@@ -117,8 +127,7 @@ def discarded_part(ctx: KernelContext, X: Array, *, rcond: float) -> Array:
 class DiscardedPartGradOpMaker(GradOpMaker, op=DiscardedPart):
     def apply(self, op: ForwardOp) -> Gradients:
         unit, grad = unit_of(op.X), op.grad("Out")
-        a = op.X / unit
-        p = Pinv.call(a, op.rcond)
+        a, p = op.X / unit, Pinv.call(op.X, op.rcond) * unit
         direct = grad - _product(a, p, grad) - _product(grad, p, a)
         return {"X": direct - _pull_back(a, p, op.Out / unit, _product(a.mH, grad, a.mH))}
 

@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
@@ -97,6 +98,23 @@ def test_lstsq_leaves_a_small_residual_on_an_ill_conditioned_system(rng):
     a = conditioned(rng, (30, 8), 1e12)
     b = a @ random(rng, 8)
     assert_near(a @ run(lambda a, b: ops.lstsq(a, b).x, a, b), b, 1e-14)
+
+
+@pytest.mark.parametrize("shape", [(12, 4), (4, 4), (4, 9)])
+@pytest.mark.parametrize("noise", [0, 1])
+def test_the_error_of_the_gradient_of_lstsq_grows_only_as_the_condition_number(rng, shape, noise):
+    a = conditioned(rng, shape, 1e11)
+    b, direction = a @ random(rng, shape[1]) + noise * random(rng, shape[0]), random(rng, shape)
+
+    def loss(step):
+        moved, right = mpmath.matrix(a.tolist()) + step * mpmath.matrix(direction.tolist()), mpmath.matrix(b.tolist())
+        tall = shape[0] > shape[1]
+        return sum((moved.T * moved) ** -1 * moved.T * right if tall else moved.T * (moved * moved.T) ** -1 * right)
+
+    with mpmath.workdps(60):
+        expected = float(mpmath.diff(loss, 0))
+    found, _ = gradient(lambda a, b: ops.lstsq(a, b).x, a, b)
+    assert_near((found * direction).sum(), expected, 1e-3)
 
 
 def test_lstsq_with_no_unknowns_leaves_all_of_b():
