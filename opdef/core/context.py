@@ -22,6 +22,7 @@ from opdef.core.kernels import Kernel
 from opdef.core.meta import TensorMeta
 from opdef.core.node import Node
 from opdef.core.origin import user_frame
+from opdef.core.pieces import current_piece
 
 
 class KernelContext:
@@ -79,8 +80,15 @@ class KernelContext:
 
     def warn(self, message: str, category: type[Warning]) -> None:
         """Warn, naming the op and the line that built it."""
-        _, level = user_frame()
-        warnings.warn(located(message, self._shown_type, self._origin), category, stacklevel=level)
+        warning = category(located(message, self._shown_type, self._origin))
+        if piece := current_piece():
+            piece.warnings.setdefault((self._schema, self._origin, category), warning)
+        else:
+            warn_user(warning)
+
+
+def warn_user(warning: Warning) -> None:
+    warnings.warn(warning, stacklevel=user_frame()[1])
 
 
 def check_result(kernel: Kernel, place: Device, slot: str, result: Any, inferred: TensorMeta) -> None:

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 WORK_THRESHOLD_SECONDS = 0.01
 # Calling a compiled kernel costs about this much, however little it does.
-_CALL_SECONDS = 30e-6
+CALL_SECONDS = 30e-6
 
 
 @dataclass
@@ -41,11 +41,17 @@ def planning_for(runs: int) -> Iterator[RunCount]:
         _planning.reset(token)
 
 
-def repays_jit(seconds: float) -> bool:
-    """Whether to use Numba for work on which the reference kernels would spend about `seconds` a run."""
-    if seconds < _CALL_SECONDS:
+def repays_jit(seconds: float, overhead: float = 0) -> bool:
+    """Whether to use Numba for work on which the reference kernels would spend about `seconds` a run.
+
+    `overhead` is what calling them costs on top of that. It alone never makes a first run wait.
+    """
+    if seconds + overhead < CALL_SECONDS:
         return False
-    count, needed = _planning.get() or RunCount(1), math.ceil(WORK_THRESHOLD_SECONDS / seconds)
+    count = _planning.get() or RunCount(1)
+    needed = (
+        1 if seconds >= WORK_THRESHOLD_SECONDS else max(2, math.ceil(WORK_THRESHOLD_SECONDS / (seconds + overhead)))
+    )
     if count.runs < needed:
         count.reconsider_at = min(count.reconsider_at, needed)
         return False

@@ -34,6 +34,10 @@ class Kernel:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
     @property
+    def is_builtin(self) -> bool:
+        return self.function.__module__.startswith("opdef.")
+
+    @property
     def is_view(self) -> bool:
         return self.layout == "strided"
 
@@ -56,7 +60,7 @@ class Kernel:
             set(other.dtypes),
         )
         redefines = qualified_name(self.function) == qualified_name(other.function)
-        return same_key and (redefines if self.when else other.when is None)
+        return same_key and (other.when is None if self.when is None else other.when is not None and redefines)
 
 
 @dataclass(frozen=True)
@@ -98,3 +102,8 @@ class KernelRequest:
             f"there is no kernel for backend {device.name}, layout {layout}, dtype {NAMES[self.dtype]}{reason}; "
             + others
         )
+
+
+def has_only_builtin_kernels(schema: OpSchema) -> bool:
+    """False once a user has registered a kernel for the op, which no pass may then go around."""
+    return all(kernel.is_builtin for kernel in schema.kernels)

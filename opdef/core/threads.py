@@ -1,47 +1,94 @@
-"""Splits a kernel's work over threads."""
+"""Splits work over threads."""
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
-import itertools
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from opdef.core.flags import current_flags
 
 T = TypeVar("T")
-# More pieces than threads, so that a core that something else slows down does not hold up the rest.
-_PIECES_PER_THREAD = 4
+# More ranges than threads, so that a core that something else slows down does not hold up the rest.
+_RANGES_PER_THREAD = 4
+
+_sharing: contextvars.ContextVar[bool] = contextvars.ContextVar("opdef_sharing_threads", default=False)
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
 
 
 def thread_count() -> int:
+    """How many threads this code may use: one, if it is itself a share of threaded work."""
+    if _sharing.get():
+        return 1
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return current_flags().num_threads or available
 
 
-def map_ranges(work: Callable[[int, int], T], count: int, grain: int) -> list[T]:
-    """`work(start, stop)` over pieces of `range(count)`, in order. Pieces begin at multiples of `grain`.
+def map_ranges(work: Callable[[int, int], T], count: int, grain: int, most: int | None = None) -> list[T]:
+    """`work(start, stop)` over `range(count)` in parts that begin at multiples of `grain`, in order.
 
-    `work` must release the GIL to gain anything.
+    `work` must release the GIL to gain anything. If parts fail, the error is the earliest one's. A part is at
+    `most` that long, give or take a grain, which bounds how long Ctrl-C waits.
     """
-    threads, grains = thread_count(), -(-count // grain)
-    pieces = min(grains, threads * _PIECES_PER_THREAD)
-    if threads == 1 or pieces <= 1:
+    grains = -(-count // grain)
+    threads = thread_count() if grains > 1 else 1
+    parts = min(grains, max(threads * _RANGES_PER_THREAD if threads > 1 else 1, count // most if most else 1))
+    if parts <= 1:
         return [work(0, count)]
-    edges = [min(count, grain * (grains * piece // pieces)) for piece in range(pieces + 1)]
-    return list(_pool(threads).map(lambda span: work(*span), itertools.pairwise(edges)))
+    edges = [min(count, grain * (grains * part // parts)) for part in range(parts + 1)]
+    waiting = list(reversed(range(parts)))
+    results: dict[int, T] = {}
+    errors: dict[int, BaseException] = {}
+
+    def take_parts() -> None:
+        _sharing.set(True)
+        while True:
+            try:
+                part = waiting.pop()
+            except IndexError:
+                return
+            try:
+                results[part] = work(edges[part], edges[part + 1])
+            except BaseException as error:
+                errors[part if isinstance(error, Exception) else -1] = error
+                waiting.clear()
+
+    helpers = [
+        _pool(threads - 1).submit(contextvars.copy_context().run, take_parts) for _ in range(min(threads, parts) - 1)
+    ]
+    try:
+        contextvars.copy_context().run(take_parts)
+    finally:
+        waiting.clear()
+        wait([helper for helper in helpers if not helper.cancel()])
+    if errors:
+        raise errors[min(errors)]
+    return [results[part] for part in range(parts)]
 
 
-def limit_blas_threads(count: int) -> AbstractContextManager[Any]:
-    limiter: AbstractContextManager[Any] = _blas_controller().limit(limits=count)
-    return limiter
+@contextlib.contextmanager
+def limit_blas_threads(count: int) -> Iterator[None]:
+    with _blas_lock:
+        # SciPy brings a second BLAS, which a controller made before its import does not know.
+        _blas_limits.append(_blas_controller("scipy.linalg" in sys.modules).limit(limits=count, user_api="blas"))
+    try:
+        yield
+    finally:
+        # The count belongs to the whole process. Whichever run ends undoes the latest limit, so that runs
+        # that overlap leave it as they found it.
+        with _blas_lock:
+            _blas_limits.pop().restore_original_limits()
 
 
 @functools.cache
-def _blas_controller() -> Any:
+def _blas_controller(_with_scipy: bool) -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

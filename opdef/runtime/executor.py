@@ -13,10 +13,9 @@ from opdef.core.errors import InvalidArgumentError, ResourceExhaustedError
 from opdef.core.flags import Flags, current_flags
 from opdef.core.threads import limit_blas_threads
 from opdef.graph.program import Program, Reference
-from opdef.runtime.feeds import FeedSignature, prepare_feed
-from opdef.runtime.lowering import lower
+from opdef.runtime.cached_plan import CachedPlan
+from opdef.runtime.feeds import prepare_feed
 from opdef.runtime.plan import Plan
-from opdef.runtime.planner import make_plan
 from opdef.runtime.scope import Scope
 
 PLAN_CACHE_SIZE = 64
@@ -46,7 +45,7 @@ class Executor:
         self._place = get_device(place).name
         self._optimize = optimize
         self.scope = Scope()
-        self._cached_plan = functools.lru_cache(PLAN_CACHE_SIZE)(_plan)
+        self._cached_plan = functools.lru_cache(PLAN_CACHE_SIZE)(CachedPlan)
 
     @property
     def place(self) -> str:
@@ -88,7 +87,9 @@ class Executor:
         clock: list[float] | None,
     ) -> tuple[Plan, list[Any]]:
         flags = current_flags()
-        plan, arrays = self._prepare(program, feed, fetch_list, return_numpy, flags)
+        cached, arrays = self._prepare(program, feed, fetch_list, return_numpy, flags)
+        plan = cached.for_next_run(self.scope)
+        cached.runs += 1
         if flags.memory_limit is not None and plan.peak_bytes > flags.memory_limit:
             raise ResourceExhaustedError(
                 f"the run needs {plan.peak_bytes:,} bytes at its peak, but memory_limit is {flags.memory_limit:,}; "
@@ -106,8 +107,9 @@ class Executor:
         fetch_list: FetchList | None = None,
         return_numpy: bool = True,
     ) -> str:
-        """The plan that `run` would follow, with each node's kernel. Nothing is run."""
-        return str(self._prepare(program, feed, fetch_list, return_numpy, current_flags())[0])
+        """The plan that `run` would follow, with each node's kernel."""
+        cached, _ = self._prepare(program, feed, fetch_list, return_numpy, current_flags())
+        return str(cached.for_next_run(self.scope))
 
     def _prepare(
         self,
@@ -116,7 +118,7 @@ class Executor:
         fetch_list: FetchList | None,
         return_numpy: bool,
         flags: Flags,
-    ) -> tuple[Plan, dict[str, Array]]:
+    ) -> tuple[CachedPlan, dict[str, Array]]:
         if not isinstance(program, Program):
             raise InvalidArgumentError(f"expected a Program, not {type(program).__name__}")
         if type(feed) is not dict and not isinstance(feed, Mapping | None):
@@ -145,18 +147,3 @@ class Executor:
             registry.generation,
         )
         return self._cached_plan(*key), arrays
-
-
-def _plan(
-    program: Program,
-    fetches: tuple[str, ...],
-    signature: tuple[tuple[str, tuple[int, ...], Device], ...],
-    place: Device,
-    optimize: bool,
-    return_numpy: bool,
-    *_also_depends_on: object,
-) -> Plan:
-    """A program only grows, so a plan stays right however much is added after it."""
-    feeds = {program.var(name): FeedSignature(tuple(shape), device) for name, shape, device in signature}
-    graph = lower(program, [program.var(name) for name in fetches], feeds, place, tuned=optimize)
-    return make_plan(graph, feeds, place, return_numpy)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import textwrap
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -43,6 +44,8 @@ class Plan:
     steps: list[Step] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     updates: dict[str, Result] = field(default_factory=dict)
+    assumed: Mapping[Variable, Resident] = field(default_factory=dict)
+    """The plan is right only while these parameters have these values."""
     peak_bytes: int = 0
     verified: bool = False
     """Whether a run has confirmed that every kernel returns what was inferred."""
@@ -54,7 +57,7 @@ class Plan:
         registers = self.registers.copy()
         for name, register, device in self.feeds:
             registers[register] = read_only(feeds[name]) if device is HOST else feeds[name]
-        read = {}
+        read = {parameter.name: value for parameter, value in self.assumed.items()}
         for parameter, register, device in self.parameters:
             read[parameter.name] = stored = scope._read(parameter)
             registers[register] = stored.on(device)
@@ -67,6 +70,14 @@ class Plan:
             }
             scope._commit(read, updated)
         return results
+
+    def evaluate(self, feeds: Mapping[str, Array]) -> list[Array]:
+        """Run as part of another plan, which has guarded the feeds and will copy the results."""
+        registers = self.registers.copy()
+        for name, register, _ in self.feeds:
+            registers[register] = feeds[name]
+        self._run_steps(registers, False, None)
+        return [registers[result.register] for result in self.results]
 
     # Non-finite values are ordinary results; `check_nan_inf` is the way to find where they arise.
     @np.errstate(all="ignore")
@@ -96,7 +107,7 @@ class Plan:
 
     def __str__(self) -> str:
         header = f"plan on {self.place.name}: {len(self.steps)} steps, predicted peak {self.peak_bytes:,} bytes"
-        return "\n".join([header, *(f"  {step}" for step in self.steps)])
+        return "\n".join([header, *(textwrap.indent(str(step), "  ") for step in self.steps)])
 
 
 def _hand_over(result: Result, array: Array, feeds: Mapping[str, Array]) -> Array:

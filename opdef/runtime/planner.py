@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Mapping
+from typing import NamedTuple
 
 from opdef.core.devices import HOST, Device, Resident
 from opdef.core.operand import Operand
 from opdef.graph.variable import Variable
 from opdef.runtime.feeds import FeedSignature
-from opdef.runtime.lowering import Leaf, LoweredGraph, LoweredNode
+from opdef.runtime.lowered import GroupKernel, Leaf, LoweredGraph, LoweredNode, size_in_bytes
 from opdef.runtime.plan import Handover, Plan, Result
-from opdef.runtime.steps import CopyStep, KernelStep
+from opdef.runtime.steps import CopyStep, GroupStep, KernelStep
 
 
-@dataclass(frozen=True)
-class _Memory:
+class _Memory(NamedTuple):
     """The memory behind a register."""
 
     owners: frozenset[int]
@@ -26,33 +25,36 @@ class _Memory:
     borrowed: bool = False
     """Whether it may share memory with something that outlives the run."""
     feed: str = ""
-    """The feed that it is, or that the user's own view ops made it a view of."""
+    """The feed that it is, or that it is a view of."""
 
 
-def make_plan(graph: LoweredGraph, feeds: Mapping[Variable, FeedSignature], place: Device, return_numpy: bool) -> Plan:
-    return _Planner(graph, feeds, place).finish(return_numpy)
+def make_plan(
+    graph: LoweredGraph, feeds: Mapping[Variable, FeedSignature], return_numpy: bool, views: Container[int] = ()
+) -> Plan:
+    """`views` are the positions of the fetches that may be returned as views of a feed."""
+    return _Planner(graph, feeds).finish(return_numpy, views)
 
 
 class _Planner:
-    def __init__(self, graph: LoweredGraph, feeds: Mapping[Variable, FeedSignature], place: Device) -> None:
+    def __init__(self, graph: LoweredGraph, feeds: Mapping[Variable, FeedSignature]) -> None:
         self._graph = graph
         self._feeds = feeds
-        self._plan = Plan(place)
+        self._plan = Plan(graph.place, assumed=graph.assumed)
         self._memory: list[_Memory] = []
         self._registers: dict[Operand, dict[Device, int]] = {}
         self._handed_over: set[int] = set()
-        read = (value for node in graph.nodes for value in node.read_operands())
-        self._used = {*read, *graph.fetches, *graph.updates.values()}
+        self._readers = graph.readers()
         for node in graph.nodes:
             self._add_kernel(node)
 
-    def finish(self, return_numpy: bool) -> Plan:
+    def finish(self, return_numpy: bool, views: Container[int]) -> Plan:
         plan, place = self._plan, self._plan.place
         for name, value in self._graph.updates.items():
             plan.updates[name] = self._result(value, place, may_view_feed=False)
-        plan.results = [self._result(value, HOST if return_numpy else place) for value in self._graph.fetches]
+        for position, value in enumerate(self._graph.fetches):
+            plan.results.append(self._result(value, HOST if return_numpy else place, position in views))
         self._schedule_frees()
-        plan.peak_bytes = self._predict_peak()
+        plan.peak_bytes = self._share_buffers()
         return plan
 
     def _new_register(self, memory: _Memory | None = None, size: int = 0, initial: object = None) -> int:
@@ -70,7 +72,7 @@ class _Planner:
             ((home, source),) = homes.items()
             # A device may share the host's memory, so the copy is only as free to keep as its source.
             owners = frozenset([len(self._memory)])
-            homes[device] = self._new_register(_Memory(owners, _size(value), self._memory[source].borrowed))
+            homes[device] = self._new_register(_Memory(owners, size_in_bytes(value), self._memory[source].borrowed))
             far = home if device is HOST else device
             self._plan.steps.append(CopyStep(value, source, homes[device], far, to_host=device is HOST))
         return homes[device]
@@ -99,28 +101,30 @@ class _Planner:
         shared = None
         if node.kernel.is_view:
             viewed = [self._memory[register] for group in inputs for register in group]
-            users_own = node.owner.schema is node.schema and not (node.origin and node.origin.gradient_of)
             shared = _Memory(
                 owners=frozenset().union(*(memory.owners for memory in viewed)),
                 borrowed=not viewed or any(memory.borrowed for memory in viewed),
-                feed=viewed[0].feed if users_own and len(viewed) == 1 else "",
+                feed=viewed[0].feed if len(viewed) == 1 else "",
             )
         for value in node.all_results():
-            self._registers[value] = {node.device: self._new_register(shared, _size(value))}
+            self._registers[value] = {node.device: self._new_register(shared, size_in_bytes(value))}
         outputs = tuple(tuple(self._registers[value][node.device] for value in group) for group in node.results)
+        if isinstance(node.kernel.function, GroupKernel):
+            self._plan.steps.append(GroupStep(node, node.kernel.function, inputs[0], outputs[0]))
+            return
         slots = zip(node.schema.outputs, node.results, strict=True)
-        wanted = frozenset(slot.name for slot, group in slots if not self._used.isdisjoint(group))
+        wanted = frozenset(slot.name for slot, group in slots if any([self._readers[x] for x in group]))
         self._plan.steps.append(KernelStep(node, inputs, outputs, wanted))
 
-    def _result(self, value: Operand, device: Device, may_view_feed: bool = True) -> Result:
+    def _result(self, value: Operand, device: Device, may_view_feed: bool) -> Result:
         if value.dtype not in device.native_dtypes:
             device = HOST
         register = self._register(value, device)
         memory = self._memory[register]
-        if memory.feed and may_view_feed and not isinstance(value, Leaf):
+        if memory.feed and may_view_feed:
             return Result(register, device, Handover.FEED_VIEW, memory.feed)
         # A broadcast view repeats its elements, so writing to one would change others.
-        repeats = sum(self._memory[owner].size for owner in memory.owners) < _size(value)
+        repeats = sum(self._memory[owner].size for owner in memory.owners) < size_in_bytes(value)
         shared = memory.borrowed or repeats or not self._handed_over.isdisjoint(memory.owners)
         if not shared:
             self._handed_over |= memory.owners
@@ -132,15 +136,29 @@ class _Planner:
             step.frees = [register for register in {*step.reads, *step.writes} if register not in seen]
             seen.update(step.frees)
 
-    def _predict_peak(self) -> int:
-        """The most bytes that the steps' results hold at once. Kernels' scratch space is not known."""
+    def _share_buffers(self) -> int:
+        """Let groups write over inputs that they are the last to read, and return the predicted peak in bytes.
+
+        The scratch space of ordinary kernels is not known, and not counted.
+        """
         holders: Counter[int] = Counter()
+        # Only built-in kernels are known not to return, or keep, a hidden view of what they read.
+        exposed: set[int] = set()
         live = peak = 0
         for step in self._plan.steps:
+            if not step.is_builtin:
+                exposed.update(
+                    owner for register in (*step.reads, *step.writes) for owner in self._memory[register].owners
+                )
+            saved = 0
+            if isinstance(step, GroupStep):
+                spare = {r for r in step.frees if self._memory[r].size and holders[r] == 1 and r not in exposed}
+                saved = step.overwrite(spare) - step.group.scratch_bytes
             for register in step.writes:
                 live += self._memory[register].size
-                holders.update(self._memory[register].owners)
-            peak = max(peak, live)
+                for owner in self._memory[register].owners:
+                    holders[owner] += 1
+            peak = max(peak, live - saved)
             for register in step.frees:
                 for owner in self._memory[register].owners:
                     holders[owner] -= 1
@@ -150,8 +168,6 @@ class _Planner:
             (*self._graph.updates.values(), *self._graph.fetches),
             strict=True,
         )
-        return max(peak, live + sum(_size(value) for result, value in results if result.handover is Handover.COPY))
-
-
-def _size(value: Operand) -> int:
-    return int(value.meta.size) * value.dtype.itemsize
+        return max(
+            peak, live + sum(size_in_bytes(value) for result, value in results if result.handover is Handover.COPY)
+        )

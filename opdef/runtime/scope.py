@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import ArrayLike, NDArray
 
 from opdef.core.devices import HOST, Resident
-from opdef.core.errors import InvalidArgumentError, NotFoundError, suggestion
+from opdef.core.errors import InvalidArgumentError, NotFoundError, PreconditionNotMetError, suggestion
 from opdef.core.literals import to_array
 from opdef.graph.variable import Variable
 
@@ -47,7 +47,11 @@ class Scope(MutableMapping[str, NDArray[Any]]):
 
     def _read(self, parameter: Variable) -> Resident:
         value = self._values.get(parameter.name, parameter.stored)
-        assert value is not None
+        if value is None:
+            raise PreconditionNotMetError(
+                f"parameter {parameter.name!r} has no value, as its model was loaded without weights; "
+                "put them beside the graph, or set it in Executor.scope"
+            )
         if value.meta != parameter.meta:
             raise InvalidArgumentError(
                 f"parameter {parameter.name!r} is {parameter.meta} in the program, but {value.meta} in the scope"

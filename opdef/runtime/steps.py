@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
 
-from opdef.core.context import KernelContext, as_opdef_error, check_result
-from opdef.core.devices import HOST, Device, read_only
-from opdef.core.dtypes import NAMES, is_differentiable
-from opdef.core.errors import OpdefError, PreconditionNotMetError
+from opdef.core.checked import check_finite, run_checked
+from opdef.core.context import KernelContext, as_opdef_error
+from opdef.core.devices import HOST, Device
+from opdef.core.dtypes import NAMES
+from opdef.core.errors import OpdefError
 from opdef.core.operand import Operand
 from opdef.core.slots import Slots
 from opdef.graph.printing import format_node
-from opdef.runtime.lowering import LoweredNode
+from opdef.runtime.lowered import GroupKernel, LoweredNode, size_in_bytes
+
+# Keeps the search for a buffer to reuse linear in the size of a group.
+_MAX_CANDIDATES = 16
 
 
 class Step(abc.ABC):
     op_type: str
     kernel_name: str
+    is_builtin = False
 
     def __init__(self, reads: Sequence[int], writes: Sequence[int]) -> None:
         self.reads = reads
@@ -66,7 +72,7 @@ class CopyStep(Step):
 class KernelStep(Step):
     def __init__(self, node: LoweredNode, inputs: Slots[int], outputs: Slots[int], wanted: frozenset[str]) -> None:
         super().__init__([r for group in inputs for r in group], [r for group in outputs for r in group])
-        self.node = node
+        self.node, self.is_builtin = node, node.kernel.is_builtin
         self.op_type, self.kernel_name = node.schema.type, node.kernel.name
         self._inputs = inputs
         self._outputs = outputs
@@ -90,47 +96,24 @@ class KernelStep(Step):
             # NumPy returns a scalar, not an array, for a result with no dims.
             registers[self.writes[0]] = np.asarray(result) if self._on_host else result
         else:
-            self._store(registers, self._unpack(result))
+            self._store(registers, self.node.schema.unpack_outputs(result, f"kernel {self.kernel_name}"))
 
     def run_checked(self, registers: list[Any]) -> None:
         node = self.node
-        guarded = tuple(
-            tuple(
-                read_only(x) if self._on_host and isinstance(x, np.ndarray) else x
-                for x in (registers[r] for r in group)
-            )
-            for group in self._inputs
-        )
-        results = self._unpack(self._function(self._context, *node.schema.pack_inputs(guarded), **node.attrs))
-        for slot, arrays, values in zip(node.schema.outputs, results, node.results, strict=True):
-            if len(arrays) != len(values) and (arrays or slot.name in self._wanted):
-                raise PreconditionNotMetError(
-                    f"kernel {node.kernel.name} returned {len(arrays)} arrays for {slot.name}, "
-                    f"but {len(values)} were inferred"
-                )
-            for array, value in zip(arrays, values, strict=False):
-                check_result(node.kernel, node.device, slot.name, array, value.meta)
-        self._store(registers, results)
+        inputs = tuple([tuple([registers[register] for register in group]) for group in self._inputs])
+        self._store(registers, run_checked(node.kernel, self._context, node.device, node, inputs, self._wanted))
 
     def check_finite(self, registers: list[Any]) -> None:
-        def non_finite(register: int, value: Operand) -> bool:
-            array, xp = registers[register], self.node.device.xp
-            return is_differentiable(value.dtype) and hasattr(array, "device") and not bool(xp.all(xp.isfinite(array)))
-
-        for register, value in zip(self.writes, self.node.all_results(), strict=True):
-            if non_finite(register, value):
-                inputs = zip(self.reads, self.node.all_operands(), strict=True)
-                tainted = [repr(operand.name) for source, operand in inputs if non_finite(source, operand)]
-                cause = f", as its input {', '.join(tainted)} already does" if tainted else ", from finite inputs"
-                raise PreconditionNotMetError(f"check_nan_inf: {value.name!r} holds NaN or infinity{cause}")
+        check_finite(
+            self.node.device,
+            zip(self.node.all_operands(), (registers[register] for register in self.reads), strict=True),
+            zip(self.node.all_results(), (registers[register] for register in self.writes), strict=True),
+        )
 
     def failure(self, error: Exception) -> OpdefError:
         return as_opdef_error(error, f"kernel {self.node.kernel.name}").at(
             self.node.owner.schema.type, self.node.origin
         )
-
-    def _unpack(self, result: Any) -> Slots[Any]:
-        return self.node.schema.unpack_outputs(result, f"kernel {self.node.kernel.name}")
 
     def _store(self, registers: list[Any], results: Slots[Any]) -> None:
         for targets, arrays in zip(self._outputs, results, strict=True):
@@ -139,11 +122,55 @@ class KernelStep(Step):
 
     def __str__(self) -> str:
         node, kernel = self.node, self.node.kernel
-        key = node.schema.key_input
-        dtype = (node.results[0] if key is None else node.operands[key])[0].dtype
-        notes = [f"{kernel.name} ({kernel.backend}, {kernel.layout}, {NAMES[dtype]}) on {node.device.name}"]
+        notes = [
+            f"{kernel.name} ({kernel.backend}, {kernel.layout}, {NAMES[node.request().dtype]}) on {node.device.name}"
+        ]
         if kernel.when:
             notes.append("tuned")
         if node.owner.schema is not node.schema:
             notes.append(f"part of {node.owner.schema.type}")
         return f"{format_node(node)}  # {', '.join(notes)}"
+
+
+class GroupStep(Step):
+    """Runs a fused group or a stretch, whose parts have their own checks."""
+
+    def __init__(self, node: LoweredNode, group: GroupKernel, inputs: Sequence[int], outputs: Sequence[int]) -> None:
+        super().__init__(inputs, outputs)
+        self.node, self.group, self.is_builtin = node, group, group.is_builtin
+        self.op_type, self.kernel_name = node.schema.type, node.kernel.name
+        self._metas = [value.meta for value in node.all_results()]
+        self._overwrites: dict[int, int] = {}
+
+    def overwrite(self, spare: Container[int]) -> int:
+        """Plan to write outputs over those inputs whose registers are `spare`. Returns the bytes that saves."""
+        inputs = self.node.all_operands()
+        free = [index for index, register in enumerate(self.reads) if register in spare]
+        saved = 0
+        for output, value in enumerate(self.node.all_results()):
+            for index in free[:_MAX_CANDIDATES]:
+                if inputs[index].meta == value.meta and self.group.may_overwrite(index, output):
+                    self._overwrites[output] = self.reads[index]
+                    free.remove(index)
+                    saved += size_in_bytes(value)
+                    break
+        return saved
+
+    def run(self, registers: list[Any]) -> None:
+        outputs = []
+        for index, meta in enumerate(self._metas):
+            spare = registers[self._overwrites[index]] if index in self._overwrites else None
+            reusable = spare is not None and spare.flags.c_contiguous and spare.flags.writeable
+            outputs.append(spare if reusable else np.empty(*meta))
+        self.group([registers[register] for register in self.reads], outputs)
+        for register, output in zip(self.writes, outputs, strict=True):
+            registers[register] = output
+
+    def failure(self, error: Exception) -> OpdefError:
+        owner = self.node.owner
+        return as_opdef_error(error, f"kernel {self.kernel_name}").at(owner.schema.type, owner.origin)
+
+    def __str__(self) -> str:
+        reuse = f", {len(self._overwrites)} written over inputs" if self._overwrites else ""
+        parts = textwrap.indent(self.group.describe_parts(), "  ")
+        return f"{format_node(self.node)}  # {self.kernel_name} on {HOST.name}, {self.group.summary()}{reuse}\n{parts}"

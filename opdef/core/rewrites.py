@@ -1,0 +1,80 @@
+"""Rewrites: cheaper forms of a node, which an op declares and the optimising executor applies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from opdef.core import registry
+from opdef.core.node import Node
+from opdef.core.op_maker import OpMaker, read_schema, schema_of
+from opdef.core.operand import Operand
+from opdef.core.schema import OpSchema
+
+Op = TypeVar("Op", bound=type[OpMaker])
+
+
+class PlannedOp:
+    """A node of a plan, with concrete shapes. Its inputs and attrs are attributes: `op.X`, `op.axis`."""
+
+    def __init__(self, node: Node, readers: Mapping[Operand, int]) -> None:
+        self._node = node
+        self._readers = readers
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        return self._node.attrs
+
+    def __getattr__(self, name: str) -> Any:
+        node = self._node
+        if name in node.attrs:
+            return node.attrs[name]
+        index = node.schema.input_index(name)
+        return node.schema.inputs[index].pack(node.operands[index])
+
+    def is_used(self, output: str) -> bool:
+        results = self._node.results[self._node.schema.output_index(output)]
+        return any(self._readers.get(value, 1) for value in results)
+
+    def source(self, value: Operand, op: type[OpMaker], *, unshared: bool = False) -> PlannedOp | None:
+        """The node that computes `value`, if it is an `op` and, with `unshared`, nothing else reads `value`."""
+        node = value.producer
+        if node is None or node.schema is not op.schema or (unshared and self._readers.get(value) != 1):
+            return None
+        return PlannedOp(node, self._readers)
+
+
+def scalar_value(value: Operand) -> Any:
+    """The number that a constant with no dims holds, or None for any other operand."""
+    constant = None if value.ndim else value.constant_value
+    return None if constant is None else constant.item()
+
+
+Rule = TypeVar("Rule", bound=Callable[[PlannedOp], Any])
+RULES: WeakKeyDictionary[OpSchema, list[Callable[[PlannedOp], Any]]] = WeakKeyDictionary()
+
+
+def rewrite(op: type[OpMaker]) -> Callable[[Rule], Rule]:
+    """Register `def rule(op)`, which returns None, or the op's results as a composite would.
+
+    An output that is not used may be None. The new form may differ by rounding, but must give the same NaNs,
+    infinities, warnings and errors. Nodes that a rule builds are rewritten in turn.
+    """
+
+    def register(rule: Rule) -> Rule:
+        RULES.setdefault(schema_of(op), []).append(rule)
+        registry.note_change()
+        return rule
+
+    return register
+
+
+def plan_only(op_type: str) -> Callable[[Op], Op]:
+    """Make a class with no `type` an op that only plans hold. It is never listed, saved or differentiated."""
+
+    def declare(op: Op) -> Op:
+        op.schema = read_schema(op, op_type)
+        return op
+
+    return declare

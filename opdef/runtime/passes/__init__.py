@@ -1,0 +1,42 @@
+"""The passes that take a lowered graph to the nodes that a plan runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from opdef.core.errors import PreconditionNotMetError
+from opdef.core.flags import current_flags
+from opdef.runtime.lowered import LoweredGraph
+from opdef.runtime.passes.broadcasts import delay_broadcasts
+from opdef.runtime.passes.constants import fold_constants
+from opdef.runtime.passes.duplicates import merge_duplicates
+from opdef.runtime.passes.rewriting import apply_rewrites
+from opdef.runtime.passes.stretches import group_stretches
+from opdef.runtime.scope import Scope
+from opdef.runtime.selection import expand_composites, select_kernels
+
+MAX_ROUNDS = 100
+FUSION_PASSES: list[Callable[[LoweredGraph], None]] = []
+"""A backend adds the pass that merges nodes into its own kernels."""
+
+
+def run_passes(graph: LoweredGraph, optimize: bool, steady_scope: Scope | None) -> None:
+    """`steady_scope` holds parameters that are not expected to change, and may be folded like constants."""
+    # Every node must run as it was written for `check_nan_inf` to name the right one.
+    simplify = optimize and not current_flags().check_nan_inf
+    for _ in range(MAX_ROUNDS):
+        rewritten = False
+        if simplify:
+            fold_constants(graph, steady_scope)
+            merge_duplicates(graph)
+            rewritten = delay_broadcasts(graph) | apply_rewrites(graph)
+        # A rewrite may look for a composite op, so those are opened only when no rewrite is left.
+        if not rewritten and not expand_composites(graph, optimize):
+            break
+    else:
+        raise PreconditionNotMetError(f"composites or rewrites still lead to others after {MAX_ROUNDS} rounds")
+    select_kernels(graph, optimize)
+    if simplify:
+        for fuse in FUSION_PASSES:
+            fuse(graph)
+        group_stretches(graph)

@@ -1,0 +1,32 @@
+"""Common subexpressions: a node that repeats an earlier one gives way to it."""
+
+from __future__ import annotations
+
+from opdef.core.operand import Operand
+from opdef.runtime.lowered import LoweredGraph, LoweredNode, Replacement
+
+_MAX_COMPARED_SIZE = 16
+
+
+def merge_duplicates(graph: LoweredGraph) -> None:
+    seen: dict[object, LoweredNode] = {}
+
+    def merge(node: LoweredNode) -> Replacement:
+        # An op with no inputs is left alone, in case it is a source of random numbers.
+        if not node.operands and not node.schema.traits.all_zeros:
+            return None
+        # repr tells apart what == does not: 1 and True, 0.0 and -0.0.
+        inputs = tuple([tuple(map(_identity, group)) for group in node.operands])
+        first = seen.setdefault((node.schema, inputs, repr(node.attrs) if node.attrs else ""), node)
+        return None if first is node else first.results
+
+    graph.transform(merge)
+
+
+def _identity(value: Operand) -> object:
+    """Each literal in a program is a constant of its own, so small ones count by their bits."""
+    if value.producer is None and value.meta.size <= _MAX_COMPARED_SIZE:
+        constant = value.constant_value
+        if constant is not None:
+            return value.meta, constant.tobytes()
+    return id(value)

@@ -1,0 +1,45 @@
+"""Gives each node a device and a kernel, and expands composites where there is no kernel."""
+
+from __future__ import annotations
+
+from opdef.core.call import expand_composite
+from opdef.core.devices import HOST, Device
+from opdef.core.flags import current_flags
+from opdef.core.kernels import Kernel
+from opdef.core.node import metas_of
+from opdef.runtime.lowered import LoweredGraph, LoweredNode, Replacement
+
+
+def expand_composites(graph: LoweredGraph, tuned: bool) -> bool:
+    """Expand one level of composites. One is preferred to a kernel that would take its node off the device."""
+
+    def expand(node: LoweredNode) -> Replacement:
+        if node.schema.composite is None or node.request().find(graph.place, tuned):
+            return None
+        results: Replacement = graph.on_behalf_of(
+            node.owner,
+            "its composite",
+            lambda: expand_composite(graph, node.schema, node.operands, node.attrs, metas_of(node.results)),
+        )
+        return results
+
+    return graph.transform(expand)
+
+
+def select_kernels(graph: LoweredGraph, tuned: bool) -> None:
+    chosen: dict[object, tuple[Device, Kernel]] = {}
+    for node in graph.nodes:
+        key = node if node.attrs else (node.schema, metas_of(node.operands))
+        if key not in chosen:
+            chosen[key] = _select(node, graph.place, tuned)
+        node.device, node.kernel = chosen[key]
+
+
+def _select(node: LoweredNode, place: Device, tuned: bool) -> tuple[Device, Kernel]:
+    request = node.request()
+    if kernel := request.find(place, tuned):
+        return place, kernel
+    kernel = request.find(HOST, tuned)
+    if kernel and current_flags().host_fallback:
+        return HOST, kernel
+    raise request.missing(place, ", and host_fallback is off" if kernel else "").at(node.schema.type, node.origin)
