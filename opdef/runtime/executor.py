@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from opdef.core import registry
-from opdef.core.devices import Array, Device, get_device
+from opdef.core.devices import Array, get_device
 from opdef.core.errors import InvalidArgumentError, ResourceExhaustedError
 from opdef.core.flags import Flags, current_flags
 from opdef.core.threads import limit_blas_threads

@@ -74,7 +74,7 @@ class _Replay:
     def add(self, op: Node) -> None:
         operands = tuple([tuple(map(self.value_of, group)) for group in op.operands])
         # Most nodes of a long program repeat an earlier one's op and shapes, and need no inference of their own.
-        plain = not op.attrs and not any([value.known_zero for group in operands for value in group])
+        plain = not op.attrs and not any(value.known_zero for group in operands for value in group)
         key = (op.schema, metas_of(operands), metas_of(op.results)) if plain else None
         if key not in self._inferred:
             source = "its InferShape function"

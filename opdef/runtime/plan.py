@@ -61,7 +61,9 @@ class Plan:
         for parameter, register, device in self.parameters:
             read[parameter.name] = stored = scope._read(parameter)
             registers[register] = stored.on(device)
-        self._run_steps(registers, check_nan_inf, clock)
+        # Non-finite values are ordinary results; `check_nan_inf` is the way to find where they arise.
+        with np.errstate(all="ignore"):
+            self._run_steps(registers, check_nan_inf, clock)
         results = [_hand_over(result, registers[result.register], feeds) for result in self.results]
         if read or self.updates:
             updated = {
@@ -79,8 +81,6 @@ class Plan:
         self._run_steps(registers, False, None)
         return [registers[result.register] for result in self.results]
 
-    # Non-finite values are ordinary results; `check_nan_inf` is the way to find where they arise.
-    @np.errstate(all="ignore")
     def _run_steps(self, registers: list[Any], check_nan_inf: bool, clock: list[float] | None) -> None:
         verified = self.verified
         if clock is not None:

@@ -113,7 +113,7 @@ class _Planner:
             self._plan.steps.append(GroupStep(node, node.kernel.function, inputs[0], outputs[0]))
             return
         slots = zip(node.schema.outputs, node.results, strict=True)
-        wanted = frozenset(slot.name for slot, group in slots if any([self._readers[x] for x in group]))
+        wanted = frozenset(slot.name for slot, group in slots if any(self._readers[x] for x in group))
         self._plan.steps.append(KernelStep(node, inputs, outputs, wanted))
 
     def _result(self, value: Operand, device: Device, may_view_feed: bool) -> Result:

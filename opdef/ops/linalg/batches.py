@@ -5,6 +5,7 @@ import numpy as np
 from opdef.core import Array, KernelContext, TensorMeta
 from opdef.core.dtypes import is_complex
 from opdef.core.meta import format_shape
+from opdef.core.pieces import in_whole_batch
 
 
 def without_non_finite(ctx: KernelContext, matrices: Array) -> tuple[Array, Array | None]:
@@ -52,4 +53,5 @@ def first_marked(ctx: KernelContext, marked: Array, core_dims: int = 0) -> str |
 def matrix_at(flat_index: int, batch_shape: tuple[int, ...]) -> str:
     if not batch_shape:
         return "the matrix"
-    return f"the matrix at batch index {format_shape(np.unravel_index(flat_index, batch_shape))}"
+    index = in_whole_batch(np.unravel_index(flat_index, batch_shape), batch_shape)
+    return f"the matrix at batch index {format_shape(index)}"

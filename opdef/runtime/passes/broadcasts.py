@@ -17,7 +17,7 @@ from opdef.runtime.lowered import LoweredGraph, LoweredNode, Replacement
 
 def delay_broadcasts(graph: LoweredGraph) -> bool:
     def delay(node: LoweredNode) -> Replacement:
-        if not any([_source(value) is not value for group in node.operands for value in group]):
+        if not any(_source(value) is not value for group in node.operands for value in group):
             return None
         # An InferShape function may refuse to broadcast, and an empty result hides errors in what was repeated.
         if not is_elementwise(node.schema) or node.schema.infer or 0 in node.results[0][0].shape:
