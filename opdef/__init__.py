@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from opdef import backends as _backends  # noqa: F401  (registers tuned kernels and devices)
 from opdef import interop as _interop  # noqa: F401  (registers file formats)
 from opdef import ops
+from opdef.core.attr_types import DimAttr, DTypeAttr, ShapeAttr
 from opdef.core.attrs import Attr
 from opdef.core.context import KernelContext
-from opdef.core.decorators import composite, infer_shape, kernel
+from opdef.core.decorators import composite, infer_shape, kernel, upgrade
 from opdef.core.devices import register_device
 from opdef.core.dims import Dim, max_dim, min_dim
-from opdef.core.domains import HERMITIAN, NONZERO, POSITIVE, POSITIVE_DEFINITE
+from opdef.core.domains import HERMITIAN, NONZERO, POSITIVE, POSITIVE_DEFINITE, Domain
 from opdef.core.dtypes import COMPLEX, FLOATING, INEXACT
 from opdef.core.errors import (
     DegenerateSpectrumWarning,
@@ -26,10 +27,13 @@ from opdef.core.flags import flags
 from opdef.core.meta import TensorMeta
 from opdef.core.op_maker import OpMaker
 from opdef.core.operand import Operand
-from opdef.core.samples import samples
+from opdef.core.plugins import PluginWarning
+from opdef.core.samples import Draw, invariants, samples
 from opdef.core.slots import Input, Output, complex_of, real_of, same_as
+from opdef.grad.eager import Tensor, to_tensor
 from opdef.grad.grad_op_maker import ForwardOp, GradOpMaker
 from opdef.grad.gradients import gradients
+from opdef.grad.training import append_backward
 from opdef.graph.building import constant, data, parameter, program_guard
 from opdef.graph.program import Program
 from opdef.graph.variable import Variable
@@ -37,25 +41,20 @@ from opdef.runtime.executor import Executor
 
 __version__ = "0.1.0"
 
-# Imported on first use, which keeps `import opdef` quick.
-_LAZY = {
-    "append_backward": "opdef.grad.training",
-    "load": "opdef.graph.files",
-    "optim": "opdef.optim",
-    "save": "opdef.graph.files",
-    "testing": "opdef.testing",
-    "to_tensor": "opdef.grad.eager",
-    "upgrade": "opdef.core.decorators",
-    "validate": "opdef.graph.files",
-}
-
-if not TYPE_CHECKING:
-
+if TYPE_CHECKING:
+    from opdef import optim, testing
+    from opdef.graph.files import load, save, validate
+else:
+    # Imported on first use, which keeps `import opdef` quick.
     def __getattr__(name: str) -> Any:
-        if name not in _LAZY:
-            raise AttributeError(f"module 'opdef' has no attribute {name!r}")
-        module = importlib.import_module(_LAZY[name])
-        return module if _LAZY[name] == f"opdef.{name}" else getattr(module, name)
+        if name in ("optim", "testing"):
+            return importlib.import_module(f"opdef.{name}")
+        if name in ("load", "save", "validate"):
+            return getattr(importlib.import_module("opdef.graph.files"), name)
+        raise AttributeError(f"module 'opdef' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
 
 
 __all__ = [
@@ -67,8 +66,12 @@ __all__ = [
     "POSITIVE",
     "POSITIVE_DEFINITE",
     "Attr",
+    "DTypeAttr",
     "DegenerateSpectrumWarning",
     "Dim",
+    "DimAttr",
+    "Domain",
+    "Draw",
     "Executor",
     "ForwardOp",
     "GradOpMaker",
@@ -80,12 +83,16 @@ __all__ = [
     "OpdefError",
     "Operand",
     "Output",
+    "PluginWarning",
     "PreconditionNotMetError",
     "Program",
     "ResourceExhaustedError",
+    "ShapeAttr",
+    "Tensor",
     "TensorMeta",
     "UnimplementedError",
     "Variable",
+    "append_backward",
     "complex_of",
     "composite",
     "constant",
@@ -93,14 +100,22 @@ __all__ = [
     "flags",
     "gradients",
     "infer_shape",
+    "invariants",
     "kernel",
+    "load",
     "max_dim",
     "min_dim",
     "ops",
+    "optim",
     "parameter",
     "program_guard",
     "real_of",
     "register_device",
     "same_as",
     "samples",
+    "save",
+    "testing",
+    "to_tensor",
+    "upgrade",
+    "validate",
 ]
