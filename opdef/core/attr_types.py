@@ -42,11 +42,14 @@ ShapeAttr: TypeAlias = Annotated[
 ]
 
 
+_NO_NAMES: frozenset[str] = frozenset()
+
+
 def dim_names(value: Any) -> frozenset[str]:
     """The names of the symbolic dims anywhere in an attr's value."""
     if isinstance(value, tuple):
-        return frozenset().union(*map(dim_names, value))
-    return value.names if isinstance(value, Dim) else frozenset()
+        return _NO_NAMES.union(*map(dim_names, value))
+    return value.names if isinstance(value, Dim) else _NO_NAMES
 
 
 def with_sizes(value: Any, sizes: Mapping[str, DimLike]) -> Any:

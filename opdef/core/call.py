@@ -26,28 +26,34 @@ def call_named(op_type: str, /, *args: Any, **kwargs: Any) -> Any:
 def call_op(schema: OpSchema, /, *args: Any, **kwargs: Any) -> Any:
     try:
         given, attrs = bind(schema, args, kwargs)
-        results = apply_op(schema, given, schema.parse_attrs(attrs))
+        results = apply_op(schema, given, schema.parse_attrs(attrs) if schema.attrs else attrs)
     except OpdefError as error:
         raise error.at(schema.type, current_origin()) from error.__cause__
     if len(results) == 1:
-        return schema.outputs[0].pack(results[0])
+        return results[0][0] if schema.has_one_result else schema.outputs[0].pack(results[0])
     return schema.result_type(*(slot.pack(group) for slot, group in zip(schema.outputs, results, strict=True)))
 
 
 def apply_op(schema: OpSchema, given: Slots[Any], attrs: dict[str, Any]) -> Slots[operand.Operand]:
     """Check a call whose attrs are parsed already, and hand it to its builder."""
-    values = [value for group in given for value in group]
-    builder = builder_of(values)
-    has_literals = not all(isinstance(value, operand.Operand) for value in values)
+    builder = active_builder()
+    has_literals = has_zeros = False
+    for group in given:
+        for value in group:
+            if not isinstance(value, operand.Operand):
+                has_literals = True
+                continue
+            has_zeros |= value.known_zero
+            if value.builder is not builder:
+                builder = builder_of(sum(given, ())) if builder else value.builder
+    builder = builder or default_builder()
     if has_literals:
         given = resolve_literals(schema, given, operand.Operand)
     metas = infer(schema, given, attrs)
     if has_literals:
-        given = tuple(tuple(_realize(builder, value) for value in group) for group in given)
-    if any(value.known_zero for group in given for value in group):
-        shortcut = _without_zeros(builder, schema, given, metas)
-        if shortcut is not None:
-            return shortcut
+        given = tuple([tuple([_realize(builder, value) for value in group]) for group in given])
+    if has_zeros and (shortcut := _without_zeros(builder, schema, given, metas)) is not None:
+        return shortcut
     return builder._emit(schema, given, attrs, metas)
 
 
@@ -127,6 +133,8 @@ def _fits(found: object, inferred: TensorMeta) -> bool:
 
 def bind(schema: OpSchema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Slots[Any], dict[str, Any]]:
     count = len(schema.inputs)
+    if len(args) == count and not kwargs and not schema.has_variadic_input:
+        return tuple([() if value is None else (value,) for value in args]), {}
     inputs = dict(enumerate(args[:count]))
     attrs: dict[str, Any] = {}
     if len(args) > count:

@@ -176,6 +176,8 @@ def substitute(dim: DimLike, sizes: Mapping[str, DimLike]) -> DimLike:
 
 def provably_differ(a: DimLike, b: DimLike) -> bool:
     """Whether `a != b` for every size of their names. False means unknown, not equal."""
+    if a is b:
+        return False
     difference = a - b
     if isinstance(difference, int):
         return difference != 0

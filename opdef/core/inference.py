@@ -20,13 +20,25 @@ class Described(Protocol):
     def name(self) -> str: ...
 
 
+_CACHE_SIZE = 4096
+_accepted: dict[object, Slots[TensorMeta]] = {}
+"""What `_by_declaration` gave. Most calls in a long program repeat an earlier one's op, shapes and dtypes."""
+
+
 def infer(schema: OpSchema, inputs: Slots[Described], attrs: Mapping[str, Any]) -> Slots[TensorMeta]:
     """The shape and dtype of each output. Only what is provably wrong is refused."""
-    _check_counts(schema, inputs)
-    metas = _check_dtypes(schema, inputs)
-    bindings = _match_patterns(schema, inputs)
+    parts: list[object] = [schema, schema.infer]
+    for group in inputs:
+        parts.append(len(group))
+        for value in group:
+            parts.append(value.meta)
+    metas = _accepted.get(key := tuple(parts))
+    if metas is None:
+        if len(_accepted) >= _CACHE_SIZE:
+            _accepted.clear()
+        metas = _accepted[key] = _by_declaration(schema, inputs)
     if schema.infer is None:
-        return tuple([(_from_pattern(schema, slot, bindings, metas),) for slot in schema.outputs])
+        return metas
     result = schema.infer(*schema.pack_inputs(metas), **attrs)
     if isinstance(result, TensorMeta) and (len(schema.outputs) > 1 or schema.outputs[0].variadic):
         raise InvalidArgumentError("the InferShape function returned one TensorMeta where several are declared")
@@ -39,6 +51,16 @@ def promoted_dtype(schema: OpSchema, inputs: Slots[Described]) -> DType | None:
     if schema.traits.promote is None:
         return None
     return schema.traits.promote(*[value.meta.dtype for index in schema.promoted_inputs for value in inputs[index]])
+
+
+def _by_declaration(schema: OpSchema, inputs: Slots[Described]) -> Slots[TensorMeta]:
+    """Check the inputs, and give the outputs, or the promoted inputs if an InferShape function takes over."""
+    _check_counts(schema, inputs)
+    metas = _check_dtypes(schema, inputs)
+    bindings = _match_patterns(schema, inputs)
+    if schema.infer is not None:
+        return metas
+    return tuple([(_from_pattern(schema, slot, bindings, metas),) for slot in schema.outputs])
 
 
 def _label(value: Described) -> str:

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opdef.core.dims import Dim
-from opdef.core.dtypes import NAMES, DType, as_dtype, common_dtype, float64, kind_rank, with_python_scalar
+from opdef.core.dtypes import FLOATING, NAMES, DType, as_dtype, common_dtype, float64, kind_rank, with_python_scalar
 from opdef.core.errors import InvalidArgumentError, OpdefError
 from opdef.core.meta import MAX_RANK, TensorMeta
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Slots
 
 _PYTHON_DTYPES = {kind: as_dtype(kind) for kind in (bool, int, float, complex)} | {Dim: as_dtype(int)}
+_EXACT_IN_FLOAT32 = 2**24
 
 
 class Literal(NamedTuple):
@@ -29,6 +30,8 @@ class Literal(NamedTuple):
 
 def to_array(value: Any, subject: str, dtype: DType | None = None) -> NDArray[Any]:
     """A new array of a supported dtype. Python numbers take `dtype` if it is of their kind or above."""
+    if type(value) in (int, float) and dtype is not None and dtype in FLOATING and abs(value) < _EXACT_IN_FLOAT32:
+        return np.array(value, dtype)
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidArgumentError(f"{subject} is a masked array, whose mask would be lost; use .filled()")
     if isinstance(value, list | tuple) and _holds_recorded_tensor(value):

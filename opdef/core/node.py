@@ -87,14 +87,20 @@ _active: ContextVar[tuple[Builder | None, Origin | None]] = ContextVar("opdef_bu
 _default_builder: Builder
 
 
-@contextlib.contextmanager
-def building(builder: Builder, origin: Origin | None = None) -> Iterator[None]:
+class building:
     """Send calls to `builder`. With `origin`, new nodes are credited to that line, not the caller's."""
-    token = _active.set((builder, origin))
-    try:
-        yield
-    finally:
-        _active.reset(token)
+
+    # A class, because this is entered once a node and a generator would cost three times as much.
+    __slots__ = ("_state", "_token")
+
+    def __init__(self, builder: Builder, origin: Origin | None = None) -> None:
+        self._state = (builder, origin)
+
+    def __enter__(self) -> None:
+        self._token = _active.set(self._state)
+
+    def __exit__(self, *_: object) -> None:
+        _active.reset(self._token)
 
 
 def set_default_builder(builder: Builder) -> None:

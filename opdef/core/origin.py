@@ -17,6 +17,10 @@ class Origin(NamedTuple):
     gradient_of: str | None = None
     """For a backward node, the type of the forward op that `file` and `line` point at."""
 
+    def in_gradient_of(self, op_type: str) -> Origin:
+        """The origin of the nodes that differentiate a node built here."""
+        return self if self.gradient_of else Origin(self.file, self.line, op_type)
+
     def __str__(self) -> str:
         source = linecache.getline(self.file, self.line).strip()
         place = f"built at {os.path.basename(self.file)}:{self.line}"

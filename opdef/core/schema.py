@@ -7,18 +7,17 @@ import keyword
 from collections import Counter, namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from opdef.core.attrs import AttrField
 from opdef.core.dims import names_in
 from opdef.core.dtypes import DType
 from opdef.core.errors import InvalidArgumentError, suggestion
-from opdef.core.slots import DTypeRule, Input, Output, Slot, Slots, graph_name
+from opdef.core.slots import DTypeRule, Input, Output, Slot, Slots
 
 if TYPE_CHECKING:
     from opdef.core.kernels import Kernel
 
-S = TypeVar("S", bound=Slot)
 # OpMaker, a kernel's signature or the `op` that a GradOpMaker receives already use these.
 RESERVED_NAMES = frozenset({"attrs", "call", "ctx", "grad", "needs", "schema"})
 
@@ -64,6 +63,7 @@ class OpSchema:
     def __post_init__(self) -> None:
         if type(self.version) is not int or self.version < 1:
             raise InvalidArgumentError(f"an op's version is an integer from 1 up, not {self.version!r}")
+        self._input_indices, self._output_indices = _indices(self.inputs), _indices(self.outputs)
         self._check_names()
         self._check_patterns()
         self._check_references()
@@ -72,10 +72,23 @@ class OpSchema:
         return f"<schema of {self.type}>"
 
     def input_index(self, name: str) -> int:
-        return self._slot_index("input", self.inputs, name)
+        return self._input_indices[name] if name in self._input_indices else _refuse("input", self.inputs, name)
 
     def output_index(self, name: str) -> int:
-        return self._slot_index("output", self.outputs, name)
+        return self._output_indices[name] if name in self._output_indices else _refuse("output", self.outputs, name)
+
+    @functools.cached_property
+    def has_variadic_input(self) -> bool:
+        return any(slot.variadic for slot in self.inputs)
+
+    @functools.cached_property
+    def has_one_result(self) -> bool:
+        return len(self.outputs) == 1 and not self.outputs[0].variadic and not self.outputs[0].optional
+
+    @functools.cached_property
+    def updating_outputs(self) -> tuple[tuple[Output, int], ...]:
+        """Each output that updates a parameter, with the index of the input that holds it."""
+        return tuple((slot, self.input_index(slot.updates.name)) for slot in self.outputs if slot.updates)
 
     @functools.cached_property
     def key_input(self) -> int | None:
@@ -140,13 +153,6 @@ class OpSchema:
                 raise InvalidArgumentError(f"{source} must return a list for the variadic {slot.name}")
         return tuple(slot.unpack(value) for slot, value in zip(self.outputs, result, strict=True))
 
-    def _slot_index(self, kind: str, slots: Sequence[S], name: str) -> int:
-        wanted = graph_name(str(name))
-        for index, slot in enumerate(slots):
-            if slot.name == wanted:
-                return index
-        raise InvalidArgumentError(f"there is no {kind} {name!r}{suggestion(name, [s.name for s in slots])}")
-
     def _check_names(self) -> None:
         if not self.outputs:
             raise InvalidArgumentError("an op needs at least one Output")
@@ -203,3 +209,11 @@ class OpSchema:
             first = self.inputs[0] if self.inputs else None
             if not first or first.optional or first.variadic or self.outputs[1:] or self.outputs[0].variadic:
                 raise InvalidArgumentError("in_place needs one output, and a first input that is one required tensor")
+
+
+def _indices(slots: Sequence[Slot]) -> dict[str, int]:
+    return {name: index for index, slot in enumerate(slots) for name in (slot.name, slot.python_name)}
+
+
+def _refuse(kind: str, slots: Sequence[Slot], name: str) -> NoReturn:
+    raise InvalidArgumentError(f"there is no {kind} {name!r}{suggestion(name, [slot.name for slot in slots])}")

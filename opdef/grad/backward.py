@@ -44,7 +44,7 @@ def backpropagate(
     receive(seeds)
     for node in reversed(path):
         origin = node.origin or current_origin()
-        with building(builder, origin._replace(gradient_of=origin.gradient_of or node.schema.type)):
+        with building(builder, origin.in_gradient_of(node.schema.type)):
             try:
                 if arrived := complete(node.all_results()):
                     receive(_differentiate(builder, node, arrived, needed))
@@ -100,7 +100,7 @@ def _through_composite(
 
 def _checked(node: Node, op: ForwardOp, returned: Any) -> Contributions:
     """What a rule returned, input by input."""
-    if not isinstance(returned, Mapping):
+    if type(returned) is not dict and not isinstance(returned, Mapping):
         raise InvalidArgumentError(f"the gradient rule must return a dict by input slot, not {type(returned).__name__}")
     by_index = {node.schema.input_index(name): gradient for name, gradient in returned.items()}
     contributions = []
@@ -127,8 +127,8 @@ def _checked(node: Node, op: ForwardOp, returned: Any) -> Contributions:
 def _may_be_gradient(gradient: object, value: Operand) -> bool:
     return (
         isinstance(gradient, Operand)
-        and is_differentiable(gradient.dtype)
-        and may_broadcast_to(value.shape, gradient.shape)
+        and is_differentiable(gradient.meta.dtype)
+        and (gradient.meta == value.meta or may_broadcast_to(value.shape, gradient.shape))
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Container, Mapping
+from collections.abc import Mapping, Set
 from typing import Any, TypeAlias
 
 from opdef.core import registry
@@ -22,7 +22,7 @@ class ForwardOp:
     """The node being differentiated. Its slots and attrs are attributes: `op.X`, `op.Out`, `op.axis`."""
 
     def __init__(
-        self, builder: Builder, node: Node, gradients: Mapping[Operand, Operand], needed: Container[Operand]
+        self, builder: Builder, node: Node, gradients: Mapping[Operand, Operand], needed: Set[Operand]
     ) -> None:
         self._builder = builder
         self._node = node
@@ -53,7 +53,7 @@ class ForwardOp:
         shape_only = self._node.schema.inputs[index].shape_only
         group = self._node.operands[index]
         asked = group if position is None else [group[position]]
-        return not shape_only and any(value in self._needed for value in asked)
+        return not shape_only and not self._needed.isdisjoint(asked)
 
     def __getattr__(self, name: str) -> Any:
         value = self._look_up(name)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping
 from types import MappingProxyType
 
 from opdef.core.attr_types import dim_names
-from opdef.core.dims import Dim, names_in, symbol
+from opdef.core.dims import Dim, symbol
 from opdef.core.errors import InvalidArgumentError, NotFoundError, suggestion
 from opdef.core.node import Node
 from opdef.core.operand import Operand
@@ -22,7 +21,7 @@ class Block:
         self.idx = idx
         self._ops: list[Operator] = []
         self._vars: dict[str, Variable] = {}
-        self._name_counts: Counter[str] = Counter()
+        self._name_counts: dict[str, int] = {}
         self._dim_sources: dict[str, Variable] = {}
         """For each dim name, the first variable whose shape has it."""
         self._reserved: Container[str] = ()
@@ -42,36 +41,42 @@ class Block:
 
     def _dependencies(self, node: Node) -> list[Operand]:
         """An operator's inputs, and the variables that give the dims in its attrs their sizes."""
-        names = sorted(dim_names(tuple(node.attrs.values()))) if node.attrs else ()
-        return [*node.all_operands(), *(self._dim_sources[name] for name in names)]
+        values = node.all_operands()
+        if node.attrs:
+            values += [self._dim_sources[name] for name in sorted(dim_names(tuple(node.attrs.values())))]
+        return values
 
-    def _numbered(self, stem: str) -> str:
+    def _numbered(self, stem: str, also_taken: Container[str] = ()) -> str:
         """`stem_0`, `stem_1` and so on, passing over names that are taken."""
         while True:
-            name = f"{stem}_{self._name_counts[stem]}"
-            self._name_counts[stem] += 1
-            if name not in self._vars and name not in self._reserved:
+            count = self._name_counts.get(stem, 0)
+            self._name_counts[stem] = count + 1
+            name = f"{stem}_{count}"
+            if name not in self._vars and name not in self._reserved and name not in also_taken:
                 return name
 
-    def _unique(self, name: str) -> str:
-        return self._numbered(name) if name in self._vars or name in self._reserved else name
+    def _unique(self, name: str, also_taken: Container[str] = ()) -> str:
+        is_taken = name in self._vars or name in self._reserved or name in also_taken
+        return self._numbered(name, also_taken) if is_taken else name
 
     def _fresh_dim(self, also_taken: set[str]) -> Dim:
         while (name := self._numbered("")) in self._dim_sources or name in also_taken:
             pass
         return symbol(name)
 
-    def _check_new_name(self, name: object) -> None:
+    def _check_new_name(self, name: object, also_taken: Container[str] = ()) -> None:
         if not isinstance(name, str) or not name:
             raise InvalidArgumentError(f"a variable's name is a non-empty string, not {name!r}")
-        if name in self._vars:
+        if name in self._vars or name in also_taken:
             raise InvalidArgumentError(f"variable {name!r} exists already, and each is written only once")
 
     def _add(self, variable: Variable) -> Variable:
-        self._check_new_name(variable.name)
-        self._vars[variable.name] = variable
-        for name in names_in(variable.shape):
-            self._dim_sources.setdefault(name, variable)
+        """Add a variable whose name is known to be free."""
+        self._vars[variable._name] = variable
+        for dim in variable.meta.shape:
+            if type(dim) is Dim:
+                for name in dim.names:
+                    self._dim_sources.setdefault(name, variable)
         return variable
 
     @contextlib.contextmanager
@@ -119,6 +124,6 @@ class Edit:
                 self._block._add(variable)
 
     def rename(self, variable: Operand, name: str) -> None:
-        renamed = self._block._vars.pop(variable.name)
+        renamed = self._block._vars.pop(variable._name)
         renamed._name = self._block._unique(name)
-        self._block._add(renamed)
+        self._block._vars[renamed._name] = renamed

@@ -39,15 +39,13 @@ class FileOrigin(Origin):
     place = ""
 
     @classmethod
-    def of(cls, path: Path, place: str, line: int = 0, gradient_of: str | None = None) -> FileOrigin:
+    def of(cls, path: Path | str, place: str, line: int = 0, gradient_of: str | None = None) -> FileOrigin:
         origin = cls(str(path), line, gradient_of)
         origin.place = place
         return origin
 
-    def _replace(self, /, **changes: Any) -> FileOrigin:
-        origin = super()._replace(**changes)
-        origin.place = self.place
-        return origin
+    def in_gradient_of(self, op_type: str) -> Origin:
+        return self if self.gradient_of else FileOrigin.of(self.file, self.place, self.line, op_type)
 
     def __str__(self) -> str:
         source = f"{self.file}:{self.line}" if self.line else self.file

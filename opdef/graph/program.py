@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
+from opdef.core import limits
+from opdef.core.origin import Origin
 from opdef.core.attr_types import dim_names
 from opdef.core.devices import Resident
 from opdef.core.dims import names_in
-from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError
+from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError, ResourceExhaustedError
 from opdef.core.inference import infer
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.node import Builder, current_origin
@@ -25,6 +27,7 @@ from opdef.graph.variable import Kind, Operator, Variable
 
 Reference: TypeAlias = Operand | str
 MAX_OPS_IN_NOTEBOOK = 200
+_NO_ATTRS: Mapping[str, Any] = MappingProxyType({})
 
 
 class Program(Builder):
@@ -78,18 +81,22 @@ class Program(Builder):
                 slot left out of a mapping that is given stays unbound.
         """
         try:
+            if not isinstance(type, str):
+                raise InvalidArgumentError(f"an op's type is a string such as 'eigh', not {type!r}")
             schema = get_op(type)
         except OpdefError as error:
             raise error.at(None, current_origin()) from None
         try:
+            for role, mapping in (("inputs", inputs), ("outputs", outputs), ("attrs", attrs)):
+                if mapping is not None and not isinstance(mapping, Mapping):
+                    raise InvalidArgumentError(f"{role} is a dict by name, not {mapping!r}")
             operands: list[tuple[Operand, ...]] = [()] * len(schema.inputs)
             for slot, given in (inputs or {}).items():
                 operands[schema.input_index(slot)] = tuple(map(self.var, _listed(given)))
             names = None if outputs is None else {schema.output_index(s): _listed(n) for s, n in outputs.items()}
             parsed = schema.parse_attrs(attrs or {})
             metas = infer(schema, tuple(operands), parsed)
-            with self._block._edit():
-                return self._append(schema, tuple(operands), parsed, metas, names)
+            return self._append(schema, tuple(operands), parsed, metas, names)
         except OpdefError as error:
             raise error.at(type, current_origin()) from error.__cause__
 
@@ -133,34 +140,52 @@ class Program(Builder):
         attrs: dict[str, Any],
         metas: Slots[TensorMeta],
         names: Mapping[int, Sequence[str]] | None,
+        origin: Origin | None = None,
     ) -> Operator:
-        op = Operator(schema, operands, MappingProxyType(attrs), current_origin())
+        """Add a node whose outputs were inferred as `metas`. Every check comes before the first change."""
+        block = self._block
+        if len(block._ops) >= limits.MAX_OPS:
+            raise ResourceExhaustedError(f"a program may have at most {limits.MAX_OPS:,} ops")
         for name in dim_names(tuple(attrs.values())) if attrs else ():
-            if name not in self._block._dim_sources:
+            if name not in block._dim_sources:
                 raise NotFoundError(f"no variable has a dim called {name!r}, so nothing would give it a size")
-        for slot in schema.outputs:
-            for target in operands[schema.input_index(slot.updates.name)] if slot.updates else ():
+        for slot, index in schema.updating_outputs:
+            for target in operands[index]:
                 if self.var(target).kind != "parameter":
                     raise InvalidArgumentError(f"{slot.name} updates {target.name!r}, which is not a parameter")
-        stem = self._block._numbered(schema.type)
-        results = []
-        for index, (slot, group) in enumerate(zip(schema.outputs, metas, strict=True)):
-            chosen = (names or {}).get(index)
-            if not chosen:
-                unbound = names is not None and slot.optional
-                chosen = [] if unbound else self._default_names(stem, slot, len(group), len(metas) > 1)
-            elif len(chosen) != len(group):
-                raise InvalidArgumentError(f"output {slot.name} has {len(group)} variables, not {len(chosen)}")
-            results.append(
-                tuple([self._add_variable(name, meta, "result", op) for name, meta in zip(chosen, group, strict=False)])
+        op = Operator(schema, operands, MappingProxyType(attrs) if attrs else _NO_ATTRS, origin or current_origin())
+        if names is None and schema.has_one_result:
+            op.results = ((self._add_variable(block._numbered(schema.type), metas[0][0], "result", op),),)
+        else:
+            op.results = tuple(
+                [
+                    tuple([self._add_variable(*pair, "result", op) for pair in zip(chosen, group, strict=False)])
+                    for chosen, group in zip(self._output_names(schema, metas, names), metas, strict=True)
+                ]
             )
-        op.results = tuple(results)
-        self._block._ops.append(op)
+        block._ops.append(op)
         return op
 
-    def _default_names(self, stem: str, slot: Output, count: int, one_of_many: bool) -> list[str]:
-        name = f"{stem}.{slot.name}" if one_of_many else stem
-        return [self._block._unique(f"{name}.{index}" if slot.variadic else name) for index in range(count)]
+    def _output_names(
+        self, schema: OpSchema, metas: Slots[TensorMeta], given: Mapping[int, Sequence[str]] | None
+    ) -> list[Sequence[str]]:
+        taken: set[str] = set()
+        for index, names in (given or {}).items():
+            if names and len(names) != (count := len(metas[index])):
+                raise InvalidArgumentError(f"output {schema.outputs[index].name} has {count} variables, not {len(names)}")
+            for name in names:
+                self._block._check_new_name(name, taken)
+                taken.add(name)
+        stem = self._block._numbered(schema.type)
+        chosen: list[Sequence[str]] = []
+        for index, slot in enumerate(schema.outputs):
+            if given is not None and (given.get(index) or slot.optional):
+                chosen.append(given.get(index, ()))
+                continue
+            name = f"{stem}.{slot.name}" if len(metas) > 1 else stem
+            wanted = [f"{name}.{position}" if slot.variadic else name for position in range(len(metas[index]))]
+            chosen.append([self._block._unique(name, taken) for name in wanted])
+        return chosen
 
     def _add_variable(
         self,

@@ -31,7 +31,7 @@ class Variable(Operand):
         producer: Operator | None = None,
         stored: Resident | None = None,
     ) -> None:
-        super().__init__(program, name, meta, producer)
+        Operand.__init__(self, program, name, meta, producer)
         self.kind = kind
         self.stored = stored
         """A constant's value, or a parameter's initial one."""
