@@ -13,6 +13,7 @@ from opdef.core.dtypes import DType, as_dtype, is_complex
 from opdef.core.errors import InvalidArgumentError, PreconditionNotMetError
 from opdef.core.meta import TensorMeta
 from opdef.core.node import Builder, Node
+from opdef.core.registry import get_op
 
 OperandLike: TypeAlias = "Operand | Dim | ArrayLike"
 
@@ -21,7 +22,8 @@ def _binary(op_type: str) -> tuple[Callable[[Operand, OperandLike], Operand], ..
     """An operator and its reflection."""
 
     def forward(self: Operand, other: OperandLike) -> Operand:
-        return _apply(op_type, self, other)
+        result: Operand = call.call_op(get_op(op_type), self, other)
+        return result
 
     def reflected(self: Operand, other: OperandLike) -> Operand:
         return _apply(op_type, other, self)
@@ -30,7 +32,7 @@ def _binary(op_type: str) -> tuple[Callable[[Operand, OperandLike], Operand], ..
 
 
 def _apply(op_type: str, *args: Any) -> Operand:
-    result: Operand = call.call_named(op_type, *args)
+    result: Operand = call.call_op(get_op(op_type), *args)
     return result
 
 
@@ -114,7 +116,7 @@ class Operand:
         return _apply("conj", self) if is_complex(self.dtype) else self
 
     def astype(self, dtype: DTypeLike) -> Operand:
-        return self if as_dtype(dtype) == self.dtype else _apply("cast", self, dtype)
+        return self if dtype is self.meta.dtype or as_dtype(dtype) == self.dtype else _apply("cast", self, dtype)
 
     def copy(self) -> Operand:
         """The same values in memory of their own. Gradients pass through."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opdef.core.call import builder_of, call_named
+from opdef.core.collector import collector_paused
 from opdef.core.dtypes import is_complex, is_differentiable
 from opdef.core.errors import InvalidArgumentError, OpdefError, PreconditionNotMetError
 from opdef.core.literals import to_array
@@ -46,7 +47,7 @@ def gradients(
             return _on_tape(as_tensors(target_list), as_tensors(input_list), given, backward)
         if not isinstance(builder, Program):
             raise InvalidArgumentError("a composite cannot call gradients")
-        with builder.global_block()._edit() as edit, building(builder, backward):
+        with builder.global_block()._edit() as edit, building(builder, backward), collector_paused():
             totals = _totals(builder, target_list, input_list, given)
             return _prune_and_name(builder, edit, input_list, totals)
     except OpdefError as error:
@@ -158,7 +159,7 @@ def _prune_and_name(
     added = set(edit.ops)
     block = program.global_block()
     live = ancestors(owners, lambda node: block._dependencies(node) if node in added else ())
-    edit.keep_only(live, (value for node in live for value in node.all_operands() + node.all_results()))
+    edit.keep_only(live)
     live_added = added.intersection(live)
     for value, gradient in totals.items():
         if gradient.producer in live_added and value not in results:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Container, Iterable, Iterator, Mapping
 from types import MappingProxyType
 
@@ -95,7 +96,7 @@ class Block:
         try:
             yield edit
         except BaseException:
-            edit.keep_only([], [])
+            edit.keep_only([])
             raise
 
 
@@ -112,16 +113,21 @@ class Edit:
     def ops(self) -> list[Operator]:
         return self._block._ops[self._op_count :]
 
-    def keep_only(self, nodes: Iterable[Node], values: Iterable[Operand]) -> None:
-        kept_nodes, kept_values = set(nodes), set(values)
-        self._block._ops[self._op_count :] = [op for op in self.ops if op in kept_nodes]
-        variables = self._block._vars
-        added = [variables.popitem()[1] for _ in range(len(variables) - self._var_count)]
-        while len(self._block._dim_sources) > self._dim_count:
-            self._block._dim_sources.popitem()
-        for variable in reversed(added):
-            if variable in kept_values:
-                self._block._add(variable)
+    def keep_only(self, nodes: Iterable[Node], values: Iterable[Operand] = ()) -> None:
+        """Remove what was added, apart from `nodes`, their operands and results, and `values`."""
+        block, kept_nodes = self._block, set(nodes)
+        block._ops[self._op_count :] = kept_ops = [op for op in self.ops if op in kept_nodes]
+        used = {value for op in kept_ops for group in op.operands for value in group}.union(values)
+        added = list(itertools.islice(reversed(block._vars.values()), len(block._vars) - self._var_count))
+        for variable in added:
+            if variable.producer not in kept_nodes and variable not in used:
+                del block._vars[variable.name]
+        if len(block._dim_sources) > self._dim_count:
+            while len(block._dim_sources) > self._dim_count:
+                block._dim_sources.popitem()
+            for variable in reversed(added):
+                if variable.name in block._vars:
+                    block._add(variable)
 
     def rename(self, variable: Operand, name: str) -> None:
         renamed = self._block._vars.pop(variable._name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from opdef.core.errors import InvalidArgumentError, OpdefError
 from opdef.core.origin import Origin

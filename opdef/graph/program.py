@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from opdef.core import limits
-from opdef.core.origin import Origin
 from opdef.core.attr_types import dim_names
 from opdef.core.devices import Resident
 from opdef.core.dims import names_in
@@ -18,9 +17,10 @@ from opdef.core.inference import infer
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.node import Builder, current_origin
 from opdef.core.operand import Operand
+from opdef.core.origin import Origin
 from opdef.core.registry import get_op
 from opdef.core.schema import OpSchema
-from opdef.core.slots import Output, Slots
+from opdef.core.slots import Slots
 from opdef.graph.block import Block
 from opdef.graph.printing import format_block
 from opdef.graph.variable import Kind, Operator, Variable
@@ -172,7 +172,9 @@ class Program(Builder):
         taken: set[str] = set()
         for index, names in (given or {}).items():
             if names and len(names) != (count := len(metas[index])):
-                raise InvalidArgumentError(f"output {schema.outputs[index].name} has {count} variables, not {len(names)}")
+                raise InvalidArgumentError(
+                    f"output {schema.outputs[index].name} has {count} variables, not {len(names)}"
+                )
             for name in names:
                 self._block._check_new_name(name, taken)
                 taken.add(name)

@@ -216,7 +216,7 @@ class _Reader:
         variables = self._program.global_block().vars.values()
         roots = [*fetched, *(v for v in variables if v.kind in ("data", "parameter") or not holds_sizes(v))]
         live = ancestors(roots, self._program.global_block()._dependencies)
-        edit.keep_only(live, [*roots, *(value for node in live for value in node.all_operands() + node.all_results())])
+        edit.keep_only(live, roots)
 
 
 def _column(op: LegacyOp) -> int:
