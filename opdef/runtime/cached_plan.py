@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
-from collections.abc import Iterator
-
+from opdef.core.collector import collector_paused
 from opdef.core.devices import Device
 from opdef.core.jit import planning_for
 from opdef.core.operand import Operand
@@ -48,7 +45,7 @@ class CachedPlan:
         if plan and plan.assumed and any(scope._read(p) is not value for p, value in plan.assumed.items()):
             self._parameters_are_steady, plan = False, None
         if plan is None or self.runs + 1 >= self._reconsider_at:
-            with planning_for(self.runs + 1) as count, _without_collection():
+            with planning_for(self.runs + 1) as count, collector_paused():
                 graph = lower(self._program, self._fetches, self._feeds, self._place)
                 run_passes(graph, self._optimize, scope if self._parameters_are_steady else None)
                 views = [position for position, fetch in enumerate(self._fetches) if _is_view_of_data(fetch)]
@@ -68,15 +65,3 @@ def _is_view_of_data(variable: Operand) -> bool:
             return False
         (variable,) = read
     return True
-
-
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """Planning makes many objects and no garbage, so collections would only walk the graph again and again."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
