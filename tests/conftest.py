@@ -1,5 +1,6 @@
 import functools
 
+import array_api_strict
 import numpy as np
 import pytest
 
@@ -20,6 +21,19 @@ def forget_ops_declared_by_the_test():
         registry._schemas.clear()
         registry._schemas.update(before)
         registry.note_change()
+
+
+@pytest.fixture(scope="session")
+def strict_place():
+    """A device that refuses host arrays, and whatever the array API standard does not require."""
+    device, host = array_api_strict.Device("device1"), array_api_strict.Device("CPU_DEVICE")
+    opdef.register_device(
+        "strict",
+        xp=array_api_strict,
+        to_device=lambda array: array_api_strict.asarray(array, device=device),
+        to_host=lambda array: np.asarray(array.to_device(host)),
+    )
+    return "strict"
 
 
 @functools.cache

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -18,7 +20,7 @@ from opdef.core.schema import OpSchema
 from opdef.testing.calls import sources_of
 from opdef.testing.gradient_checks import has_gradient
 from opdef.testing.report import CheckError, Failure, Fault, Report
-from opdef.testing.selection import ADD_SAMPLES, Selection
+from opdef.testing.selection import ADD_SAMPLES, Selection, wants
 from opdef.testing.trial import Trial
 
 KERNEL_CHECKS = ("shape", "dtype", "inputs unchanged", "aliasing")
@@ -29,7 +31,7 @@ MAY_BE_UNIMPLEMENTED = (*GRADIENT_CHECKS.values(), "symbolic shapes")
 def check_op(
     op: type[OpMaker] | str,
     *,
-    place: str = HOST.name,
+    place: str | Sequence[str] = HOST.name,
     order: Literal[0, 1, 2] = 2,
     seed: int = 0,
     quick: bool = False,
@@ -39,10 +41,12 @@ def check_op(
 
     Args:
         op: The op's class, or its type.
-        place: Run the kernels and gradients on this device, and compare them with the CPU's.
+        place: Run the kernels and gradients on this device, and compare them with the CPU's. A list of
+            places is quicker than one call for each.
         order: The highest order of gradient to check.
         seed: Another seed draws other values.
-        quick: Give a tuned kernel one large call, not one in each dtype. Each may cost a compilation.
+        quick: Give a tuned kernel one large call, not one in each dtype, as each may cost a compilation. Leave
+            the second gradient, saving and eager mode out of calls that differ from another only in shape.
         call: Check only the call with this number, as a failure gives it.
 
     Raises:
@@ -54,54 +58,66 @@ def check_op(
         raise InvalidArgumentError(f"order is 0, 1 or 2, not {order!r}")
     if not isinstance(seed, int) or seed < 0:
         raise InvalidArgumentError(f"seed is an integer that is not negative, not {seed!r}")
+    devices = [get_device(name) for name in ([place] if isinstance(place, str) else place)]
+    if not devices:
+        raise InvalidArgumentError("place is an empty list")
     given = {"place": (place, HOST.name), "order": (order, 2), "seed": (seed, 0), "quick": (quick, False)}
     report = Report(schema.type, {name: value for name, (value, default) in given.items() if value != default})
     # Edge cases make NaN and ties on purpose.
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        _Checker(schema, get_device(place), order, report).run(seed, quick, call)
+        _Checker(schema, devices, order, quick, report).run(seed, call)
     if report.failures:
         raise CheckError(report)
     return report
 
 
 class _Checker:
-    def __init__(self, schema: OpSchema, device: Device, order: int, report: Report) -> None:
+    def __init__(self, schema: OpSchema, devices: list[Device], order: int, quick: bool, report: Report) -> None:
         self._schema = schema
-        self._device = device
+        self._devices = devices
         self._order = order
+        self._quick = quick
         self._report = report
         self._unimplemented: dict[str, str] = {}
 
-    def run(self, seed: int, quick: bool, only: int | None) -> None:
+    def run(self, seed: int, only: int | None) -> None:
         selection = Selection(self._schema, seed)
-        tuned = [k for k in self._schema.kernels if k.when and k.backend in (self._device.name, "any")]
-        selection.add_large_calls(tuned, every_dtype=not quick)
+        tuned = {
+            device: [k for k in self._schema.kernels if k.when and k.backend in (device.name, "any")]
+            for device in self._devices
+        }
+        selection.add_large_calls(dict.fromkeys(itertools.chain(*tuned.values())), every_dtype=not self._quick)
         # Empty calls come last: they show little of a fault that other calls show too.
         cases = sorted(selection.cases, key=lambda case: (case.call.is_empty, case.call.size))
         if only is not None and only not in range(len(cases)):
             raise InvalidArgumentError(f"there is no call {only}: there are {len(cases)}").at(self._schema.type, None)
-        trials = {n: Trial(case, self._device) for n, case in enumerate(cases) if only in (None, n)}
+        trials = {n: Trial(case, self._order) for n, case in enumerate(cases) if only in (None, n)}
         self._report.calls = len(trials)
         for number, trial in trials.items():
-            self._try(trial, number)
+            for device in self._devices:
+                if not trial.case.large or any(wants(kernel, trial.call) for kernel in tuned[device]):
+                    self._try(trial, device, number)
         if only is None:
-            gaps = selection.gaps + ([] if self._report.failures else list(self._gradient_gaps([*trials.values()])))
-            self._report.failures += [Failure("coverage", gap) for gap in gaps]
+            gaps = list(selection.gaps)
+            for device in () if self._report.failures else self._devices:
+                gaps += self._gradient_gaps([*trials.values()], device)
+            self._report.failures += [Failure("coverage", gap) for gap in dict.fromkeys(gaps)]
 
-    def _try(self, trial: Trial, number: int) -> None:
-        if not self._passes("runs", trial.kernels, trial, number):
+    def _try(self, trial: Trial, device: Device, number: int) -> None:
+        passes = functools.partial(self._passes, trial, device, number)
+        if not passes("runs", functools.partial(trial.kernels, device)):
             return
         self._report.passed.update(KERNEL_CHECKS)
         # Until they do, any check that happens to run another kernel would fail as well.
-        if not self._passes("kernels agree", trial.agreement, trial, number):
+        if not passes("kernels agree", functools.partial(trial.agreement, device)):
             return
-        for name, check in trial.checks(self._order):
+        for name, check in trial.checks(device, self._quick):
             failed = {failure.check for failure in self._report.failures}
             # A wrong gradient has a wrong gradient of its own.
             if name not in failed and not (name == GRADIENT_CHECKS[2] and GRADIENT_CHECKS[1] in failed):
-                self._passes(name, check, trial, number)
+                passes(name, check)
 
-    def _passes(self, name: str, check: Callable[[], bool], trial: Trial, number: int) -> bool:
+    def _passes(self, trial: Trial, device: Device, number: int, name: str, check: Callable[[], bool]) -> bool:
         try:
             if check():
                 self._report.passed[name] += 1
@@ -119,7 +135,8 @@ class _Checker:
                 self._unimplemented.setdefault(name, message)
                 return True
         if all(failure.check != name for failure in self._report.failures):
-            self._report.failures.append(Failure(name, message + self._hint(name), trial.call, number))
+            message = message.rstrip(".") + self._hint(name) if device is HOST else f"on {device.name}, {message}"
+            self._report.failures.append(Failure(name, message, trial.call, number))
         return False
 
     def _hint(self, check: str) -> str:
@@ -133,7 +150,7 @@ class _Checker:
             return ". If an output has an arbitrary sign, phase or order, declare @opdef.invariants"
         return ""
 
-    def _gradient_gaps(self, trials: list[Trial]) -> Iterator[str]:
+    def _gradient_gaps(self, trials: list[Trial], device: Device) -> Iterator[str]:
         """Each input needs its gradient compared, real and complex, on more than one number if it takes more."""
         for order in range(1, self._order + 1):
             check = GRADIENT_CHECKS[order]
@@ -144,7 +161,7 @@ class _Checker:
                     for label, source in sources_of(self._schema, trial.graph.inputs).items():
                         key, size = (label.partition("[")[0], is_complex(source.dtype)), min(source.meta.size, 2)
                         offered[key] = max(offered.get(key, 0), size)
-                        if label in trial.compared[order]:
+                        if label in trial.compared[device, order]:
                             compared.add((key, size))
             missing = [
                 f"{'complex' if key[1] else 'real'} {key[0]}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -44,16 +45,19 @@ def output_gradient(call: Call, label: str, shape: tuple[int, ...], dtype: DType
 class Backward:
     """The gradients of some values of a graph. Each can be the target of a further `Backward`."""
 
-    def __init__(self, graph: Graph, targets: Operands | None = None, sources: Operands | None = None) -> None:
+    def __init__(
+        self, graph: Graph, targets: Operands | None = None, sources: Operands | None = None, order: int = 1
+    ) -> None:
         with program_guard(graph.program):
             self.targets = differentiable(observed(graph.call, graph.outputs)) if targets is None else targets
         self.sources = sources_of(graph.call.schema, graph.inputs) if sources is None else sources
         self.graph = graph
         self._built: dict[tuple[str | None, ...], dict[str, Operand]] = {}
+        self._computed: dict[Operand, Values] = {}
         shaped: Iterable[Any] = graph.run(self.targets.values()) if graph.symbolic else self.targets.values()
         self.seeds: dict[str, Operand] = {}
         for label, target in zip(self.targets, shaped, strict=True):
-            name = f"the gradient arriving on {label}"
+            name = f"the {'second ' * (order > 1)}gradient arriving on {label}"
             self.seeds[label] = graph.data(name, output_gradient(graph.call, label, target.shape, target.dtype))
 
     def of(self, targets: list[str], sources: list[str] | None = None) -> dict[str, Operand]:
@@ -72,13 +76,20 @@ class Backward:
         """With all targets used."""
         return self.of(list(self.targets)) if self.targets and self.sources else {}
 
-    def values(self, found: Operands, **options: Any) -> dict[str, Values]:
-        return dict(zip(found, self.graph.run(found.values(), **options), strict=True))
+    def compute(self, operands: Iterable[Operand]) -> None:
+        """Run the reference kernels once for all of these, which `values` then looks up."""
+        missing = [value for value in dict.fromkeys(operands) if value not in self._computed]
+        self._computed.update(zip(missing, self.graph.run(missing), strict=True))
 
+    def values(self, found: Operands) -> dict[str, Values]:
+        self.compute(found.values())
+        return {label: self._computed[value] for label, value in found.items()}
+
+    @functools.cached_property
     def next_order(self) -> Backward:
         """The gradient is a function of the inputs and of the gradients that arrive."""
         arriving = {seed.name: seed for seed in self.seeds.values()}
-        return Backward(self.graph, self.whole(), {**self.sources, **arriving})
+        return Backward(self.graph, self.whole(), {**self.sources, **arriving}, order=2)
 
 
 def has_gradient(graph: Graph) -> bool:
@@ -143,8 +154,8 @@ def _slopes(backward: Backward) -> dict[tuple[str, ...], dict[str, Values]]:
     backward.targets = {label: backward.targets[label] for label in together}
     if len(together) > 1:
         built[together] = backward.of(list(together))
-    results = iter(backward.graph.run(gradient for found in built.values() for gradient in found.values()))
-    return {used: {label: next(results) for label in found} for used, found in built.items()}
+    backward.compute(gradient for found in built.values() for gradient in found.values())
+    return {used: backward.values(found) for used, found in built.items()}
 
 
 def _differences(

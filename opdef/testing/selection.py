@@ -39,6 +39,8 @@ class Case:
     """Whether it gets the checks that do not depend on the dtype, too."""
     large: bool = False
     """Whether it is there only to reach a tuned kernel."""
+    resized: bool = False
+    """Whether it differs from an ordinary call only in its shapes."""
 
 
 class Selection:
@@ -56,8 +58,12 @@ class Selection:
         self._main_dtypes = list(dict.fromkeys(map(ordinary_dtype, [self._dtypes, complex_dtypes or self._dtypes])))
         self._base: Recipe | None = None
         self._add_samples()
-        if not hints_of(schema).only_samples:
-            self._add_generated()
+        sampled = [case.call for case in self.cases if case.thorough]
+        if hints_of(schema).only_samples:
+            left_alone = [n for n, attr in schema.attrs.items() if all(c.attrs[n] == attr.default for c in sampled)]
+            self._add_attr_values(left_alone, [], sampled)
+        else:
+            self._add_attr_values(schema.attrs, self._add_generated(), sampled)
         self._find_gaps()
 
     def add_large_calls(self, kernels: Iterable[Kernel], every_dtype: bool) -> None:
@@ -102,7 +108,7 @@ class Selection:
             if size <= MOST_ELEMENTS and (long := recipe.make(self._seed)):
                 yield long
 
-    def _add(self, call: Call | None, thorough: bool = False, large: bool = False) -> bool:
+    def _add(self, call: Call | None, thorough: bool = False, large: bool = False, resized: bool = False) -> bool:
         """Keep the call unless the op refuses it. A crash is kept, as a failure to report."""
         if call is None:
             return False
@@ -113,7 +119,7 @@ class Selection:
             if isinstance(outcome, OpdefError) and not self._tried[key]:
                 self._refusals.append((call, outcome))
             else:
-                self.cases.append(Case(graph, call, outcome, thorough, large))
+                self.cases.append(Case(graph, call, outcome, thorough, large, resized))
         return self._tried[key]
 
     def _add_samples(self) -> None:
@@ -138,19 +144,23 @@ class Selection:
         except OpdefError as error:
             raise InvalidArgumentError(f"sample {index} is malformed: {error.message}").at(schema.type, None) from None
 
-    def _add_generated(self) -> None:
-        sampled = [case.call for case in self.cases if case.thorough]
+    def _add_generated(self) -> list[Recipe]:
+        """Returns the recipes for each shape, the ordinary one first."""
         guesses = ordinary_recipes(self.schema)
         self._base = base = next((one for one in guesses if self._add(one.make(self._seed), thorough=True)), None)
         shapes = [base, *other_shapes(base)] if base else []
-        for recipe in shapes:
-            self._add(recipe.make(self._seed), thorough=True)
+        for recipe in shapes[1:]:
+            self._add(recipe.make(self._seed), thorough=True, resized=recipe.counts == shapes[0].counts)
         for recipe in other_dtypes(base) if base else ():
             if not self._add(recipe.make(self._seed), thorough=recipe.dtype in set(self._main_dtypes)):
                 # An attr that had to be guessed may be what does not suit this dtype.
                 any(self._add(recipe.but(attrs=attrs).make(self._seed)) for attrs in self._other_guesses(recipe))
-        for name, values in self._attr_values.items():
-            for value in values:
+        return shapes
+
+    def _add_attr_values(self, names: Iterable[str], shapes: list[Recipe], sampled: list[Call]) -> None:
+        """Each value of each attr, in the first call that accepts it."""
+        for name in names:
+            for value in self._attr_values[name]:
                 changed = [recipe.but(attrs={**recipe.attrs, name: value}) for recipe in shapes]
                 if not any(self._add(recipe.make(self._seed), thorough=True) for recipe in changed):
                     any(

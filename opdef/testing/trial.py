@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from opdef.core.dims import is_symbol
 from opdef.core.dtypes import is_differentiable
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import TensorMeta, substitute_shape, unify_shapes
+from opdef.core.rows import split_of
 from opdef.core.slots import Slots
 from opdef.grad.eager import to_tensor
 from opdef.grad.gradients import gradients
@@ -35,7 +38,7 @@ from opdef.testing.calls import (
     observed,
     sources_of,
 )
-from opdef.testing.comparison import in_double, magnitude, require_equal, require_same_outputs
+from opdef.testing.comparison import difference, in_double, magnitude, require_equal, require_same_outputs
 from opdef.testing.gradient_checks import Backward, has_gradient, output_gradient
 from opdef.testing.report import Fault
 from opdef.testing.selection import Case
@@ -46,32 +49,36 @@ _MOST_BATCH_ENTRIES = 6
 class Trial:
     """Each check raises a Fault, or returns whether it found anything to check."""
 
-    def __init__(self, case: Case, device: Device) -> None:
+    def __init__(self, case: Case, order: int) -> None:
         self.case = case
         self.call = case.call
         self.schema = case.call.schema
-        self.device = device
-        self.compared: dict[int, set[str]] = {1: set(), 2: set()}
-        """For each order, the inputs whose gradient was compared."""
+        self.order = order
+        self.compared: defaultdict[tuple[Device, int], set[str]] = defaultdict(set)
+        """For each device and order, the inputs whose gradient was compared."""
         self._kernel_results: dict[str, Slots[Values]] = {}
 
-    def checks(self, order: int) -> Iterator[tuple[str, Callable[[], bool]]]:
+    def checks(self, device: Device, quick: bool) -> Iterator[tuple[str, Callable[[], bool]]]:
         """By name, those that the case gets after `kernels` and `agreement`."""
-        on_host, thorough = self.device is HOST, self.case.thorough
-        yield "layout", self.layout
+        on_host, thorough = device is HOST, self.case.thorough
+        # These fail for an op, an attr or a dtype, and hardly ever for one shape alone.
+        costly = thorough and not (quick and self.case.resized)
+        yield "layout", functools.partial(self.layout, device)
         if self.case.large:
             return
         if thorough:
-            yield "batch independence", self.batch_independence
-        if order >= 1 and has_gradient(self.graph):
-            yield "gradient", self.gradient
-            if order >= 2 and thorough:
-                yield "second gradient", self.second_gradient
+            yield "batch independence", functools.partial(self.batch_independence, device)
+        if self.order >= 1 and has_gradient(self.graph):
+            yield "gradient", functools.partial(self.gradient, device, costly)
+            if self.order >= 2 and costly:
+                yield "second gradient", functools.partial(self.second_gradient, device)
         if thorough and on_host:
+            yield "row_wise", self.row_wise
             yield "linear_in", self.linearity
-            yield "symbolic shapes", functools.partial(self.symbolic_shapes, order)
+            yield "symbolic shapes", self.symbolic_shapes
+        if costly and on_host:
             yield "save and load", self.save_and_load
-            yield "eager", functools.partial(self.eager, order)
+            yield "eager", self.eager
 
     @property
     def graph(self) -> Graph:
@@ -83,12 +90,13 @@ class Trial:
         assert not isinstance(self.case.outcome, Exception)
         return self.case.outcome
 
-    def kernels(self) -> bool:
+    def kernels(self, place: Device) -> bool:
         """Shapes, dtypes, inputs and aliasing. The other checks mean nothing until these pass."""
         outcome = self.case.outcome
         if self.case.graph is None:
             raise Fault(f"InferShape failed with {type(outcome).__name__}: {outcome}", "shape")
-        for device in [HOST, self.device] if isinstance(outcome, Exception) else [self.device]:
+        self._kernel_results.clear()
+        for device in [HOST, place] if isinstance(outcome, Exception) else [place]:
             for kernel in kernel_checks.kernels_for(self.graph, device):
                 label = f"kernel {kernel.name} ({kernel.backend}, {kernel.layout})"
                 self._kernel_results[label] = kernel_checks.run_kernel(self.graph, kernel, device)
@@ -97,19 +105,19 @@ class Trial:
             raise Fault(str(outcome), "inputs unchanged") if "read-only" in str(outcome) else outcome
         return True
 
-    def agreement(self) -> bool:
-        place, results = self.device.name, dict(self._kernel_results)
+    def agreement(self, device: Device) -> bool:
+        place, results = device.name, dict(self._kernel_results)
         if not self.case.large:
-            results[f"the optimised run on {place}"] = self.graph.results(place=place, optimize=True)
+            results["the optimised run"] = self.graph.results(place=place, optimize=True)
         if self.schema.composite and self.schema.kernels:
             results["the composite"] = kernel_checks.composite_results(self.call, place)
-        if len(self.schema.outputs) > 1 and self.case.thorough:
+        if len(self.schema.outputs) > 1 and self.case.thorough and self._is_repeatable:
             # A kernel may ask `ctx.wants`.
             alone = tuple(self.graph.run_slots((group,), place=place)[0] for group in self.graph.outputs)
             results["a run that fetches one output"] = alone
         for label, found in results.items():
             require_same_outputs(self.call, found, self.expected, f"{label} disagrees with the reference on cpu")
-        if self._widened and self.device is HOST:
+        if device is HOST and self._widened:
             # Only values that are rounded can be compared: whole numbers may rightly jump.
             pairs = zip(self.expected, self._widened[1], strict=True)
             rounded = tuple(
@@ -119,10 +127,10 @@ class Trial:
             require_same_outputs(self.call, self.expected, rounded, "the result is not that of double precision")
         return True
 
-    def layout(self) -> bool:
-        return self.call.size > 1 and kernel_checks.check_layouts(self.graph, self.device, self.expected)
+    def layout(self, device: Device) -> bool:
+        return self.call.size > 1 and kernel_checks.check_layouts(self.graph, device, self.expected)
 
-    def batch_independence(self) -> bool:
+    def batch_independence(self, device: Device) -> bool:
         batch = self.call.batch_shape()
         count = math.prod(batch)
         if count < 2 or not any(map(is_batched, self.schema.outputs)):
@@ -131,7 +139,7 @@ class Trial:
             part = self.call.take(np.full((1,) * len(batch), entry))
             if entry == 0:
                 graph = Graph(part)
-            found = graph.results(changed={name: part.arrays[name] for name in graph.feed}, place=self.device.name)
+            found = graph.results(changed={name: part.arrays[name] for name in graph.feed}, place=device.name)
             index = np.unravel_index(entry, batch)
             picked = tuple(slice(at, at + 1) for at in index)
             expected = tuple(
@@ -140,6 +148,24 @@ class Trial:
             )
             claim = f'batch entry {[int(at) for at in index]} changes when it runs alone, which "..." rules out'
             require_same_outputs(part, found, expected, claim)
+        return True
+
+    def row_wise(self) -> bool:
+        """The executor may run an op on some rows at a time, if a `@row_wise` rule of the op says so."""
+        split = None if all(map(is_batched, self.schema.outputs)) else split_of(self.graph.program.ops[0])
+        if split is None or split.rows < 2:
+            return False
+
+        def piece(rows: slice, count: int) -> list[Values]:
+            flags = iter(split.split_inputs)
+            call = self.call.mapped(lambda _, array: array[rows] if next(flags) else array)
+            attrs = call.attrs | {name: (count, *call.attrs[name][1:]) for name in split.resized}
+            return list(itertools.chain(*Graph(dataclasses.replace(call, attrs=attrs)).results()))
+
+        pieces = zip(split.split_outputs, piece(slice(1), 1), piece(slice(1, None), split.rows - 1), strict=True)
+        joined = (np.concatenate([head, tail]) if has_rows else head + tail for has_rows, head, tail in pieces)
+        found = map_slots(lambda _: np.asarray(next(joined)), self.expected)
+        require_same_outputs(self.call, found, self.expected, "the result changes when the rows run in two pieces")
         return True
 
     def linearity(self) -> bool:
@@ -155,9 +181,9 @@ class Trial:
             require_equal(zeroed, found, zeros, f"zeros for {' and '.join(s.name for s in slots)} do not give zeros")
         return bool(self.schema.linear_groups)
 
-    def gradient(self) -> bool:
-        if self.device is not HOST:
-            return self._gradient_on_device(self._backward, 1)
+    def gradient(self, device: Device, each_alone: bool) -> bool:
+        if device is not HOST:
+            return self._gradient_on_device(self._backward, device, 1)
         exact = self._exact_backward
         if self._widened:
             found = self._gradients
@@ -165,20 +191,20 @@ class Trial:
             require_equal(self.call, found, rounded, "the gradient is not that of double precision")
             if not self.case.thorough:
                 return True
-        self.compared[1] = gradient_checks.against_finite_differences(exact)
-        if self.case.thorough:
+        self.compared[HOST, 1] = gradient_checks.against_finite_differences(exact)
+        if each_alone:
             gradient_checks.check_each_input_alone(exact)
-        return bool(self.compared[1])
+        return bool(self.compared[HOST, 1])
 
-    def second_gradient(self) -> bool:
-        if self.device is not HOST:
-            return self._gradient_on_device(self._backward.next_order(), 2)
-        if self.compared[1]:
+    def second_gradient(self, device: Device) -> bool:
+        if device is not HOST:
+            return self._gradient_on_device(self._backward.next_order, device, 2)
+        if self.compared[HOST, 1]:
             floor = magnitude(itertools.chain(*self.expected))
-            self.compared[2] = gradient_checks.against_finite_differences(self._exact_backward.next_order(), floor)
-        return bool(self.compared[2])
+            self.compared[HOST, 2] = gradient_checks.against_finite_differences(self._exact_backward.next_order, floor)
+        return bool(self.compared[HOST, 2])
 
-    def symbolic_shapes(self, order: int) -> bool:
+    def symbolic_shapes(self) -> bool:
         graph = Graph(self.call, symbolic=True)
         sizes = {
             str(dim): size
@@ -195,7 +221,7 @@ class Trial:
                 raise Fault(f"{label} is inferred as {output.meta} from {given}, but as {right} from their sizes")
         claim = "a program with symbolic dims gives another"
         require_same_outputs(self.call, graph.results(), self.expected, f"{claim} result")
-        if order and self.compared[1]:
+        if self.compared[HOST, 1]:
             backward = Backward(graph)
             backward.targets = {label: backward.targets[label] for label in self._backward.targets}
             require_equal(self.call, backward.values(backward.whole()), self._gradients, f"{claim} gradient")
@@ -215,10 +241,10 @@ class Trial:
         require_same_outputs(self.call, found, self.expected, "the loaded program gives another result")
         return True
 
-    def eager(self, order: int) -> bool:
+    def eager(self) -> bool:
         if any(slot.updates for slot in self.schema.outputs):
             return False
-        tape = bool(order and self.compared[1])
+        tape = bool(self.compared[HOST, 1])
         inputs = map_slots(lambda x: to_tensor(x, requires_grad=tape and is_differentiable(x.dtype)), self.call.inputs)
         outputs = apply_op(self.schema, inputs, dict(self.call.attrs))
         require_same_outputs(
@@ -233,14 +259,18 @@ class Trial:
             require_equal(self.call, found, self._gradients, "eager mode gives another gradient")
         return True
 
-    def _gradient_on_device(self, backward: Backward, order: int) -> bool:
+    def _gradient_on_device(self, backward: Backward, device: Device, order: int) -> bool:
         built = backward.whole()
-        found = backward.values(built, place=self.device.name, optimize=True)
-        require_equal(
-            self.call, found, backward.values(built), f"the gradient on {self.device.name} is not that on cpu"
-        )
-        self.compared[order] = set(backward.sources)
+        found = dict(zip(built, self.graph.run(built.values(), place=device.name, optimize=True), strict=True))
+        require_equal(self.call, found, backward.values(built), "the gradient is not that on cpu")
+        self.compared[device, order] = set(backward.sources)
         return True
+
+    @functools.cached_property
+    def _is_repeatable(self) -> bool:
+        """If not, what is arbitrary in the outputs of one run does not match those of another."""
+        again, first = (labelled(self.schema.outputs, arrays) for arrays in (self.graph.results(), self.expected))
+        return difference(self.call, again, first) is None
 
     @functools.cached_property
     def _backward(self) -> Backward:
@@ -250,7 +280,7 @@ class Trial:
     def _exact_backward(self) -> Backward:
         return Backward(self._widened[0]) if self._widened else self._backward
 
-    @functools.cached_property
+    @property
     def _gradients(self) -> dict[str, Values]:
         return self._backward.values(self._backward.whole())
 

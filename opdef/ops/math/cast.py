@@ -34,6 +34,8 @@ def infer_cast(X: TensorMeta, *, dtype: DType) -> TensorMeta:
 
 @kernel(Cast, backend="any")
 def cast(ctx: KernelContext, X: Array, *, dtype: DType) -> Array:
+    if dtype in BOOL and is_complex(ctx.dtype_of(X)):
+        return X != 0
     converted = ctx.astype(X, dtype)
     return ctx.xp.asarray(X, copy=True) if converted is X else converted
 
