@@ -25,11 +25,13 @@ from opdef.core import (
 )
 from opdef.core.dtypes import BOOL, REAL, common_dtype
 from opdef.core.meta import format_shape, normalize_axes
+from opdef.core.rows import row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.elementwise import RealBinary, namespace_kernel
 from opdef.ops.math.reduction import (
     Axes,
     Reduction,
+    along_other_dims,
     orderable,
     reduced_count,
     reduced_shape,
@@ -117,6 +119,9 @@ def max_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool) -
 def min_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool) -> Array:
     smallest = ctx.xp.min(orderable(ctx, X), axis=normalize_axes(axis, X.ndim), keepdims=keepdims)
     return ctx.astype(smallest, ctx.out.dtype)
+
+
+row_wise(Max, Min)(along_other_dims)
 
 
 class MaxGradOpMaker(GradOpMaker, op=Max):

@@ -6,8 +6,17 @@ from opdef import ops
 from opdef.core import Array, Input, KernelContext, TensorMeta, infer_shape, kernel, samples
 from opdef.core.dtypes import BOOL, REAL, quotient_dtype
 from opdef.core.meta import normalize_axes
+from opdef.core.rows import row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.math.reduction import Axes, Reduction, reduced_shape, reduction_samples, widened, with_reduced_dims
+from opdef.ops.math.reduction import (
+    Axes,
+    Reduction,
+    along_other_dims,
+    reduced_shape,
+    reduction_samples,
+    widened,
+    with_reduced_dims,
+)
 
 
 class LogSumExp(Reduction, type="logsumexp", promote=quotient_dtype):
@@ -42,6 +51,9 @@ def logsumexp(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool) -> Ar
         return ctx.xp.full_like(ctx.zeros(ctx.out.shape, ctx.out.dtype), -math.inf)
     peak, excess = peak_and_excess(ctx, ctx.widen(X), normalize_axes(axis, X.ndim))
     return ctx.astype(ctx.xp.reshape(peak + excess, ctx.out.shape), ctx.out.dtype)
+
+
+row_wise(LogSumExp)(along_other_dims)
 
 
 class LogSumExpGradOpMaker(GradOpMaker, op=LogSumExp):

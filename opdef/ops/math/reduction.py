@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from opdef import ops
-from opdef.core import Array, Attr, Draw, Input, KernelContext, Operand, OpMaker, Output, Samples
+from opdef.core import Array, Attr, Draw, Input, KernelContext, Operand, OpMaker, Output, Samples, TensorMeta
 from opdef.core.dims import DimLike, product
 from opdef.core.dtypes import BOOL, accumulator_dtype
 from opdef.core.meta import Shape, normalize_axes
+from opdef.core.rows import Rows
+from opdef.ops.shape.along import spares_rows
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -27,6 +29,10 @@ def reduced_shape(shape: Shape, axis: Axes, keepdims: bool) -> Shape:
 def reduced_count(shape: Shape, axis: Axes) -> DimLike:
     """How many elements go into each result."""
     return product(shape[index] for index in normalize_axes(axis, len(shape)))
+
+
+def along_other_dims(X: TensorMeta, *, axis: Axes, **_: object) -> Rows | None:
+    return spares_rows(axis, X.ndim)
 
 
 def with_reduced_dims(result: Operand, shape: Shape, axis: Axes) -> Operand:

@@ -24,6 +24,7 @@ from opdef.core import (
 )
 from opdef.core.dtypes import (
     DIFFERENTIABLE,
+    HALF,
     UNSIGNED,
     DType,
     accumulator_dtype,
@@ -32,8 +33,10 @@ from opdef.core.dtypes import (
     quotient_dtype,
 )
 from opdef.core.meta import Shape, format_shape, may_broadcast_to, normalize_axes
+from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.reduction import Axes, Reduction, reduced_count, reduced_shape, with_reduced_dims
+from opdef.ops.shape.along import spares_rows
 
 
 class Sum(Reduction, type="sum", linear_in=["X"]):
@@ -58,6 +61,13 @@ def result_dtype(X: TensorMeta, asked: DType | None, default: DType) -> DType:
 def sum_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Array:
     wide = ctx.astype(X, accumulator_dtype(ctx.out.dtype))
     return ctx.astype(ctx.xp.sum(wide, axis=normalize_axes(axis, X.ndim), keepdims=keepdims), ctx.out.dtype)
+
+
+@row_wise(Sum)
+def sum_rows(X: TensorMeta, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Rows | None:
+    # Partial sums in half precision would be rounded before they are added.
+    rounds_early = (X.dtype if dtype is None else dtype) in HALF
+    return spares_rows(axis, X.ndim) or (None if rounds_early else Rows(summed=True))
 
 
 class SumGradOpMaker(GradOpMaker, op=Sum):

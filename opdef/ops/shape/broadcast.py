@@ -16,6 +16,7 @@ from opdef.core import (
     samples,
 )
 from opdef.core.meta import Shape, format_shape, may_broadcast_to
+from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.views import view_kernel
 
@@ -40,6 +41,11 @@ def infer_broadcast_to(X: TensorMeta, *, shape: Shape) -> TensorMeta:
 @view_kernel(BroadcastTo)
 def broadcast_to(ctx: KernelContext, X: Array, *, shape: Shape) -> Array:
     return ctx.xp.broadcast_to(X, shape)
+
+
+@row_wise(BroadcastTo)
+def broadcast_rows(X: TensorMeta, *, shape: Shape) -> Rows | None:
+    return Rows(resized=["shape"]) if X.ndim == len(shape) and X.shape[0] == shape[0] else None
 
 
 class BroadcastToGradOpMaker(GradOpMaker, op=BroadcastTo):

@@ -19,7 +19,9 @@ from opdef.core import (
 from opdef.core.dims import max_dim, min_dim
 from opdef.core.dtypes import INEXACT, as_dtypes, bfloat16, float32
 from opdef.core.meta import Shape, format_shape, normalize_axis, unify_shapes
+from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.shape.along import spares_rows
 from opdef.ops.shape.transpose import inverse
 from opdef.ops.views import view_kernel
 
@@ -63,6 +65,11 @@ def diagonal(ctx: KernelContext, X: Array, *, offset: int, axis1: int, axis2: in
     return ctx.xp.linalg.diagonal(matrices, offset=max(-rows, min(offset, columns)))
 
 
+@row_wise(Diagonal)
+def diagonal_rows(X: TensorMeta, *, offset: int, axis1: int, axis2: int) -> Rows | None:
+    return spares_rows((axis1, axis2), X.ndim)
+
+
 class DiagonalGradOpMaker(GradOpMaker, op=Diagonal):
     def apply(self, op: ForwardOp) -> Gradients:
         grad = op.grad("Out")
@@ -103,6 +110,11 @@ def fill_diagonal_tensor(ctx: KernelContext, X: Array, Y: Array, *, offset: int,
         first = offset if offset >= 0 else -offset * columns
         flat[..., first : first + (length - 1) * (columns + 1) + 1 : columns + 1] = Y
     return xp.permute_dims(xp.reshape(flat, (*others, rows, columns)), inverse(order))
+
+
+@row_wise(FillDiagonalTensor)
+def fill_diagonal_rows(X: TensorMeta, Y: TensorMeta, *, offset: int, dim1: int, dim2: int) -> Rows | None:
+    return spares_rows((dim1, dim2), X.ndim)
 
 
 class FillDiagonalTensorGradOpMaker(GradOpMaker, op=FillDiagonalTensor):

@@ -1,6 +1,7 @@
 """Ops that pass their input on unchanged."""
 
 from opdef.core import Array, Input, KernelContext, OpMaker, Output, TensorMeta
+from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.views import view_kernel
 
@@ -28,6 +29,11 @@ class MatchShape(OpMaker, type="match_shape"):
 @view_kernel(MatchShape)
 def match_shape(ctx: KernelContext, X: Array, Like: TensorMeta) -> Array:
     return X
+
+
+@row_wise(MatchShape)
+def match_shape_rows(X: TensorMeta, Like: TensorMeta) -> Rows | None:
+    return Rows()
 
 
 class MatchShapeGradOpMaker(GradOpMaker, op=MatchShape):

@@ -19,7 +19,9 @@ from opdef.core import (
     samples,
 )
 from opdef.core.meta import Shape, format_shape, normalize_axis, unify_shapes
+from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.shape.along import spares_rows
 
 
 class Join(OpMaker, linear_in=["X"]):
@@ -59,6 +61,11 @@ def concat(ctx: KernelContext, X: list[Array], *, axis: int) -> Array:
     return ctx.xp.concat(X, axis=axis)
 
 
+@row_wise(Concat)
+def concat_rows(X: list[TensorMeta], *, axis: int) -> Rows | None:
+    return spares_rows(axis, X[0].ndim)
+
+
 class ConcatGradOpMaker(GradOpMaker, op=Concat):
     def apply(self, op: ForwardOp) -> Gradients:
         whole = (slice(None),) * normalize_axis(op.axis, op.Out.ndim)
@@ -80,6 +87,11 @@ def infer_stack(X: list[TensorMeta], *, axis: int) -> TensorMeta:
 @kernel(Stack, backend="any")
 def stack(ctx: KernelContext, X: list[Array], *, axis: int) -> Array:
     return ctx.xp.stack(X, axis=axis)
+
+
+@row_wise(Stack)
+def stack_rows(X: list[TensorMeta], *, axis: int) -> Rows | None:
+    return spares_rows(axis, X[0].ndim + 1)
 
 
 class StackGradOpMaker(GradOpMaker, op=Stack):

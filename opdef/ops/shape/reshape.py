@@ -17,6 +17,7 @@ from opdef.core import (
 )
 from opdef.core.dims import floor_divide, product, provably_differ
 from opdef.core.meta import Shape, as_shape, format_shape
+from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.views import view_kernel
 
@@ -44,6 +45,12 @@ def infer_reshape(X: TensorMeta, *, shape: Shape) -> TensorMeta:
 @view_kernel(Reshape)
 def reshape(ctx: KernelContext, X: Array, *, shape: Shape) -> Array:
     return ctx.xp.reshape(X, ctx.out.shape)
+
+
+@row_wise(Reshape)
+def reshape_rows(X: TensorMeta, *, shape: Shape) -> Rows | None:
+    keeps_rows = shape[:1] == X.shape[:1] or (shape[:1] == (-1,) and product(shape[1:]) == product(X.shape[1:]))
+    return Rows(resized=["shape"]) if keeps_rows else None
 
 
 class ReshapeGradOpMaker(GradOpMaker, op=Reshape):

@@ -20,8 +20,9 @@ from opdef.core import (
 )
 from opdef.core.dtypes import DIFFERENTIABLE
 from opdef.core.meta import Shape, format_shape, unify_shapes
+from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.shape.index import Index, IndexAttr, array_index, indexed_shape
+from opdef.ops.shape.index import Index, IndexAttr, Span, array_index, indexed_shape
 from opdef.ops.views import view_kernel
 
 
@@ -41,6 +42,17 @@ def infer_slice(X: TensorMeta, *, index: Index) -> TensorMeta:
 @view_kernel(Slice)
 def slice_view(ctx: KernelContext, X: Array, *, index: Index) -> Array:
     return X[array_index(index, X.shape)]
+
+
+def _takes_all_rows(index: Index, ndim: int) -> bool:
+    if index[:1] == (...,):
+        return sum(entry is not None for entry in index[1:]) < ndim
+    return not index or index[0] == Span(None, None, 1)
+
+
+@row_wise(Slice)
+def slice_rows(X: TensorMeta, *, index: Index) -> Rows | None:
+    return Rows() if _takes_all_rows(index, X.ndim) else None
 
 
 class SliceGradOpMaker(GradOpMaker, op=Slice):
@@ -74,6 +86,11 @@ def slice_grad(ctx: KernelContext, Out_GRAD: Array, *, index: Index, shape: tupl
     where = tuple(entry for entry in array_index(index, shape) if entry is not None)
     out[where] = ctx.xp.reshape(Out_GRAD, out[where].shape)
     return out
+
+
+@row_wise(SliceGrad)
+def slice_grad_rows(Out_GRAD: TensorMeta, *, index: Index, shape: Shape) -> Rows | None:
+    return Rows(resized=["shape"]) if _takes_all_rows(index, len(shape)) else None
 
 
 class SliceGradGradOpMaker(GradOpMaker, op=SliceGrad):

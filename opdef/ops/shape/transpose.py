@@ -17,6 +17,7 @@ from opdef.core import (
     samples,
 )
 from opdef.core.meta import normalize_axes
+from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.views import view_kernel
 
@@ -47,6 +48,11 @@ def infer_transpose(X: TensorMeta, *, axes: Sequence[int] | None) -> TensorMeta:
 @view_kernel(Transpose)
 def transpose(ctx: KernelContext, X: Array, *, axes: Sequence[int] | None) -> Array:
     return ctx.xp.permute_dims(X, permutation(axes, X.ndim))
+
+
+@row_wise(Transpose)
+def transpose_rows(X: TensorMeta, *, axes: Sequence[int] | None) -> Rows | None:
+    return Rows() if permutation(axes, X.ndim)[0] == 0 else None
 
 
 class TransposeGradOpMaker(GradOpMaker, op=Transpose):
