@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from opdef.core import registry
@@ -15,12 +15,21 @@ from opdef.core.schema import OpSchema
 Op = TypeVar("Op", bound=type[OpMaker])
 
 
+class Surroundings(Protocol):
+    """What a rule may ask of the plan that holds its node."""
+
+    @property
+    def readers(self) -> Mapping[Operand, int]: ...
+    def nodes_on(self, value: Operand) -> Sequence[Node]: ...
+    def kernel_of(self, node: Any) -> Callable[..., Any] | None: ...
+
+
 class PlannedOp:
     """A node of a plan, with concrete shapes. Its inputs and attrs are attributes: `op.X`, `op.axis`."""
 
-    def __init__(self, node: Node, readers: Mapping[Operand, int]) -> None:
+    def __init__(self, node: Node, plan: Surroundings) -> None:
         self._node = node
-        self._readers = readers
+        self._plan = plan
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -35,14 +44,23 @@ class PlannedOp:
 
     def is_used(self, output: str) -> bool:
         results = self._node.results[self._node.schema.output_index(output)]
-        return any(self._readers.get(value, 1) for value in results)
+        return any(self._plan.readers.get(value, 1) for value in results)
+
+    def runs_on(self, kernel: Callable[..., Any]) -> bool:
+        """Whether that function is the kernel that the node would get on the plan's device."""
+        return self._plan.kernel_of(self._node) is kernel
+
+    def siblings(self, op: type[OpMaker]) -> list[PlannedOp]:
+        """The plan's `op` nodes that have the same first input."""
+        nodes = self._plan.nodes_on(self._node.operands[0][0])
+        return [PlannedOp(node, self._plan) for node in nodes if node.schema is op.schema]
 
     def source(self, value: Operand, op: type[OpMaker], *, unshared: bool = False) -> PlannedOp | None:
         """The node that computes `value`, if it is an `op` and, with `unshared`, nothing else reads `value`."""
         node = value.producer
-        if node is None or node.schema is not op.schema or (unshared and self._readers.get(value) != 1):
+        if node is None or node.schema is not op.schema or (unshared and self._plan.readers.get(value) != 1):
             return None
-        return PlannedOp(node, self._readers)
+        return PlannedOp(node, self._plan)
 
 
 def scalar_value(value: Operand) -> Any:

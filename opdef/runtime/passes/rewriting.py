@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,16 +14,37 @@ from opdef.core.rewrites import RULES, PlannedOp
 from opdef.runtime.lowered import LoweredGraph, LoweredNode, Replacement
 
 
+class _Surroundings:
+    def __init__(self, graph: LoweredGraph) -> None:
+        self.readers = graph.readers()
+        self._nodes, self._place = graph.nodes, graph.place
+
+    @functools.cached_property
+    def _by_first_input(self) -> dict[Operand, list[LoweredNode]]:
+        found: dict[Operand, list[LoweredNode]] = {}
+        for node in self._nodes:
+            for first in node.all_operands()[:1]:
+                found.setdefault(first, []).append(node)
+        return found
+
+    def nodes_on(self, value: Operand) -> list[LoweredNode]:
+        return self._by_first_input.get(value, [])
+
+    def kernel_of(self, node: LoweredNode) -> Callable[..., Any] | None:
+        kernel = node.request().find(self._place, tuned=True)
+        return kernel.function if kernel else None
+
+
 def apply_rewrites(graph: LoweredGraph) -> bool:
     rules = {schema: found for schema, found in RULES.items() if has_only_builtin_kernels(schema)}
-    readers = graph.readers()
+    plan = _Surroundings(graph)
 
     def rewrite(node: LoweredNode) -> Replacement:
         if node.schema not in rules:
             return None
         graph.owner = node.owner
         for rule in rules[node.schema]:
-            results = _apply(rule, node, readers)
+            results = _apply(rule, node, plan)
             if results is not None:
                 return results
         return None
@@ -33,8 +54,8 @@ def apply_rewrites(graph: LoweredGraph) -> bool:
         return graph.transform(rewrite)
 
 
-def _apply(rule: Callable[[PlannedOp], Any], node: LoweredNode, readers: Counter[Operand]) -> Replacement:
-    returned = rule(PlannedOp(node, readers))
+def _apply(rule: Callable[[PlannedOp], Any], node: LoweredNode, plan: _Surroundings) -> Replacement:
+    returned, readers = rule(PlannedOp(node, plan)), plan.readers
     if returned is None:
         return None
     slots = node.schema.outputs
