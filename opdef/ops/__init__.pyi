@@ -364,7 +364,11 @@ def check_singular_gradient(
     """
 
 def check_spectral_gradient(
-    values_grad: OperandLike, values: OperandLike, projection: OperandLike, any_tie: bool = False
+    values_grad: OperandLike,
+    values: OperandLike,
+    projection: OperandLike,
+    sensitivity: OperandLike | None = None,
+    any_tie: bool = False,
 ) -> Operand:
     """Passes on the gradient of eigenvalues, after checking that the whole gradient is well defined.
 
@@ -376,6 +380,8 @@ def check_spectral_gradient(
         values: (shape [..., N]; float32, float64, complex64, complex128)
         projection: The eigenvectors' conjugate transpose times their gradient. (shape [..., N,
             N]; float32, float64, complex64, complex128)
+        sensitivity: How far rounding the matrix moves each value, over epsilon, if that can
+            exceed the largest value. (shape [..., N]; float32, float64, complex64, complex128)
         any_tie: Warn of every tie, as a second derivative must.
 
     Returns:
@@ -608,12 +614,14 @@ def divide(x1: OperandLike, x2: OperandLike) -> Operand:
         out: (shape [...])
     """
 
-def divide_by_gaps(x: OperandLike, values: OperandLike) -> Operand:
+def divide_by_gaps(x: OperandLike, values: OperandLike, sensitivity: OperandLike | None = None) -> Operand:
     """`x[i, j] / (values[j] - values[i])`, and 0 where the two values are tied, as on the diagonal.
 
     Args:
         x: (shape [..., N, N]; float32, float64, complex64, complex128)
         values: (shape [..., N]; float32, float64, complex64, complex128)
+        sensitivity: How far rounding the matrix moves each value, over epsilon, if that can
+            exceed the largest value. (shape [..., N]; float32, float64, complex64, complex128)
 
     Returns:
         out: (shape [..., N, N])

@@ -26,6 +26,7 @@ from opdef.core.errors import DegenerateSpectrumWarning
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import first_marked, nan_where, without_non_finite
 from opdef.ops.linalg.invariants import projectors, unordered
+from opdef.ops.linalg.norm import unit_of
 from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_standard_phase
 
 
@@ -79,10 +80,18 @@ def eig_grad(
     w, v = Eigenvalues, Eigenvectors
     left: Operand = InvertEigenvectors.call(v).mH
     projection = v.mH @ Eigenvectors_GRAD
-    stretch: Operand = CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection)
+    sensitivity = None if Eigenvectors_GRAD.known_zero else _sensitivity(w, v, left)
+    stretch: Operand = CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection, sensitivity)
     lengthening = v.mH @ (v * ops.diagonal(projection, 0, -2, -1).real[..., None, :])
-    rotation: Operand = DivideByGaps.call(projection - lengthening, w.conj())
+    rotation: Operand = DivideByGaps.call(projection - lengthening, w.conj(), sensitivity)
     return (left * stretch[..., None, :] + left @ rotation) @ v.mH
+
+
+def _sensitivity(w: Operand, v: Operand, left: Operand) -> Operand:
+    """The typical effect on each eigenvalue of rounding each entry. Far from normal, it is what splits a tie."""
+    unit = unit_of(w[..., None, :])
+    matrices = (v * (w[..., None, :] / unit)) @ left.mH
+    return ops.sqrt(ops.sum(abs(left) ** 2 * (abs(matrices) ** 2 @ abs(v) ** 2), -2)) * unit[..., 0]
 
 
 class InvertEigenvectors(OpMaker, type="invert_eigenvectors"):

@@ -7,6 +7,7 @@ from opdef.core.dtypes import INEXACT
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.eigh import eigh_invariants
 from opdef.ops.linalg.hermitian import Triangle
+from opdef.ops.linalg.norm import unit_of
 from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps
 
 
@@ -37,10 +38,18 @@ class EighGeneralizedGradOpMaker(GradOpMaker, op=EighGeneralized):
     def apply(self, op: ForwardOp) -> Gradients:
         w, v = op.Eigenvalues, op.Eigenvectors
         projection = v.mH @ op.grad("Eigenvectors")
-        stretch = CheckSpectralGradient.call(op.grad("Eigenvalues"), w, projection)
-        core = ops.diag_embed(stretch) + DivideByGaps.call(projection - projection.mH, w) / 2
+        sensitivity = None if projection.known_zero else _sensitivity(ops.hermitian(op.A, op.UPLO), op.B, w, v)
+        stretch = CheckSpectralGradient.call(op.grad("Eigenvalues"), w, projection, sensitivity)
+        core = ops.diag_embed(stretch) + DivideByGaps.call(projection - projection.mH, w, sensitivity) / 2
         weighed = core * (w[..., None, :] / 2 + w[..., None] / 2) + (projection + projection.mH) / 4
         return {"A": v @ core @ v.mH, "B": -(v @ weighed @ v.mH)}
+
+
+def _sensitivity(a: Operand, b: Operand, w: Operand, v: Operand) -> Operand:
+    """The effect on each eigenvalue of rounding A and B, both scaled so that B has ones on its diagonal."""
+    lengths = ops.sqrt(ops.diagonal(b, 0, -2, -1).real)[..., None]
+    largest = unit_of(a / lengths / lengths.mT)[..., 0]
+    return ops.sum(abs(lengths * v) ** 2, -2) * ops.maximum(largest, abs(w))
 
 
 invariants(EighGeneralized)(eigh_invariants)

@@ -25,6 +25,8 @@ from opdef.core.errors import DegenerateSpectrumWarning
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import first_marked, passed_on
 
+SENSITIVITY_DOC = "How far rounding the matrix moves each value, over epsilon, if that can exceed the largest value."
+
 
 def tie_tolerance(size: int, dtype: DType) -> float:
     """Values closer than this times the largest magnitude are tied: rounding alone separates them."""
@@ -63,11 +65,14 @@ def rounding_level(largest: Operand, size: DimLike) -> Operand:
     return largest * (tie_tolerance(1, largest.dtype) * ops.sqrt(ops.dim_value(size, largest.dtype)))
 
 
-def gaps_and_ties(ctx: KernelContext, values: Array) -> tuple[Array, Array]:
+def gaps_and_ties(ctx: KernelContext, values: Array, sensitivity: Array | None = None) -> tuple[Array, Array]:
     """`values[j] - values[i]` at (i, j), and where that is zero within rounding."""
     xp = ctx.xp
     gaps = values[..., None, :] - values[..., :, None]
     scale = xp.max(xp.abs(values), axis=-1)[..., None, None]
+    if sensitivity is not None:
+        own = xp.abs(sensitivity)
+        scale = xp.maximum(scale, xp.maximum(own[..., None, :], own[..., :, None]))
     return gaps, xp.abs(gaps) <= tie_tolerance(values.shape[-1], ctx.dtype_of(values)) * scale
 
 
@@ -92,23 +97,24 @@ class DivideByGaps(OpMaker, type="divide_by_gaps", promote=common_dtype, linear_
 
     X = Input("... N N", dtypes=INEXACT)
     Values = Input("... N", dtypes=INEXACT)
+    Sensitivity = Input("... N", dtypes=INEXACT, optional=True, doc=SENSITIVITY_DOC)
     Out = Output("... N N")
 
 
 @kernel(DivideByGaps, backend="any")
-def divide_by_gaps(ctx: KernelContext, X: Array, Values: Array) -> Array:
+def divide_by_gaps(ctx: KernelContext, X: Array, Values: Array, Sensitivity: Array | None) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
-    gaps, tied = gaps_and_ties(ctx, Values)
+    gaps, tied = gaps_and_ties(ctx, Values, Sensitivity)
     zero, one = (ctx.asarray(value, ctx.out.dtype) for value in (0, 1))
     return ctx.xp.where(tied, zero, X / ctx.xp.where(tied, one, gaps))
 
 
 class DivideByGapsGradOpMaker(GradOpMaker, op=DivideByGaps):
     def apply(self, op: ForwardOp) -> Gradients:
-        scaled = DivideByGaps.call(op.grad("Out"), op.Values.conj())
+        scaled = DivideByGaps.call(op.grad("Out"), op.Values.conj(), op.Sensitivity)
         through_gaps = scaled * op.Out.conj()
-        return {"X": scaled, "Values": ops.sum(through_gaps, -1) - ops.sum(through_gaps, -2)}
+        return {"X": scaled, "Values": ops.sum(through_gaps, -1) - ops.sum(through_gaps, -2), "Sensitivity": None}
 
 
 class CheckSpectralGradient(OpMaker, type="check_spectral_gradient", promote=common_dtype):
@@ -121,19 +127,26 @@ class CheckSpectralGradient(OpMaker, type="check_spectral_gradient", promote=com
     Values_GRAD = Input("... N", dtypes=INEXACT)
     Values = Input("... N", dtypes=INEXACT)
     Projection = Input("... N N", dtypes=INEXACT, doc="The eigenvectors' conjugate transpose times their gradient.")
+    Sensitivity = DivideByGaps.Sensitivity
     Out = Output("... N")
     any_tie: bool = Attr(False, doc="Warn of every tie, as a second derivative must.")
 
 
 @kernel(CheckSpectralGradient, backend="any")
 def check_spectral_gradient(
-    ctx: KernelContext, Values_GRAD: Array, Values: Array, Projection: Array, *, any_tie: bool
+    ctx: KernelContext,
+    Values_GRAD: Array,
+    Values: Array,
+    Projection: Array,
+    Sensitivity: Array | None,
+    *,
+    any_tie: bool,
 ) -> Array:
     xp, size = ctx.xp, Values.shape[-1]
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
     tolerance = asymmetry_tolerance(ctx.out.dtype)
-    gaps, tied = gaps_and_ties(ctx, Values)
+    gaps, tied = gaps_and_ties(ctx, Values, Sensitivity)
     tied = tied & ~ctx.asarray(np.eye(size, dtype=bool))
     if is_complex(ctx.out.dtype) and not ctx.is_zero("Projection"):
         turning = xp.max(xp.abs(xp.imag(xp.linalg.diagonal(Projection))), axis=-1)
@@ -152,8 +165,8 @@ def check_spectral_gradient(
 class CheckSpectralGradientGradOpMaker(GradOpMaker, op=CheckSpectralGradient):
     def apply(self, op: ForwardOp) -> Gradients:
         unused = ops.zero_gradient(op.Projection.shape, op.Projection.dtype)
-        checked = CheckSpectralGradient.call(op.grad("Out"), op.Values, unused, any_tie=True)
-        return {"Values_GRAD": checked, "Values": None, "Projection": None}
+        checked = CheckSpectralGradient.call(op.grad("Out"), op.Values, unused, op.Sensitivity, any_tie=True)
+        return {"Values_GRAD": checked, "Values": None, "Projection": None, "Sensitivity": None}
 
 
 @samples(CheckSpectralGradient)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 import opdef
 from opdef import ops
 from tests.helpers import finite_difference, gradient, random, run
+from tests.ops.linalg.references import conditioned
 
 
 def trace_of_square(x):
@@ -99,3 +100,20 @@ def test_empty_inputs(place, shape):
     w, v = run(ops.eig, np.zeros(shape), place=place)
     assert (w.shape, v.shape, w.dtype) == (shape[:-1], shape, "complex128")
     assert gradient(trace_of_square, np.zeros(shape), place=place).shape == shape
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_ties_that_rounding_splits_far_from_normal_are_found(place, rng, dtype):
+    basis = conditioned(rng, (20, 4, 4), 1e3, dtype)
+    dual, values, weights = np.linalg.inv(basis), np.array([1, 1, 3, 4]), random(rng, (4, 4), dtype)
+
+    def projection_on_the_tie(x):
+        w, v = ops.eig(x)
+        return ((v * (w.real < 2)[..., None, :]) @ ops.inv(v) * weights.conj()).real
+
+    differences = np.array([[0, 0, -1 / 2, -1 / 3]] * 2 + [[0] * 4] * 2)
+    core = (basis.mT.conj() @ weights @ dual.mT.conj()) * (differences + differences.T)
+    expected = dual.mT.conj() @ core @ basis.mT.conj()
+    with pytest.warns(opdef.DegenerateSpectrumWarning, match="tied eigenvalues"):
+        found = gradient(projection_on_the_tie, (basis * values) @ dual, place=place)
+    assert_allclose(found, expected, atol=1e-7 * abs(expected).max())

@@ -47,3 +47,27 @@ def test_tied_vectors_warn_and_their_span_is_exact(rng):
 def test_an_indefinite_b_is_refused():
     with pytest.raises(opdef.InvalidArgumentError, match=r"eigh_generalized: .* \[1\] is not positive definite"):
         run(ops.eigh_generalized, np.eye(2), np.stack([np.eye(2), -np.eye(2)]))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_ties_that_an_ill_conditioned_b_splits_are_found(rng, dtype):
+    b = with_spectrum(rng, [[1, 1e-2, 1e-4, 1e-5]] * 20, dtype)
+    root = np.linalg.cholesky(b)
+    a = root @ with_spectrum(rng, [[1, 1, 3, 4]] * 20, dtype) @ root.mT.conj()
+
+    def span(columns):
+        return gradient(lambda a: abs(ops.eigh_generalized(a, b).eigenvectors[..., 0, columns]) ** 2, a)
+
+    # Together the two spans give the inverse of B, which A does not change.
+    expected = -span(slice(2, 4))
+    with pytest.warns(DegenerateSpectrumWarning, match="tied eigenvalues"):
+        assert_allclose(span(slice(0, 2)), expected, atol=1e-9 * abs(expected).max())
+
+
+def test_the_units_of_a_coordinate_make_no_tie(rng):
+    a, b, units = hermitian(rng, (3, 3)), with_spectrum(rng, [1, 2, 3]), np.array([[1e-12], [1], [1e12]])
+
+    def weight(units):
+        return gradient(lambda a: ops.eigh_generalized(units * a * units.T, units * b * units.T)[1][1, 0] ** 2, a)
+
+    assert_allclose(weight(units), weight(np.ones((3, 1))), atol=1e-12)
