@@ -1,15 +1,12 @@
 """Which calls the checker makes, that testing nothing is a failure, and what a report says."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
-import pydantic
 import pytest
 
 import opdef
-from opdef import ops
-from opdef.core.rows import Rows, row_wise
-from opdef.testing import CheckError, check_op, projectors, unordered
+from opdef.testing import CheckError, check_op
 from tests.testing.planted import failures, forward_only, only_failure, square
 
 

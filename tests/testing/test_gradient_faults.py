@@ -1,16 +1,14 @@
 """Each op here has one fault in its gradient. The checker must name that check and no other."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
-import pydantic
 import pytest
 
 import opdef
 from opdef import ops
-from opdef.core.rows import Rows, row_wise
-from opdef.testing import CheckError, check_op, projectors, unordered
-from tests.testing.planted import failures, forward_only, only_failure, square
+from opdef.testing import check_op, projectors, unordered
+from tests.testing.planted import failures, only_failure, square
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
@@ -129,7 +127,7 @@ class TestArbitraryOutputs:
 
         return Shuffled
 
-    def test_they_need_opdef.invariants(self):
+    def test_they_need_invariants(self):
         assert "@opdef.invariants" in failures(self.eigenvectors())["kernels agree"].message
 
     def test_with_invariants_a_right_gradient_passes_and_a_wrong_one_fails(self):
@@ -139,5 +137,3 @@ class TestArbitraryOutputs:
         wrong = self.eigenvectors(error=1.01)
         opdef.invariants(wrong)(lambda W, V: unordered(W, projectors(V)))
         only_failure(wrong, "gradient", order=1)
-
-

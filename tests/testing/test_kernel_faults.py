@@ -1,16 +1,15 @@
 """Each op here has one fault in a kernel or its declaration. The checker must name that check and no other."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 import pydantic
 import pytest
 
 import opdef
-from opdef import ops
 from opdef.core.rows import Rows, row_wise
-from opdef.testing import CheckError, check_op, projectors, unordered
-from tests.testing.planted import failures, forward_only, only_failure, square
+from opdef.testing import check_op
+from tests.testing.planted import forward_only, only_failure, square
 
 
 def in_place_square(x):

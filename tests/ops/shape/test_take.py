@@ -1,4 +1,3 @@
-import array_api_strict
 import numpy as np
 import pytest
 
@@ -8,14 +7,7 @@ from tests.helpers import gradient, random, run
 
 
 @pytest.fixture(params=["cpu", "strict"])
-def place(request):
-    device, host = array_api_strict.Device("device1"), array_api_strict.Device("CPU_DEVICE")
-    opdef.register_device(
-        "strict",
-        xp=array_api_strict,
-        to_device=lambda array: array_api_strict.asarray(array, device=device),
-        to_host=lambda array: np.asarray(array.to_device(host)),
-    )
+def place(request, strict_place):
     return request.param
 
 
