@@ -12,7 +12,7 @@ from opdef.core.dims import Dim
 from opdef.core.errors import InvalidArgumentError, OpdefError, PreconditionNotMetError, suggestion
 from opdef.core.inference import infer, promoted_dtype
 from opdef.core.literals import Literal, resolve_literals
-from opdef.core.meta import TensorMeta, unify_shapes
+from opdef.core.meta import UNKNOWN, TensorMeta, unify_shapes
 from opdef.core.node import Builder, active_builder, building, current_origin, default_builder
 from opdef.core.registry import get_op
 from opdef.core.schema import OpSchema
@@ -179,6 +179,8 @@ def _without_zeros(
     builder: Builder, schema: OpSchema, operands: Slots[operand.Operand], metas: Slots[TensorMeta]
 ) -> Slots[operand.Operand] | None:
     """The results of a call that known zeros decide without running the op."""
+    if any(UNKNOWN in meta.shape for slot in metas for meta in slot):
+        return None
     for group in schema.linear_groups:
         if all(value.known_zero for index in group for value in operands[index]):
             return tuple(tuple(known_zeros(builder, meta) for meta in slot) for slot in metas)

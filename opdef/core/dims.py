@@ -8,16 +8,20 @@ from __future__ import annotations
 
 import functools
 import math
+import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
+from opdef.core import limits
 from opdef.core.errors import InvalidArgumentError, ResourceExhaustedError
 
 DimLike: TypeAlias = "int | Dim"
-MAX_TERMS = 256
+# Steps on the way to a dim may be larger than the dim itself is allowed to be.
+_MAX_WORKING_LENGTH = 10 * limits.MAX_DIM_LENGTH
+_MAX_WORKING_NUMBER = 2**256
 # Each min or max that `bounds` takes apart multiplies its work.
-_MAX_CASE_SPLITS = 4
+_MAX_CASES = 32
 
 
 class Atom(NamedTuple):
@@ -45,12 +49,18 @@ def _on_dims(function: Callable[[DimLike, DimLike], DimLike]) -> Callable[[Dim, 
 class Dim:
     """A dim that depends on names, such as `2*B`. It equals its own text: `dim == "2*B"`."""
 
-    __slots__ = ("names", "terms", "text")
+    __slots__ = ("depth", "names", "terms", "text")
     __array_ufunc__ = None
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self.text = _format_terms(terms)
+        if len(self.text) > _MAX_WORKING_LENGTH:
+            raise too_long()
+        inner = [arg for factors in terms for atom in factors for arg in atom.args]
+        self.depth: int = max([1 + getattr(arg, "depth", 0) for arg in inner], default=0)
+        if self.depth > limits.MAX_DIM_DEPTH:
+            raise too_deep()
         self.names: frozenset[str] = frozenset(
             name
             for factors in terms
@@ -88,6 +98,14 @@ class Dim:
         )
 
     __bool__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _unknown
+
+
+def too_long() -> ResourceExhaustedError:
+    return ResourceExhaustedError(f"a dim expression may be at most {limits.MAX_DIM_LENGTH:,} characters long")
+
+
+def too_deep() -> ResourceExhaustedError:
+    return ResourceExhaustedError(f"a dim expression may be nested at most {limits.MAX_DIM_DEPTH} levels deep")
 
 
 def symbol(name: str) -> Dim:
@@ -140,7 +158,7 @@ def max_dim(*dims: DimLike) -> DimLike:
 
 def broadcast_dims(*dims: DimLike) -> DimLike:
     """The size that `dims` broadcast to. Any symbolic dim may still turn out to be 1."""
-    parts = {part for dim in dims for part in _operands_of("broadcast", dim)} - {1}
+    parts = _flattened("broadcast", dims) - {1}
     ordered = sorted(parts, key=_print_order)
     if len(ordered) <= 1:
         return ordered[0] if ordered else 1
@@ -176,7 +194,7 @@ def substitute(dim: DimLike, sizes: Mapping[str, DimLike]) -> DimLike:
 
 def provably_differ(a: DimLike, b: DimLike) -> bool:
     """Whether `a != b` for every size of their names. False means unknown, not equal."""
-    if a is b:
+    if a == b:
         return False
     difference = a - b
     if isinstance(difference, int):
@@ -191,9 +209,8 @@ def bounds(dim: DimLike) -> tuple[float, float]:
     """An interval that holds every value of `dim`."""
     if isinstance(dim, int):
         return dim, dim
-    extrema = _linear_atoms(dim, ("min", "max"))
-    if 0 < len(extrema) <= _MAX_CASE_SPLITS:
-        atom, count, others = extrema[0]
+    if 1 < _case_count(dim) <= _MAX_CASES:
+        atom, count, others = _linear_atoms(dim, ("min", "max"))[0]
         pick = max if (atom.function == "max") == (count > 0) else min
         lows, highs = zip(*(bounds(count * arg + others) for arg in atom.args), strict=True)
         return pick(lows), pick(highs)
@@ -203,9 +220,21 @@ def bounds(dim: DimLike) -> tuple[float, float]:
         term: tuple[float, float] = (count, count)
         for atom in factors:
             corners = [a * b if a and b else 0 for a in term for b in _atom_bounds(atom)]
-            term = min(corners), max(corners)
+            term = _widened(min(corners), max(corners))
         low, high = low + term[0], high + term[1]
     return low, high
+
+
+def _case_count(dim: DimLike) -> int:
+    """How many expressions are left once every min and max in a sum is taken apart."""
+    atoms = [factors[0] for factors in _terms(dim) if len(factors) == 1 and factors[0].function in ("min", "max")]
+    return math.prod(sum(map(_case_count, atom.args)) for atom in atoms)
+
+
+def _widened(low: float, high: float) -> tuple[float, float]:
+    """An integer too large for a float could not be added to infinity."""
+    most = _MAX_WORKING_NUMBER
+    return -math.inf if low < -most else min(low, most), math.inf if high > most else max(high, -most)
 
 
 def _atom_bounds(atom: Atom) -> tuple[float, float]:
@@ -224,9 +253,15 @@ def _terms(dim: DimLike) -> Terms:
 
 def _from_terms(terms: Terms) -> DimLike:
     kept = {factors: count for factors, count in terms.items() if count}
-    if len(kept) > MAX_TERMS:
-        raise ResourceExhaustedError(f"a dim expression may have at most {MAX_TERMS} terms")
+    if len(kept) > limits.MAX_DIM_TERMS:
+        raise ResourceExhaustedError(f"a dim expression may have at most {limits.MAX_DIM_TERMS} terms")
+    _check_numbers(kept.values())
     return Dim(kept) if any(kept) else kept.get((), 0)
+
+
+def _check_numbers(dims: Iterable[DimLike]) -> None:
+    if any(isinstance(dim, int) and abs(dim) > _MAX_WORKING_NUMBER for dim in dims):
+        raise ResourceExhaustedError("a number in a dim expression may be at most 2**256")
 
 
 def _add(a: DimLike, b: DimLike, sign: int) -> DimLike:
@@ -275,6 +310,16 @@ def _linear_atoms(dim: DimLike, functions: tuple[str, ...]) -> list[tuple[Atom, 
     ]
 
 
+def _flattened(function: str, dims: tuple[Any, ...]) -> set[DimLike]:
+    """The arguments of a function, with those of the same function inside them brought out."""
+    if not dims or not all(isinstance(dim, Dim | numbers.Integral) for dim in dims):
+        raise InvalidArgumentError(f"{function}_dim takes integers and the dims of variables, not {dims!r}")
+    parts = {part for dim in dims for part in _operands_of(function, dim if isinstance(dim, Dim) else int(dim))}
+    if len(parts) > limits.MAX_DIM_ARGUMENTS:
+        raise ResourceExhaustedError(f"{function}() may have at most {limits.MAX_DIM_ARGUMENTS} arguments in a dim")
+    return parts
+
+
 def _operands_of(function: str, dim: DimLike) -> tuple[DimLike, ...]:
     if isinstance(dim, Dim):
         for atom, count, others in _linear_atoms(dim, (function,)):
@@ -284,9 +329,11 @@ def _operands_of(function: str, dim: DimLike) -> tuple[DimLike, ...]:
 
 
 def _extremum(function: str, dims: tuple[DimLike, ...]) -> DimLike:
+    if set(map(type, dims)) == {int}:
+        return (max if function == "max" else min)(dims)
     sign = 1 if function == "max" else -1
     kept: list[DimLike] = []
-    parts = {part for dim in dims for part in _operands_of(function, dim)}
+    parts = _flattened(function, dims)
     for dim in sorted(parts, key=_print_order):
         if not any(bounds(sign * (other - dim))[0] >= 0 for other in kept):
             kept = [other for other in kept if bounds(sign * (dim - other))[0] < 0] + [dim]
@@ -294,6 +341,7 @@ def _extremum(function: str, dims: tuple[DimLike, ...]) -> DimLike:
 
 
 def _apply(function: str, *args: DimLike) -> Dim:
+    _check_numbers(args)
     if function == "//":
         text = " // ".join(f"({arg})" if any(mark in str(arg) for mark in " *-") else str(arg) for arg in args)
     else:

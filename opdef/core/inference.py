@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from opdef.core import limits
+from opdef.core.dims import Dim, is_symbol
 from opdef.core.dtypes import NAMES, DType, as_dtype, format_dtypes
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
-from opdef.core.meta import TensorMeta, as_shape, format_shape
+from opdef.core.meta import UNKNOWN, Shape, TensorMeta, as_shape, format_shape
 from opdef.core.patterns import Bindings
 from opdef.core.schema import OpSchema
 from opdef.core.slots import DTypeRule, Output, Slots
@@ -20,6 +23,7 @@ class Described(Protocol):
     def name(self) -> str: ...
 
 
+_LONG_NUMBER = re.compile(r"\b\d{20}")
 _CACHE_SIZE = 4096
 _accepted: dict[object, Slots[TensorMeta]] = {}
 """What `_by_declaration` gave. Most calls in a long program repeat an earlier one's op, shapes and dtypes."""
@@ -135,10 +139,22 @@ def _from_pattern(schema: OpSchema, slot: Output, bindings: Bindings, inputs: Sl
         raise InvalidArgumentError(
             f"the inputs are too small: {slot.name} has shape {slot.pattern}, which would be {format_shape(shape)}"
         )
-    return TensorMeta(shape, dtype)
+    return TensorMeta(_manageable(shape), dtype)
 
 
 def _checked(meta: object) -> TensorMeta:
     if not isinstance(meta, TensorMeta):
         raise InvalidArgumentError(f"the InferShape function must return TensorMeta(shape, dtype), not {meta!r}")
-    return TensorMeta(as_shape(meta.shape), as_dtype(meta.dtype))
+    return TensorMeta(_manageable(meta.shape), as_dtype(meta.dtype))
+
+
+def _manageable(shape: Any) -> Shape:
+    """A dim that has grown large along a chain of ops gets a name of its own, so that no program is too deep."""
+    if isinstance(shape, tuple | list):
+        shape = [UNKNOWN if isinstance(dim, Dim) and _is_unwieldy(dim) else dim for dim in shape]
+    return as_shape(shape)
+
+
+def _is_unwieldy(dim: Dim) -> bool:
+    is_large = len(dim.text) > limits.MAX_DIM_LENGTH // 5 or dim.depth > limits.MAX_DIM_DEPTH // 2
+    return not is_symbol(dim) and (is_large or bool(_LONG_NUMBER.search(dim.text)))

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from opdef.core.dims import Dim
 from opdef.core.dtypes import FLOATING, NAMES, DType, as_dtype, common_dtype, float64, kind_rank, with_python_scalar
 from opdef.core.errors import InvalidArgumentError, OpdefError
-from opdef.core.meta import MAX_RANK, TensorMeta
+from opdef.core.limits import MAX_RANK
+from opdef.core.meta import TensorMeta
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Slots
 

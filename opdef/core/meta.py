@@ -12,9 +12,9 @@ from opdef.core.dim_parser import as_dim
 from opdef.core.dims import DimLike, bounds, broadcast_dims, product, provably_differ, substitute
 from opdef.core.dtypes import NAMES, DType
 from opdef.core.errors import InvalidArgumentError, ResourceExhaustedError
+from opdef.core.limits import MAX_RANK, MAX_SIZE
 
 Shape: TypeAlias = tuple[DimLike, ...]
-MAX_RANK = 64
 UNKNOWN = -1
 """A dim that gets a fresh name when it enters a program."""
 
@@ -39,13 +39,15 @@ class TensorMeta(NamedTuple):
 
 def as_shape(dims: object) -> Shape:
     """A shape from a sequence of ints, Dims, their text, and -1 or None for an unknown size."""
-    if not isinstance(dims, list | tuple | np.ndarray):
+    if not isinstance(dims, list | tuple) and not (isinstance(dims, np.ndarray) and dims.ndim):
         raise InvalidArgumentError(f"a shape is a list of dims such as ['B', 3], not {dims!r}")
     if len(dims) > MAX_RANK:
         raise ResourceExhaustedError(f"a shape may have at most {MAX_RANK} dims, not {len(dims)}")
-    shape = tuple(UNKNOWN if dim is None else as_dim(dim) for dim in dims)
+    shape = tuple([UNKNOWN if dim is None else as_dim(dim) for dim in dims])
+    if any(type(dim) is int and abs(dim) > MAX_SIZE for dim in shape):
+        raise ResourceExhaustedError("the size of a dim may be at most 2**63 - 1")
     for dim in shape:
-        if dim != UNKNOWN and bounds(dim)[1] < 0:
+        if dim < UNKNOWN if isinstance(dim, int) else bounds(dim)[1] < 0:
             raise InvalidArgumentError(f"shape {format_shape(shape)} has the negative dim {dim}")
     return shape
 

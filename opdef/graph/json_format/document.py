@@ -7,7 +7,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 
 from opdef.core.dtypes import BY_NAME, DType
 from opdef.core.errors import InvalidArgumentError, suggestion
-from opdef.core.meta import MAX_RANK, Shape, as_shape
+from opdef.core.limits import MAX_RANK
+from opdef.core.meta import Shape, as_shape
 from opdef.graph.variable import Kind
 
 FORMAT_NAME = "opdef"

@@ -13,7 +13,8 @@ from opdef.core.devices import HOST
 from opdef.core.dims import Dim, max_dim, min_dim
 from opdef.core.dtypes import INTEGER
 from opdef.core.errors import UnimplementedError
-from opdef.core.meta import MAX_RANK, is_concrete
+from opdef.core.limits import MAX_RANK
+from opdef.core.meta import is_concrete
 from opdef.core.node import ancestors
 from opdef.core.operand import Operand
 from opdef.graph.variable import Variable
