@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Sequence
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,11 @@ import numpy as np
 
 from opdef.cli.output import complain
 from opdef.core.dtypes import bfloat16
-from opdef.core.errors import InvalidArgumentError, NotFoundError, suggestion
-from opdef.graph.archives import read_npy, read_npz
+from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError, suggestion
+from opdef.graph.archives import Archive, read_npy
 from opdef.graph.disk import explaining_os_errors
+from opdef.graph.json_format.text import parse_json, read_json
+from opdef.graph.json_format.values import decode
 from opdef.graph.program import Program
 
 
@@ -26,16 +29,18 @@ def read_feeds(program: Program, options: Sequence[str]) -> dict[str, Any]:
         name, source = _split(option, names)
         if name is not None:
             _add(by_name, name, _value(name, source))
-        elif _is_archive(source):
-            for key, array in _read(source).items():
-                if key in names:
-                    _add(from_archives, key, array)
-                else:
-                    complain(f"warning: {key!r} in {source} is not data of the program{suggestion(key, names)}")
-        elif len(names) == 1:
-            _add(by_name, names[0], _value(names[0], source))
-        else:
-            raise InvalidArgumentError(f"--feed {option}: write NAME={option}; the program's data is {names}")
+            continue
+        with _opened(source) as contents:
+            if isinstance(contents, Mapping):
+                for key in contents:
+                    if key in names:
+                        _add(from_archives, key, contents[key])
+                    else:
+                        complain(f"warning: {key!r} in {source} is not data of the program{suggestion(key, names)}")
+            elif len(names) == 1:
+                _add(by_name, names[0], contents)
+            else:
+                raise InvalidArgumentError(f"--feed {option}: write NAME={option}; the program's data is {names}")
     return {name: _as_saved(value, program.var(name).dtype) for name, value in (from_archives | by_name).items()}
 
 
@@ -44,7 +49,7 @@ def _split(option: str, names: Sequence[str]) -> tuple[str | None, str]:
     if starts := [name for name in names if option.startswith(f"{name}=")]:
         name = max(starts, key=len)
         return name, option[len(name) + 1 :]
-    if "=" not in option or Path(option).exists():
+    if "=" not in option or os.path.exists(os.path.expanduser(option)):
         return None, option
     name = option.partition("=")[0]
     raise NotFoundError(f"--feed: the program has no data {name!r}{suggestion(name, names)}")
@@ -57,30 +62,36 @@ def _add(feed: dict[str, Any], name: str, value: Any) -> None:
 
 
 def _value(name: str, source: str) -> Any:
-    try:
-        literal = json.loads(source)
-    except (ValueError, RecursionError):
-        literal = None
-    if isinstance(literal, int | float | list):
-        return literal
-    if source.startswith("[") and source.endswith("]"):
-        raise InvalidArgumentError(f"--feed {name}: a list is written in JSON, as in [[1.0, 0.5], [0.5, 2]]")
-    if not _is_archive(source):
-        with explaining_os_errors(f"read {source}"), Path(source).expanduser().open("rb") as file:
-            return read_npy(file, source)
-    arrays = _read(source)
-    if name not in arrays and len(arrays) != 1:
-        raise NotFoundError(f"{source} has no array {name!r}{suggestion(name, arrays)}")
-    return arrays[name] if name in arrays else arrays.popitem()[1]
+    with _opened(source) as contents:
+        if not isinstance(contents, Mapping):
+            return contents
+        if name not in contents and len(contents) != 1:
+            raise NotFoundError(f"{source} has no array {name!r}{suggestion(name, contents)}")
+        return contents[name if name in contents else next(iter(contents))]
 
 
-def _is_archive(source: str) -> bool:
-    return source.lower().endswith(".npz")
+@contextlib.contextmanager
+def _opened(source: str) -> Iterator[Any]:
+    """One value, or a mapping of values by name."""
+    path = Path(os.path.expanduser(source))
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        yield decode(read_json(path))
+    elif suffix in (".npy", ".npz"):
+        with explaining_os_errors(f"read {source}"), path.open("rb") as file:
+            yield Archive(file, source) if suffix == ".npz" else read_npy(file, source)
+    else:
+        yield _literal(source)
 
 
-def _read(source: str) -> dict[str, Any]:
-    with explaining_os_errors(f"read {source}"), Path(source).expanduser().open("rb") as file:
-        return read_npz(file, source)
+def _literal(source: str) -> Any:
+    with contextlib.suppress(OpdefError):
+        if isinstance(value := decode(parse_json(os.fsencode(source))), int | float | complex | list):
+            return value
+    raise InvalidArgumentError(
+        f"--feed cannot read {source!r}: give an .npy, .npz or .json file, "
+        "or a number or list written in JSON, as in [[1.0, 0.5], [0.5, 2]]"
+    )
 
 
 def _as_saved(value: Any, declared: np.dtype[Any]) -> Any:

@@ -17,6 +17,7 @@ from opdef.core.meta import TensorMeta
 from opdef.graph.archives import write_npy, write_npz
 from opdef.graph.disk import explaining_os_errors, replacing
 from opdef.graph.json_format.values import encode
+from opdef.graph.printing import printable
 from opdef.runtime.executor import Executor
 
 
@@ -25,7 +26,7 @@ def run(
     path: ProgramPath,
     feed: Annotated[
         list[str] | None,
-        typer.Option(metavar="[NAME=]VALUE", help="x=a.npy, x=[1,2], or all.npz with arrays by name. Repeatable."),
+        typer.Option(metavar="[NAME=]VALUE", help="x=a.npy, x=a.json, x=[1,2], or all.npz by name. Repeatable."),
     ] = None,
     fetch: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="What to compute; by default the file's list. Repeatable.")
@@ -59,7 +60,7 @@ def run(
         say_json(report if steps is None else {**report, "profile": [step._asdict() for step in steps]})
         return
     for name, array in results.items():
-        say(f"{name}: {TensorMeta(array.shape, array.dtype)}" + ("" if out else f"\n{array}"))
+        say(f"{printable(name)}: {TensorMeta(array.shape, array.dtype)}" + ("" if out else f"\n{array}"))
     if out:
         say(f"wrote {out}")
     if steps is not None:

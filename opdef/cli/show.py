@@ -12,6 +12,7 @@ from opdef.core.errors import NotFoundError, suggestion
 from opdef.graph.disk import explaining_os_errors, replacing
 from opdef.graph.drawing import PICTURE_FORMATS, render, to_dot
 from opdef.graph.json_format.writer import op_entry, var_entry
+from opdef.graph.printing import printable
 from opdef.graph.program import Program
 from opdef.graph.resizing import resized
 from opdef.runtime.feeds import FeedSignature, bind_dims
@@ -46,7 +47,7 @@ def show(
     elif out:
         say(f"wrote {out}")
     else:
-        say(str(program) + (f"\nfetch {', '.join(program.fetch_names)}" if program.fetch_names else ""))
+        say(str(program) + (f"\nfetch {printable(', '.join(program.fetch_names))}" if program.fetch_names else ""))
 
 
 def _parse_shapes(options: list[str]) -> dict[str, tuple[int, ...]]:

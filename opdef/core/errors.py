@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 from typing import Self
 
@@ -60,10 +61,13 @@ def located(message: str, op_type: str | None, origin: Origin | None) -> str:
 def suggestion(name: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest right one, or else the choices."""
     choices = list(known)
-    by_folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
-    if nearest:
-        return f"; did you mean {by_folded[nearest[0]]!r}?"
+    # Comparing takes time in the square of the length.
+    by_folded = {choice[:100].casefold(): choice for choice in choices}
+    if matches := difflib.get_close_matches(str(name)[:100].casefold(), by_folded, n=1):
+        nearest = by_folded[matches[0]]
+        if nearest != name and unicodedata.normalize("NFC", nearest) == unicodedata.normalize("NFC", str(name)):
+            return f"; did you mean {nearest!a}? It looks the same as {name!a}, but its accents are encoded otherwise"
+        return f"; did you mean {nearest!r}?"
     if 0 < len(choices) <= 16:
         return f"; the choices are {', '.join(choices)}"
     return ""

@@ -1,4 +1,4 @@
-"""Writing files so that a failure leaves the old ones whole."""
+"""Reading files within the limit, and writing them so that a failure leaves the old ones whole."""
 
 from __future__ import annotations
 
@@ -7,11 +7,36 @@ import errno
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from opdef.core.errors import NotFoundError, OpdefError, PreconditionNotMetError, ResourceExhaustedError
+from opdef.core import limits
+from opdef.core.errors import (
+    InvalidArgumentError,
+    NotFoundError,
+    OpdefError,
+    PreconditionNotMetError,
+    ResourceExhaustedError,
+)
+
+
+def read_within_limit(path: Path) -> bytes:
+    status = path.stat()
+    # A pipe or a device has no size, and may never end.
+    if not stat.S_ISREG(status.st_mode):
+        raise InvalidArgumentError("this is not an ordinary file")
+    if status.st_size > limits.MAX_FILE_BYTES:
+        raise too_large(status.st_size)
+    return path.read_bytes()
+
+
+def too_large(size: int) -> ResourceExhaustedError:
+    return ResourceExhaustedError(
+        f"a graph or JSON file may have at most {limits.MAX_FILE_BYTES:,} bytes, not {size:,}; "
+        "large tensors belong in a file of their own"
+    )
 
 
 @contextlib.contextmanager

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import textwrap
 
-from opdef.core.errors import PreconditionNotMetError
+from opdef.core import limits
+from opdef.core.errors import PreconditionNotMetError, ResourceExhaustedError
 from opdef.core.operand import Operand
 from opdef.graph.printing import format_value, printable, scalar_text
 from opdef.graph.program import Program
@@ -25,12 +26,13 @@ _FORWARD_COLOUR, _BACKWARD_COLOUR, _BACKWARD_LINE = "#ddf4ff", "#ffe2cc", "#bc4c
 def to_dot(program: Program) -> str:
     """Ops are boxes, and variables are edges that carry their shapes. Backward nodes share a frame."""
     ops, fetches = program.ops, [program.var(name) for name in program.fetch_names]
+    fetched = set(fetches)
     sources: dict[Operand, str] = {}
     nodes: list[str] = []
     backward_nodes: list[str] = []
     edges: list[str] = []
     for index, variable in enumerate(program.global_block().vars.values()):
-        if variable.kind != "result" and (scalar_text(variable) is None or variable in set(fetches)):
+        if variable.kind != "result" and (scalar_text(variable) is None or variable in fetched):
             sources[variable] = f"v{index}"
             label = _label(f"{variable.kind} {variable.name}")
             nodes.append(f'v{index} [label={label}, shape=ellipse, fillcolor="{_LEAF_COLOURS[variable.kind]}"];')
@@ -56,11 +58,17 @@ def to_dot(program: Program) -> str:
 
 
 def render(program: Program, picture_format: str) -> bytes:
+    if len(program.ops) > limits.MAX_DRAWN_OPS:
+        raise ResourceExhaustedError(
+            f"a picture may have at most {limits.MAX_DRAWN_OPS:,} ops; a .dot file has no limit"
+        )
     remedy = "a .dot file needs neither"
     try:
         import graphviz
     except ImportError:
-        raise PreconditionNotMetError(f"a picture needs `pip install opdef[plot]` and Graphviz; {remedy}") from None
+        raise PreconditionNotMetError(
+            f"a picture needs the plot extra (`pip install graphviz`) and Graphviz; {remedy}"
+        ) from None
     try:
         return bytes(graphviz.pipe("dot", picture_format, to_dot(program).encode(), quiet=True))
     except graphviz.ExecutableNotFound:

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike, NDArray
 
+from opdef.core.collector import collector_paused
 from opdef.core.devices import HOST
-from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError
+from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError, ResourceExhaustedError
 from opdef.core.literals import to_array
 from opdef.core.meta import TensorMeta
 from opdef.graph.disk import explaining_os_errors
@@ -48,7 +49,7 @@ def save(
         raise InvalidArgumentError(f"cannot save {target}: the name must end with {_suffixes()}")
     wanted: Any = program.fetch_names if fetch_list is None else fetch_list
     fetch_names = [program.var(one).name for one in (wanted if isinstance(wanted, list | tuple) else [wanted])]
-    with explaining_os_errors(f"save {target}"):
+    with explaining_os_errors(f"save {target}"), collector_paused():
         file_format.write(program, target, fetch_names, _current_values(program, scope or {}))
 
 
@@ -81,10 +82,12 @@ def read(path: PathLike) -> tuple[Program | None, list[Problem]]:
     """The program, unless it has errors, and its problems."""
     source = _as_path(path)
     try:
-        with explaining_os_errors("read it"):
+        with explaining_os_errors("read it"), collector_paused():
             program, problems = _read_claimed(source)
     except OpdefError as error:
         program, problems = None, [Problem("", str(error), error_type=type(error))]
+    except MemoryError:
+        program, problems = None, [Problem("", "it does not fit in memory", error_type=ResourceExhaustedError)]
     return program, [dataclasses.replace(problem, file=problem.file or str(source)) for problem in problems]
 
 
@@ -102,7 +105,9 @@ def _read_claimed(path: Path) -> tuple[Program | None, list[Problem]]:
 def _as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InvalidArgumentError(f"expected a path, not {type(path).__name__}")
-    return Path(path)
+    if "\0" in str(path):
+        raise InvalidArgumentError(f"a path cannot hold a null character, but {str(path)!r} does")
+    return Path(os.path.expanduser(path))
 
 
 def _suffixes() -> str:

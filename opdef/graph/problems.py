@@ -10,6 +10,8 @@ from typing import Literal
 from opdef.core.errors import InvalidArgumentError, OpdefError
 from opdef.core.origin import Origin
 
+_SHOWN_IN_AN_ERROR = 100
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -61,4 +63,5 @@ def raise_errors(problems: Sequence[Problem]) -> None:
     """Raise one error that lists all of them, if there are any."""
     if errors := errors_among(problems):
         heading = [f"there are {len(errors)} problems:"] if len(errors) > 1 else []
-        raise errors[0].error_type("\n  ".join([*heading, *map(str, errors)]))
+        rest = ["... and more, which opdef.validate lists"] if len(errors) > _SHOWN_IN_AN_ERROR else []
+        raise errors[0].error_type("\n  ".join([*heading, *map(str, errors[:_SHOWN_IN_AN_ERROR]), *rest]))

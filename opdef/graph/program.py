@@ -144,8 +144,7 @@ class Program(Builder):
     ) -> Operator:
         """Add a node whose outputs were inferred as `metas`. Every check comes before the first change."""
         block = self._block
-        if len(block._ops) >= limits.MAX_OPS:
-            raise ResourceExhaustedError(f"a program may have at most {limits.MAX_OPS:,} ops")
+        check_op_count(len(block._ops) + 1)
         for name in dim_names(tuple(attrs.values())) if attrs else ():
             if name not in block._dim_sources:
                 raise NotFoundError(f"no variable has a dim called {name!r}, so nothing would give it a size")
@@ -203,6 +202,11 @@ class Program(Builder):
                 shape=tuple(self._block._fresh_dim(taken) if dim == UNKNOWN else dim for dim in meta.shape)
             )
         return self._block._add(Variable(self, name, meta, kind, producer, stored))
+
+
+def check_op_count(count: int) -> None:
+    if count > limits.MAX_OPS:
+        raise ResourceExhaustedError(f"a program may have at most {limits.MAX_OPS:,} ops; run it in parts, in a loop")
 
 
 def _listed(value: Any) -> list[Any]:

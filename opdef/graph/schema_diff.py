@@ -12,9 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 import pydantic
 
 from opdef.core.dims import FUNCTIONS
-from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError
-from opdef.graph.disk import explaining_os_errors
-from opdef.graph.json_format.text import parse_json
+from opdef.core.errors import InvalidArgumentError, NotFoundError
+from opdef.graph.json_format.text import read_json
 from opdef.graph.json_schema import OP_FILES, OP_PREFIX, PROGRAM_FILE
 
 Schema: TypeAlias = dict[str, Any]
@@ -59,7 +58,7 @@ def diff_schemas(old_path: Path, new_path: Path) -> list[Change]:
             continue
         try:
             changes += [Change(op_type, *finding) for finding in _diff_op(old[op_type], new[op_type])]
-        except (TypeError, AttributeError) as error:
+        except (TypeError, AttributeError, LookupError, ValueError) as error:
             raise InvalidArgumentError(f"a schema of {op_type} is not valid JSON Schema: {error}") from None
     return changes
 
@@ -72,14 +71,10 @@ def _read_ops(path: Path) -> dict[str, _Op]:
 
 
 def _read_file(path: Path) -> list[_Op]:
-    with explaining_os_errors(f"read {path}"):
-        data = path.read_bytes()
+    root = read_json(path)
     try:
-        root = parse_json(data)
         nodes = [node for key, node in root.get("$defs", {}).items() if key.startswith(OP_PREFIX)]
         return [_Op.model_validate(node) for node in nodes or [root]]
-    except OpdefError as error:
-        raise InvalidArgumentError(f"{path}: {error.message}") from None
     except (pydantic.ValidationError, AttributeError):
         raise InvalidArgumentError(f"{path} is not a schema that `opdef schema export` wrote") from None
 

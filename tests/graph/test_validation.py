@@ -121,7 +121,7 @@ def test_one_fault_in_an_op_is_one_problem(typed, node, place, message):
         ({**X, "dtype": "int32"}, "X must have one of the dtypes"),
         ({**X, "shape": ["B", 2, 3]}, "N is 2, then 3"),
         ({**X, "shape": ["B +", 2, 2]}, "'B +' is not a dim"),
-        ({**X, "shape": [10**400, 2, 2]}, "at most 19 digits"),
+        ({**X, "shape": [10**400, 2, 2]}, "at most 2**63 - 1"),
         ({**X, "shape": [1] * 100}, "at most 64 dims"),
         ({**X, "kind": "input"}, "expected 'data', 'constant', 'parameter' or 'result'"),
         ({**X, "kind": "result"}, "no op writes the result 'x'"),

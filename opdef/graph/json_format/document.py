@@ -1,6 +1,5 @@
 """The structure of format 1. Every later release must read what these models accept."""
 
-import re
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, WithJsonSchema
@@ -8,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 from opdef.core.dtypes import BY_NAME, DType
 from opdef.core.errors import InvalidArgumentError, suggestion
 from opdef.core.limits import MAX_RANK
-from opdef.core.meta import Shape, as_shape
+from opdef.core.meta import as_shape
 from opdef.graph.variable import Kind
 
 FORMAT_NAME = "opdef"
@@ -19,12 +18,6 @@ def _dtype(name: object) -> DType:
     if not isinstance(name, str) or name not in BY_NAME:
         raise InvalidArgumentError(f"{name!r} is not a dtype{suggestion(name, BY_NAME)}")
     return BY_NAME[name]
-
-
-def _shape(dims: object) -> Shape:
-    if re.search(r"\b\d{20}", str(dims)):
-        raise InvalidArgumentError("a size has at most 19 digits")
-    return as_shape(dims)
 
 
 def _name(name: object) -> str:
@@ -44,7 +37,7 @@ Names: TypeAlias = Annotated[
 ]
 DTypeName: TypeAlias = Annotated[DType, PlainValidator(_dtype), WithJsonSchema({"enum": list(BY_NAME)})]
 Dims: TypeAlias = Annotated[
-    tuple[Any, ...], PlainValidator(_shape), WithJsonSchema({"type": "array", "items": _DIM, "maxItems": MAX_RANK})
+    tuple[Any, ...], PlainValidator(as_shape), WithJsonSchema({"type": "array", "items": _DIM, "maxItems": MAX_RANK})
 ]
 
 
@@ -94,7 +87,7 @@ class BlockEntry(Entry):
 class TensorFile(Entry):
     """The NumPy .npz archive that holds the tensors."""
 
-    file: str = Field(pattern=r"^[^/\\\x00]+$", description="Its name, in the folder of this document.")
+    file: str = Field(pattern=r"^[^/\\\x00]*[^/\\\x00.]$", description="Its name, in the folder of this document.")
     sha256: str = Field(pattern=r"^[0-9a-fA-F]{64}$")
 
 

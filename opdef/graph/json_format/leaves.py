@@ -25,12 +25,13 @@ from opdef.graph.variable import Kind
 class Leaves:
     def __init__(self, path: Path, outline: Outline, report: Report) -> None:
         self._report = report
-        self._tensors: dict[str, NDArray[Any]] | None = None
+        self._tensors: dict[str, Any] | None = None
         self._lacks_tensor_file = outline.header_is_sound and outline.tensors is None
         if outline.tensors:
+            keys = {entry.tensor for entry in outline.vars.values() if entry.tensor}
             try:
                 with explaining_os_errors(f"read the tensor file {outline.tensors.file}"):
-                    self._tensors = read_tensors(path, outline.tensors)
+                    self._tensors = read_tensors(path, outline.tensors, keys)
             except OpdefError as error:
                 report.add(("tensors",), error.message, type(error))
 

@@ -16,7 +16,7 @@ from opdef.graph.json_format.report import Place, Report
 from opdef.graph.json_format.values import decode, decode_attr, encode
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class CheckedNode:
     """An operator with right slot names and parsed attrs. Without a schema, it can only name variables."""
 
@@ -51,7 +51,7 @@ def check_node(place: Place, entry: OpEntry, schema: OpSchema, report: Report) -
         report.add(place, message, severity="warning")
     inputs = _slots((*place, "inputs"), entry.inputs, schema, "input", report)
     outputs = _slots((*place, "outputs"), entry.outputs, schema, "output", report)
-    attrs = _attrs((*place, "attrs"), entry.attrs, schema, report)
+    attrs = _attrs((*place, "attrs"), entry.attrs, schema, report) if entry.attrs or schema.attrs else {}
     # Shape patterns do not read attrs, so a bad attr need not hide what is wrong further on.
     if inputs is None or outputs is None or (schema.infer and attrs.keys() != schema.attrs.keys()):
         return unchecked(place, entry)
@@ -84,10 +84,12 @@ def _upgraded(entry: OpEntry, schema: OpSchema) -> OpEntry:
 
 
 def _slots(
-    place: Place, given: Mapping[str, list[str]], schema: OpSchema, role: str, report: Report
+    place: Place, given: dict[str, list[str]], schema: OpSchema, role: str, report: Report
 ) -> dict[str, list[str]] | None:
     slots: Sequence[Slot] = schema.inputs if role == "input" else schema.outputs
     known = [slot.name for slot in slots]
+    if list(given) == known and sum(map(len, given.values())) == len(known) and all(given.values()):
+        return given
     bound, all_placed = report.respelled(place, given, known, f"{schema.type}: there is no {role}")
     errors_before = report.error_count
     for slot in slots:

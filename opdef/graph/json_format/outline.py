@@ -17,6 +17,7 @@ from opdef.graph.json_format.document import (
     VarEntry,
 )
 from opdef.graph.json_format.report import Model, Place, Report
+from opdef.graph.program import check_op_count
 
 BLOCK: Place = ("blocks", 0)
 
@@ -67,6 +68,7 @@ def outline_of(root: dict[str, Any], report: Report) -> Outline:
     if isinstance(blocks, list) and len(blocks) == 1:
         block, all_placed = report.fields(BLOCK, blocks[0], BlockEntry)
         if block is not None:
+            check_op_count(len(block["ops"]) if isinstance(block.get("ops"), list) else 0)
             outline.vars = _entries(block, "vars", VarEntry, report)
             errors_before = report.error_count
             outline.ops = _entries(block, "ops", OpEntry, report)

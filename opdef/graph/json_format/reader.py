@@ -6,41 +6,54 @@ checked against its schema but not inferred, which is how one cause gives one pr
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from opdef.core import registry
+from opdef.core import limits, registry
 from opdef.core.attr_types import dim_names
 from opdef.core.context import as_opdef_error
 from opdef.core.dims import names_in, provably_differ
 from opdef.core.errors import NotFoundError
-from opdef.core.inference import infer
+from opdef.core.inference import Described, infer
 from opdef.core.meta import UNKNOWN, TensorMeta
-from opdef.core.node import building
 from opdef.core.slots import Slots
+from opdef.graph.disk import read_within_limit
 from opdef.graph.json_format.document import VarEntry
 from opdef.graph.json_format.leaves import Leaves, declared, has_value
 from opdef.graph.json_format.nodes import CheckedNode, check_node, unchecked
 from opdef.graph.json_format.ordering import in_running_order
 from opdef.graph.json_format.outline import Outline, check_is_ours, outline_of
-from opdef.graph.json_format.report import Place, Report, format_place
+from opdef.graph.json_format.report import Place, Report, TooManyProblems, format_place
 from opdef.graph.json_format.text import JsonSyntaxError, parse_json
 from opdef.graph.problems import FileOrigin, Problem
-from opdef.graph.program import Program
+from opdef.graph.program import Program, check_op_count
 from opdef.graph.variable import Kind
+
+_OP_START = re.compile(rb'[\[,]\s*\{\s*"type"\s*:')
 
 
 def read_program(path: Path) -> tuple[Program | None, list[Problem]]:
     try:
-        root = parse_json(path.read_bytes())
+        root = _parsed(read_within_limit(path))
     except JsonSyntaxError as error:
         return None, [Problem(error.place, error.reason)]
     check_is_ours(root)
     report = Report(root)
-    program = _Reader(path, outline_of(root, report), report).read()
+    try:
+        program = _Reader(path, outline_of(root, report), report).read()
+    except TooManyProblems:
+        return None, [*report.problems, Problem("", f"the checking stopped after {limits.MAX_PROBLEMS:,} errors")]
     return None if report.error_count else program, report.problems
+
+
+def _parsed(data: bytes) -> Any:
+    # Ops that start with their type, as saved ones do, can be counted without the cost of parsing.
+    if data.count(b'"type"') > limits.MAX_OPS:
+        check_op_count(sum(1 for _ in _OP_START.finditer(data)))
+    return parse_json(data)
 
 
 class _Value(NamedTuple):
@@ -64,6 +77,7 @@ class _Reader:
         self._disputed: dict[str, TensorMeta] = {}
         """What was declared, for results that inference contradicts."""
         self._missing_dims: set[str] = set()
+        self._leaf_dims: set[str] = set()
 
     def read(self) -> Program:
         nodes = list(self._checked_nodes())
@@ -74,6 +88,7 @@ class _Reader:
             leaves = Leaves(self._path, self._outline, self._report)
             for name in self._leaf_names():
                 leaves.declare(self._program, self._places[name], self._entries[name], self._kinds[name])
+                self._leaf_dims |= names_in(self._entries[name].shape or ())
             for node in in_running_order(nodes, self._writers, self._report):
                 if not self._append(node):
                     self._assume_declared(node)
@@ -128,24 +143,25 @@ class _Reader:
 
     def _check_references(self, nodes: list[CheckedNode]) -> None:
         """Report each name that leads nowhere, once."""
-        defined = {name for name, kind in self._kinds.items() if kind != "result" or name in self._writers}
+        defined = {name: None for name, kind in self._kinds.items() if kind != "result" or name in self._writers}
         uses: list[tuple[Place, str]] = [
             ((*node.place, "inputs", slot), name)
             for node in nodes
             for slot, names in node.inputs.items()
             for name in names
+            if name not in defined
         ]
         uses += [(("fetch", index), name) for index, name in enumerate(self._outline.fetch)]
         uses += [(("feed", index), name) for index, name in enumerate(self._outline.feed or ())]
-        uses += [(place, name) for name, place in self._places.items()]
-        settled = defined | self._report.doubtful
+        uses += [(place, name) for name, place in self._places.items() if name not in defined]
+        settled = defined.keys() | self._report.doubtful
         if self._ambiguous or not self._outline.has_every_op:
             # The faulty op may be the one that was meant to write a declared result.
             settled |= self._kinds.keys()
         for place, name in uses:
             if name not in settled:
                 fact = f"no op writes the result {name!r}" if name in self._kinds else f"there is no variable {name!r}"
-                self._report.add(place, fact + self._report.suggestion(name, sorted(defined)), NotFoundError)
+                self._report.add(place, fact + self._report.suggestion(name, defined), NotFoundError)
                 settled.add(name)
 
     def _leaf_names(self) -> list[str]:
@@ -163,54 +179,50 @@ class _Reader:
 
     def _append(self, node: CheckedNode) -> bool:
         """Add the node to the program, if enough is known to infer it and it is right."""
-        schema, variables = node.schema, self._block.vars
-        names = [*node.read_names, *node.written_names]
-        if not schema or not self._ambiguous.isdisjoint(names) or any(n not in variables for n in node.read_names):
+        schema, variables = node.schema, self._block._vars
+        if not schema or not all(map(variables.__contains__, node.read_names)):
             return False
-        if not self._dims_have_sizes(node):
+        if self._ambiguous and not self._ambiguous.isdisjoint([*node.read_names, *node.written_names]):
             return False
+        if node.attrs and not self._dims_have_sizes(node):
+            return False
+        operands = tuple([tuple([variables[name] for name in node.inputs.get(s.name, ())]) for s in schema.inputs])
         try:
-            metas = self._inferred(node, {})
+            metas = self._inferred(node, operands)
             contradictions = self._contradictions(node, metas)
             if contradictions and self._agrees_with_declared_inputs(node):
                 return False
             line = self._report.line_of(node.place)
             origin = FileOrigin.of(self._path, format_place(node.place), line, node.entry.gradient_of)
-            operands = tuple(tuple(variables[name] for name in node.inputs.get(s.name, ())) for s in schema.inputs)
             outputs = {schema.output_index(slot): names for slot, names in node.outputs.items()}
-            with building(self._program, origin), self._block._edit():
-                self._program._append(schema, operands, node.attrs, metas, outputs)
+            self._program._append(schema, operands, node.attrs, metas, outputs, origin)
         except Exception as error:
             if not self._agrees_with_declared_inputs(node):
                 failure = as_opdef_error(error, "its InferShape function")
                 self._report.add(node.place, f"{schema.type}: {failure.message}", type(failure))
             return False
-        self._report_contradictions(node, contradictions)
+        if contradictions:
+            self._report_contradictions(node, contradictions)
         return True
 
     def _dims_have_sizes(self, node: CheckedNode) -> bool:
-        missing = dim_names(tuple(node.attrs.values())) - self._block._dim_sources.keys()
+        missing = {name for name in dim_names(tuple(node.attrs.values())) if name not in self._block._dim_sources}
         for name in sorted(missing - self._missing_dims):
             # The dim may belong to a variable that an earlier problem kept out of the program.
-            in_doubt = name in self._report.doubtful or any(
-                name in names_in(entry.shape or ()) and self._kinds[entry.name] != "result"
-                for entry in self._entries.values()
-            )
-            if not in_doubt:
+            if name not in self._report.doubtful and name not in self._leaf_dims:
                 hint = self._report.suggestion(name, self._block._dim_sources)
                 message = f"{node.entry.type}: no variable has a dim called {name!r}{hint}"
                 self._report.add((*node.place, "attrs"), message, NotFoundError)
         self._missing_dims |= missing
         return not missing
 
-    def _inferred(self, node: CheckedNode, assumed: dict[str, TensorMeta]) -> Slots[TensorMeta]:
+    def _inferred(self, node: CheckedNode, inputs: Slots[Described]) -> Slots[TensorMeta]:
         """The node's outputs, with the declared dims where inference knows none."""
         assert node.schema is not None
-        inputs = tuple(
-            tuple(_Value(n, assumed.get(n) or self._block.vars[n].meta) for n in node.inputs.get(slot.name, ()))
-            for slot in node.schema.inputs
-        )
-        groups = [list(group) for group in infer(node.schema, inputs, node.attrs)]
+        metas = infer(node.schema, inputs, node.attrs)
+        if not any(UNKNOWN in meta.shape for group in metas for meta in group):
+            return metas
+        groups = list(map(list, metas))
         for slot, group in zip(node.schema.outputs, groups, strict=True):
             for index, (name, meta) in enumerate(zip(node.outputs.get(slot.name, ()), group, strict=False)):
                 shape = self._entries[name].shape if name in self._entries else None
@@ -232,8 +244,13 @@ class _Reader:
         """Whether the node's fault only follows from a contradiction that is reported already."""
         if self._disputed.keys().isdisjoint(node.read_names):
             return False
+        assert node.schema is not None
+        inputs = tuple(
+            tuple(_Value(n, self._disputed.get(n) or self._block.vars[n].meta) for n in node.inputs.get(slot.name, ()))
+            for slot in node.schema.inputs
+        )
         try:
-            return not self._contradictions(node, self._inferred(node, self._disputed))
+            return not self._contradictions(node, self._inferred(node, inputs))
         except Exception:
             return False
 
@@ -244,8 +261,7 @@ class _Reader:
             facts.append(f"{name!r} is declared as {declared(entry)}, but {node.entry.type} gives {meta}")
             shape = meta.shape if entry.shape is None or UNKNOWN in entry.shape else entry.shape
             self._disputed[name] = TensorMeta(shape, meta.dtype if entry.dtype is None else entry.dtype)
-        if facts:
-            self._report.add(self._places[next(iter(inferred))], "; ".join(facts))
+        self._report.add(self._places[next(iter(inferred))], "; ".join(facts))
 
     def _assume_declared(self, node: CheckedNode) -> None:
         """Let the checking go on behind a faulty node, as far as the file declares its outputs."""
@@ -258,7 +274,7 @@ class _Reader:
 def _contradicts(entry: VarEntry, meta: TensorMeta) -> bool:
     if entry.dtype is not None and entry.dtype != meta.dtype:
         return True
-    return entry.shape is not None and (
-        len(entry.shape) != meta.ndim
-        or any(UNKNOWN not in dims and provably_differ(*dims) for dims in zip(entry.shape, meta.shape, strict=True))
-    )
+    if entry.shape is None or entry.shape == meta.shape:
+        return False
+    pairs = zip(entry.shape, meta.shape, strict=False)
+    return len(entry.shape) != meta.ndim or any(UNKNOWN not in dims and provably_differ(*dims) for dims in pairs)

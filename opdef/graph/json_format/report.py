@@ -9,16 +9,23 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import pydantic
 
+from opdef.core import limits
 from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
+from opdef.graph.json_format.text import Array, Object
 from opdef.graph.problems import Problem
 
 Place: TypeAlias = tuple[str | int, ...]
 """The keys and indices that lead to a value."""
 T = TypeVar("T")
 Model = TypeVar("Model", bound=pydantic.BaseModel)
-MAX_SUGGESTIONS = 100
-"""Each compares a name with all the others, so a file that is wrong throughout would take minutes."""
+_COMPARISONS = 200_000
+"""A suggestion compares a name with all the others, so a large file that is wrong throughout would take hours."""
+_MESSAGE_LENGTH = 1000
 _JSON_WORDS = {"dict_type": "an object", "list_type": "a list", "int_type": "an integer", "string_type": "a string"}
+
+
+class TooManyProblems(BaseException):
+    """Ends the reading of a file. No handler of an op's own failures may catch it."""
 
 
 class Report:
@@ -26,6 +33,7 @@ class Report:
         self._root = root
         self._problems: list[Problem] = []
         self.error_count = 0
+        self._comparisons_left = _COMPARISONS
         self.doubtful: set[str] = set()
         """The strings of entries that could not be read. Any may be a name that the entry defines."""
 
@@ -40,7 +48,10 @@ class Report:
         error_type: type[OpdefError] = InvalidArgumentError,
         severity: Literal["error", "warning"] = "error",
     ) -> None:
-        self._problems.append(Problem(format_place(place), message, severity, None, self.line_of(place), error_type))
+        if severity == "error" and self.error_count == limits.MAX_PROBLEMS:
+            raise TooManyProblems
+        where, what = _clipped(format_place(place)), _clipped(message)
+        self._problems.append(Problem(where, what, severity, None, self.line_of(place), error_type))
         self.error_count += severity == "error"
 
     def line_of(self, place: Place) -> int:
@@ -55,13 +66,16 @@ class Report:
         return int(line)
 
     def suggestion(self, name: str, known: Collection[str]) -> str:
-        return suggestion(name, known) if self.error_count < MAX_SUGGESTIONS else ""
+        if self._comparisons_left <= 0:
+            return ""
+        self._comparisons_left -= len(known)
+        return suggestion(name, known)
 
     def add_repeated_keys(self, value: Any, place: Place = ()) -> None:
         for key in getattr(value, "repeated_keys", ()):
             self.add((*place, key), f"the key {key!r} is given twice")
         for step, child in _children(value):
-            if isinstance(child, dict | list):
+            if type(child) in (Object, Array):
                 self.add_repeated_keys(child, (*place, step))
 
     def respelled(
@@ -72,6 +86,8 @@ class Report:
         The flag is False if some key was near none, and so may have been meant for any that is missing.
         """
         kept = {key: value for key, value in given.items() if key in known}
+        if len(kept) == len(given):
+            return kept, True
         all_placed = True
         for key in sorted(given.keys() - kept.keys()):
             self.add((*place, key), f"{refusal} {key!r}{self.suggestion(key, known) if known else '; it has none'}")
@@ -103,7 +119,10 @@ class Report:
 
     def entry(self, place: Place, raw: Any, model: type[Model]) -> Model | None:
         """`raw` as a model, or None once it is reported why not."""
-        fields, all_placed = self.fields(place, raw, model)
+        try:
+            return model.model_validate(raw)
+        except (pydantic.ValidationError, OpdefError):
+            fields, all_placed = self.fields(place, raw, model)
         entry = None if fields is None else self.validated(place, fields, all_placed, model)
         if entry is None or not all_placed:
             self.doubt(raw)
@@ -143,6 +162,11 @@ def _message(detail: Any) -> str:
     else:
         wanted = _JSON_WORDS.get(detail["type"]) or detail["msg"].removeprefix("Input should be ")
     return f"expected {wanted}, not {_excerpt(given)}"
+
+
+def _clipped(text: str) -> str:
+    half = _MESSAGE_LENGTH // 2
+    return text if len(text) <= _MESSAGE_LENGTH else f"{text[:half]} ... {text[-half:]}"
 
 
 def _excerpt(value: Any) -> str:

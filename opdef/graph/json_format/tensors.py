@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 
 from opdef.core.dtypes import DType, bfloat16
 from opdef.core.errors import InvalidArgumentError, NotFoundError
-from opdef.graph.archives import read_npz, write_npz
+from opdef.graph.archives import Archive, write_npz
 from opdef.graph.disk import scratch_beside, writing_through
 from opdef.graph.json_format.document import TensorFile
 
 DIGITS_IN_NAME = 12
-HEAD_LENGTH = 4096
-"""A saved document names its tensor file within so many characters of its start."""
+END_LENGTH = 2**16
+"""A document names its tensor file so near its start or, once a tool has sorted its keys, its end."""
 
 
 def tensor_key(name: str) -> str:
@@ -45,7 +45,8 @@ def write_tensors(document: Path, arrays: Mapping[str, NDArray[Any]]) -> dict[st
     return {"file": name, "sha256": checksum}
 
 
-def read_tensors(document: Path, entry: TensorFile) -> dict[str, NDArray[Any]]:
+def read_tensors(document: Path, entry: TensorFile, keys: Collection[str]) -> dict[str, NDArray[Any] | None]:
+    """The archive's arrays, with None for those that are not among `keys`."""
     # Saving through a link writes beside its target; tools that link every file leave a link beside the link.
     candidates = [document.with_name(entry.file), document.resolve().with_name(entry.file)]
     path = next((candidate for candidate in candidates if candidate.is_file()), None)
@@ -58,8 +59,8 @@ def read_tensors(document: Path, entry: TensorFile) -> dict[str, NDArray[Any]]:
                 f"the tensor file {entry.file} is damaged or belongs to another program: "
                 f"its checksum is {checksum}, not {entry.sha256}"
             )
-        file.seek(0)
-        return read_npz(file, entry.file)
+        archive = Archive(file, entry.file)
+        return {key: archive[key] if key in keys else None for key in archive}
 
 
 def as_declared(array: NDArray[Any], dtype: DType | None) -> NDArray[Any]:
@@ -69,7 +70,7 @@ def as_declared(array: NDArray[Any], dtype: DType | None) -> NDArray[Any]:
 
 def own_tensor_file(document: Path) -> str | None:
     """The archive that an earlier save of this very document wrote, if the document still names it."""
-    found = re.search(rf'"({re.escape(_stem(document))}\.[0-9a-f]{{{DIGITS_IN_NAME}}}\.npz)"', _head(document))
+    found = re.search(rf'"({re.escape(_stem(document))}\.[0-9a-f]{{{DIGITS_IN_NAME}}}\.npz)"', _ends(document))
     return found[1] if found else None
 
 
@@ -77,7 +78,7 @@ def remove_if_unused(document: Path, name: str) -> None:
     """Remove an archive unless a document beside it, such as a copy kept as a backup, names it."""
     with contextlib.suppress(OSError):
         documents = (path for path in document.parent.iterdir() if ".json" in path.name.lower())
-        if not any(f'"{name}"' in _head(path) for path in documents):
+        if not any(f'"{name}"' in _ends(path) for path in documents):
             document.with_name(name).unlink()
 
 
@@ -86,8 +87,10 @@ def _stem(document: Path) -> str:
     return re.sub(r"[^\w.-]", "_", document.stem, flags=re.ASCII)
 
 
-def _head(path: Path) -> str:
+def _ends(path: Path) -> str:
     if not path.is_file():
         return ""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        return file.read(HEAD_LENGTH)
+    with path.open("rb") as file:
+        head = file.read(END_LENGTH)
+        file.seek(max(len(head), path.stat().st_size - END_LENGTH))
+        return (head + file.read(END_LENGTH)).decode(errors="replace")

@@ -14,13 +14,10 @@ from opdef.core.errors import OpdefError
 from opdef.graph.disk import replacing
 from opdef.graph.json_format.document import FORMAT_NAME, FORMAT_VERSION
 from opdef.graph.json_format.tensors import own_tensor_file, remove_if_unused, tensor_key, write_tensors
-from opdef.graph.json_format.text import format_json
+from opdef.graph.json_format.text import ENTRY_DEPTH, check_limits, format_json
 from opdef.graph.json_format.values import encode_attr, encode_scalar
 from opdef.graph.program import Program
 from opdef.graph.variable import Operator, Variable
-
-ENTRY_DEPTH = 4
-"""How deep variables and operators lie in the document. Each takes one line."""
 
 
 def write_program(program: Program, path: Path, fetch_names: Sequence[str], values: Mapping[str, NDArray[Any]]) -> None:
@@ -39,13 +36,16 @@ def write_program(program: Program, path: Path, fetch_names: Sequence[str], valu
         document["tensors"] = write_tensors(path, arrays)
     try:
         document |= {"feed": program.feed_names, "fetch": list(fetch_names), "blocks": [block]}
-        text = format_json(document, width=0, flat_depth=ENTRY_DEPTH)
+        data = f"{format_json(document, flat_depth=ENTRY_DEPTH)}\n".encode(errors="backslashreplace")
+        check_limits(data)
         with replacing(path) as file:
-            file.write(f"{text}\n".encode(errors="backslashreplace"))
-    finally:
-        for name in {previous, document["tensors"]["file"] if arrays else None}:
-            if name:
-                remove_if_unused(path, name)
+            file.write(data)
+    except BaseException:
+        if arrays:
+            remove_if_unused(path, document["tensors"]["file"])
+        raise
+    if previous:
+        remove_if_unused(path, previous)
 
 
 def var_entry(variable: Variable, value: NDArray[Any] | None = None) -> dict[str, Any]:
