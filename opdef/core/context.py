@@ -81,14 +81,15 @@ class KernelContext:
     def warn(self, message: str, category: type[Warning]) -> None:
         """Warn, naming the op and the line that built it."""
         warning = category(located(message, self._shown_type, self._origin))
-        if piece := current_piece():
-            piece.warnings.setdefault((self._schema, self._origin, category), warning)
-        else:
-            warn_user(warning)
+        warn_user((self._schema, self._origin, category), warning)
 
 
-def warn_user(warning: Warning) -> None:
-    warnings.warn(warning, stacklevel=user_frame()[1])
+def warn_user(source: object, warning: Warning) -> None:
+    """Inside a piece, the first warning of each source is held back for whoever puts the pieces together."""
+    if piece := current_piece():
+        piece.warnings.setdefault(source, warning)
+    else:
+        warnings.warn(warning, stacklevel=user_frame()[1])
 
 
 def check_result(kernel: Kernel, place: Device, slot: str, result: Any, inferred: TensorMeta) -> None:

@@ -94,7 +94,11 @@ def register_device(
         raise InvalidArgumentError(f"a device cannot be called {name!r}")
     if not callable(to_device) or not callable(to_host):
         raise InvalidArgumentError(f"to_device and to_host of device {name!r} must be functions")
-    _devices[name] = Device(name, xp, to_device, to_host)
+    add_device(Device(name, xp, to_device, to_host))
+
+
+def add_device(device: Device) -> None:
+    _devices[device.name] = device
     registry.note_change()
 
 

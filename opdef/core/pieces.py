@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import SupportsIndex
@@ -15,6 +15,10 @@ class Piece:
     """Which indices of the whole batch's leading dim it holds."""
     warnings: dict[object, Warning] = field(default_factory=dict)
     """The first warning of each node, held back for whoever puts the pieces together."""
+    batches: Mapping[int, Sequence[range]] = field(default_factory=dict)
+    """In place of `rows`, for a piece cut along several dims: by the number of batch dims, its indices in each."""
+    outer: Piece | None = None
+    """The piece that this one is a piece of."""
 
 
 _current: ContextVar[Piece | None] = ContextVar("opdef_piece", default=None)
@@ -22,7 +26,7 @@ _current: ContextVar[Piece | None] = ContextVar("opdef_piece", default=None)
 
 @contextlib.contextmanager
 def running_piece(rows: range) -> Iterator[Piece]:
-    piece = Piece(rows)
+    piece = Piece(rows, outer=_current.get())
     token = _current.set(piece)
     try:
         yield piece
@@ -36,6 +40,14 @@ def current_piece() -> Piece | None:
 
 def in_whole_batch(index: Sequence[SupportsIndex], batch_shape: Sequence[int]) -> tuple[int, ...]:
     """An index into the batch dims that a kernel sees, as an index into those that the user fed."""
-    first, *rest = (int(position.__index__()) for position in index)
+    positions = [int(position.__index__()) for position in index]
+    # A dim of another size than the piece's was not cut: it belongs to an input that every piece reads whole.
+    cut: set[int] = set()
     piece = _current.get()
-    return (piece.rows[first] if piece and len(piece.rows) == batch_shape[0] else first, *rest)
+    while piece:
+        for axis, held in enumerate(piece.batches.get(len(positions), [piece.rows])):
+            if axis in cut or len(held) == batch_shape[axis]:
+                positions[axis] += held.start
+                cut.add(axis)
+        piece = piece.outer
+    return tuple(positions)

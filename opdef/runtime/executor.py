@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 from opdef.core import registry
 from opdef.core.devices import Array, get_device
-from opdef.core.errors import InvalidArgumentError, ResourceExhaustedError
+from opdef.core.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from opdef.core.flags import Flags, current_flags
 from opdef.core.threads import limit_blas_threads
 from opdef.graph.program import Program, Reference
 from opdef.runtime.cached_plan import CachedPlan
 from opdef.runtime.feeds import prepare_feed
 from opdef.runtime.plan import Plan
+from opdef.runtime.remote import RemoteDevice, Request
 from opdef.runtime.scope import Scope
 
 PLAN_CACHE_SIZE = 64
@@ -34,7 +35,7 @@ class Executor:
     """Runs programs on one device.
 
     Args:
-        place: "cpu", "gpu", or the name of a registered device.
+        place: "cpu", "gpu", "dask", or the name of a registered device.
         optimize: False runs only reference kernels, one by one: the oracle for every optimisation.
 
     Attributes:
@@ -42,7 +43,9 @@ class Executor:
     """
 
     def __init__(self, place: str = "cpu", optimize: bool = True) -> None:
-        self._place = get_device(place).name
+        device = get_device(place)
+        self._place = device.name
+        self._remote = device.runner(optimize) if isinstance(device, RemoteDevice) else None
         self._optimize = optimize
         self.scope = Scope()
         self._cached_plan = functools.lru_cache(PLAN_CACHE_SIZE)(CachedPlan)
@@ -65,12 +68,16 @@ class Executor:
             fetch_list: Variables or names; by default, `program.fetch_names`.
             return_numpy: False leaves the results on the device.
         """
+        if self._remote:
+            return self._remote.run(_request(program, feed, fetch_list), self.scope, return_numpy)
         return self._run(program, feed, fetch_list, return_numpy, None)[1]
 
     def profile(
         self, program: Program, feed: Feed | None = None, fetch_list: FetchList | None = None
     ) -> list[StepTime]:
         """Run as `run` does, and return the time of each step. A first run includes checks and compiling."""
+        if self._remote:
+            raise UnimplementedError(f'place="{self._place}" has no profile; profile one chunk of the feeds on "cpu"')
         clock: list[float] = []
         plan, _ = self._run(program, feed, fetch_list, True, clock)
         return [
@@ -108,6 +115,8 @@ class Executor:
         return_numpy: bool = True,
     ) -> str:
         """The plan that `run` would follow, with each node's kernel."""
+        if self._remote:
+            return self._remote.explain(_request(program, feed, fetch_list))
         cached, _ = self._prepare(program, feed, fetch_list, return_numpy, current_flags())
         return str(cached.for_next_run(self.scope))
 
@@ -119,16 +128,7 @@ class Executor:
         return_numpy: bool,
         flags: Flags,
     ) -> tuple[CachedPlan, dict[str, Array]]:
-        if not isinstance(program, Program):
-            raise InvalidArgumentError(f"expected a Program, not {type(program).__name__}")
-        if type(feed) is not dict and not isinstance(feed, Mapping | None):
-            raise InvalidArgumentError(
-                f"feed maps names to values, as in {{'x': array}}; it is a {type(feed).__name__}"
-            )
-        if fetch_list is None and not program.fetch_names:
-            raise InvalidArgumentError("there is nothing to compute: pass fetch_list=[...]")
-        wanted: Any = program.fetch_names if fetch_list is None else fetch_list
-        fetches = tuple([program.var(one).name for one in (wanted if isinstance(wanted, list | tuple) else [wanted])])
+        fetches = _checked_fetches(program, feed, fetch_list)
         place = get_device(self._place)
         arrays, signature = {}, []
         for reference, value in feed.items() if feed else ():
@@ -147,3 +147,20 @@ class Executor:
             registry.generation,
         )
         return self._cached_plan(*key), arrays
+
+
+def _checked_fetches(program: Program, feed: Feed | None, fetch_list: FetchList | None) -> tuple[str, ...]:
+    """The names to fetch, once the arguments of a run are known to be of the right kinds."""
+    if not isinstance(program, Program):
+        raise InvalidArgumentError(f"expected a Program, not {type(program).__name__}")
+    if type(feed) is not dict and not isinstance(feed, Mapping | None):
+        raise InvalidArgumentError(f"feed maps names to values, as in {{'x': array}}; it is a {type(feed).__name__}")
+    if fetch_list is None and not program.fetch_names:
+        raise InvalidArgumentError("there is nothing to compute: pass fetch_list=[...]")
+    wanted: Any = program.fetch_names if fetch_list is None else fetch_list
+    return tuple([program.var(one).name for one in (wanted if isinstance(wanted, list | tuple) else [wanted])])
+
+
+def _request(program: Program, feed: Feed | None, fetch_list: FetchList | None) -> Request:
+    fetches = _checked_fetches(program, feed, fetch_list)
+    return Request(program, {program.var(reference): value for reference, value in (feed or {}).items()}, fetches)

@@ -125,8 +125,8 @@ class PiecewiseKernel(GroupKernel):
             parts = map_ranges(run_pieces, self._rows, self._piece_rows, self._piece_rows * _PIECES_BETWEEN_INTERRUPTS)
         for index in parts[0][0]:
             outputs[index][...] = functools.reduce(np.add, (sums[index] for sums, _ in parts))
-        for warning in ChainMap(*(warnings for _, warnings in parts)).values():
-            warn_user(warning)
+        for source, warning in ChainMap(*(warnings for _, warnings in parts)).items():
+            warn_user(source, warning)
 
     def summary(self) -> str:
         return f"{self._pieces} pieces of {self._piece_rows} rows"
