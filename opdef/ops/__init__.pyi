@@ -12,6 +12,8 @@ from opdef.ops.linalg.matrix_functions import expmh as expmh
 from opdef.ops.linalg.matrix_functions import logmh as logmh
 from opdef.ops.linalg.matrix_functions import powmh as powmh
 from opdef.ops.linalg.matrix_functions import sqrtmh as sqrtmh
+from opdef.ops.linalg.one_factor import qr as qr
+from opdef.ops.linalg.one_factor import svd as svd
 from opdef.ops.shape.fill import ones as ones
 from opdef.ops.shape.fill import ones_like as ones_like
 from opdef.ops.shape.fill import zeros as zeros
@@ -1650,25 +1652,6 @@ def prod(
         dtype: Of the result; by default the input's, or 64 bits for integers.
     """
 
-@type_check_only
-class QrResult(NamedTuple):
-    Q: Operand
-    R: Operand
-
-def qr(a: OperandLike, mode: Literal["reduced", "complete"] = "reduced") -> QrResult:
-    """Orthonormal columns `Q` and an upper triangle `R` whose product is the matrix, with LAPACK's signs.
-
-    The gradient needs the first min(M, N) columns to be independent. A matrix with NaN or infinity gives NaN,
-    for that matrix alone.
-
-    Args:
-        a: (shape [..., M, N]; float32, float64, complex64, complex128; of full rank)
-        mode: `Q` has min(M, N) columns, or for 'complete' M.
-
-    Returns:
-        R: Its diagonal is real, and may be negative.
-    """
-
 def qr_scale(r: OperandLike) -> Operand:
     """The largest magnitude in each triangular factor, which must have no zero on its diagonal.
 
@@ -2071,27 +2054,6 @@ def sum_to(x: OperandLike, shape: DimLike | Sequence[DimLike | str]) -> Operand:
 
     Args:
         x: (float16, bfloat16, float32, float64, complex64, complex128)
-    """
-
-@type_check_only
-class SvdResult(NamedTuple):
-    U: Operand
-    S: Operand
-    Vh: Operand
-
-def svd(a: OperandLike, full_matrices: bool = True) -> SvdResult:
-    """Orthonormal `U` and `Vh`, and singular values `S`, for which `(U * S[..., None, :]) @ Vh` is the matrix.
-
-    A matrix with NaN or infinity gives NaN, for that matrix alone.
-
-    Args:
-        a: (shape [..., M, N]; float32, float64, complex64, complex128)
-        full_matrices: Fill `U` and `Vh` out to squares. Otherwise each has min(M, N) vectors.
-
-    Returns:
-        U: One unit vector per column; its first large entry is real and positive.
-        S: In descending order. (shape [..., min(M, N)]; the real dtype of X)
-        Vh: One unit vector per row.
     """
 
 def svd_grad(

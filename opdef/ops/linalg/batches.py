@@ -32,6 +32,14 @@ def nan_where(ctx: KernelContext, spoiled: Array | None, result: Array) -> Array
     return ctx.xp.where(ctx.xp.reshape(spoiled, spoiled.shape + (1,) * (result.ndim - spoiled.ndim)), nan, result)
 
 
+def nan_where_any(ctx: KernelContext, matrices: Array, *spoiled: Array | None) -> Array:
+    """`nan_where` for the masks of several inputs, whose batch dims broadcast."""
+    for marked in spoiled:
+        if marked is not None:
+            matrices = nan_where(ctx, ctx.xp.broadcast_to(marked, matrices.shape[:-2]), matrices)
+    return matrices
+
+
 def identities(ctx: KernelContext, meta: TensorMeta) -> Array:
     """Identity matrices, which are the orthonormal factors of a matrix with no entries."""
     return ctx.zeros(*meta) + ctx.asarray(np.eye(*meta.shape[-2:]), meta.dtype)

@@ -12,10 +12,9 @@ from opdef import ops
 from opdef.core import Array, Draw, Input, KernelContext, OpMaker, Output, Samples, kernel, real_of, samples
 from opdef.core.dtypes import INEXACT, epsilon, is_complex
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.linalg.batches import nan_where, without_non_finite
+from opdef.ops.linalg.batches import nan_where, nan_where_any, without_non_finite
 from opdef.ops.linalg.scaling import exponent_of, largest, times_power_of_two
 from opdef.ops.linalg.singularity import FULL_RANK
-from opdef.ops.linalg.solve import nan_where_any
 
 ZERO_EXPONENT = -4096.0
 """The scale given to a row or column of zeros: so far down that the cofactors which include it come out as 0."""

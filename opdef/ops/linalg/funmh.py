@@ -7,6 +7,8 @@ them, so nothing else is saved, and a program that is not differentiated pays fo
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from opdef import ops
 from opdef.core import (
     Array,
@@ -53,6 +55,8 @@ def funmh(x: OperandLike, f: Callable[[Operand], Operand], UPLO: Triangle = "L")
     try:
         if not callable(f):
             raise InvalidArgumentError(f"f must be a function of the eigenvalues, not {type(f).__name__}")
+        if isinstance(f, np.ufunc):
+            raise InvalidArgumentError(f"f must be made of ops, such as ops.exp, not NumPy's {f.__name__}")
         w, v = Eigh.call(x, UPLO)
         values = f(w)
         if not isinstance(values, Operand) or values.shape[-1:] != w.shape[-1:]:

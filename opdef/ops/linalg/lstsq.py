@@ -17,11 +17,11 @@ from opdef.core import (
 )
 from opdef.core.dtypes import INEXACT, real_dtype
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.linalg.batches import nan_where, without_non_finite
+from opdef.ops.linalg.batches import nan_where, nan_where_any, without_non_finite
 from opdef.ops.linalg.norm import unit_of
 from opdef.ops.linalg.pinv import CUTOFF_DOC, cut_svd, through_discarded_part, without_row_space
 from opdef.ops.linalg.singularity import FULL_RANK
-from opdef.ops.linalg.solve import as_solution, finite_columns, nan_where_any
+from opdef.ops.linalg.solve import as_solution, finite_columns
 from opdef.ops.linalg.svd import SvdGrad
 
 

@@ -21,11 +21,10 @@ from opdef.core import (
 from opdef.core.domains import NONZERO, Domain
 from opdef.core.dtypes import INEXACT, epsilon
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.linalg.batches import nan_where, without_non_finite
+from opdef.ops.linalg.batches import nan_where, nan_where_any, without_non_finite
 from opdef.ops.linalg.einsum import einsum
 from opdef.ops.linalg.norm import unit_of
 from opdef.ops.linalg.singularity import FULL_RANK
-from opdef.ops.linalg.solve import nan_where_any
 
 CONTRACTION = Domain("of 2-norm below 1", lambda x: x / (1 + np.linalg.norm(x, axis=(-2, -1), keepdims=True)))
 CUTOFF_DOC = "Singular values up to this times the largest count as zero; by default max(M, N) times epsilon."

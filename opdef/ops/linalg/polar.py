@@ -62,7 +62,8 @@ class PolarGradOpMaker(GradOpMaker, op=Polar):
 
 def _unitary_gradient(x: Operand, u: Operand, grad: Operand) -> Operand:
     solution: Operand = PolarSylvester.call(x, grad - u @ (grad.mH @ u))
-    return solution
+    # For a square U, Uᴴ times this is skew-Hermitian. The rest is rounding, divided by the least singular value.
+    return (solution - u @ (solution.mH @ u)) / 2 if u.shape[-1] == u.shape[-2] else solution
 
 
 class PolarSylvester(OpMaker, type="polar_sylvester", linear_in=["Y"]):

@@ -18,7 +18,7 @@ from opdef.core import (
 )
 from opdef.core.dtypes import INEXACT
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.linalg.batches import nan_where, without_non_finite
+from opdef.ops.linalg.batches import nan_where, nan_where_any, without_non_finite
 from opdef.ops.linalg.singularity import FULL_RANK, refuse_singular, solve_or_refuse
 
 Transposition: TypeAlias = Literal[0, 1, 2, "N", "T", "C"]
@@ -56,14 +56,6 @@ class System(OpMaker, linear_in=["Y"]):
 def finite_columns(ctx: KernelContext, right: Array) -> tuple[Array, Array | None]:
     """`without_non_finite` for right-hand sides, of which a vector becomes one column."""
     return without_non_finite(ctx, right[:, None] if right.ndim == 1 else right)
-
-
-def nan_where_any(ctx: KernelContext, matrices: Array, *spoiled: Array | None) -> Array:
-    """`nan_where` for the masks of several inputs, whose batch dims broadcast."""
-    for marked in spoiled:
-        if marked is not None:
-            matrices = nan_where(ctx, ctx.xp.broadcast_to(marked, matrices.shape[:-2]), matrices)
-    return matrices
 
 
 def as_solution(ctx: KernelContext, columns: Array, *spoiled: Array | None) -> Array:

@@ -1,10 +1,15 @@
 """First and second derivatives along random directions, against differences of a NumPy or SciPy reference."""
 
+import itertools
+
 import numpy as np
 
 import opdef
 from opdef import ops
 from tests.helpers import random, run
+
+STEP = 1e-3
+STENCIL = {-2: 1 / 12, -1: -2 / 3, 1: 2 / 3, 2: -1 / 12}
 
 
 def listed(outputs):
@@ -20,11 +25,11 @@ def inner(first, second):
     return sum(np.vdot(a, b).real for a, b in zip(first, second, strict=True))
 
 
-def assert_derivatives(rng, function, reference, *arrays, hermitian=False, symbolic=False):
+def assert_derivatives(rng, function, reference, *arrays, hermitian=False, symbolic=True):
     """Values, gradients and Hessian products of a loss that is not linear in the outputs."""
 
     def direction(array):
-        values = random(rng, array.shape, array.dtype)
+        values = random(rng, array.shape, array.dtype) / 4
         return (values + values.mT.conj()) / 2 if hermitian and array.ndim > 1 and array.shape[-1] > 1 else values
 
     expected = listed(reference(*arrays))
@@ -44,21 +49,13 @@ def assert_derivatives(rng, function, reference, *arrays, hermitian=False, symbo
     for output, value in zip(results[2 * count :], expected, strict=True):
         np.testing.assert_allclose(output, value, atol=1e-11)
 
-    def mixed(h):
-        return sum(s * t * reference_loss(s * h, t * h) for s in (1, -1) for t in (1, -1)) / (4 * h * h)
-
-    slope = (reference_loss(1e-6, 0) - reference_loss(-1e-6, 0)) / 2e-6
-    np.testing.assert_allclose(inner(results[:count], first), slope, rtol=1e-6, atol=1e-8)
-    curvature = (4 * mixed(2e-4) - mixed(4e-4)) / 3
-    np.testing.assert_allclose(inner(results[count : 2 * count], second), curvature, rtol=1e-5, atol=1e-6)
+    slope = sum(c * reference_loss(s * STEP, 0) for s, c in STENCIL.items()) / STEP
+    pairs = itertools.product(STENCIL.items(), repeat=2)
+    curvature = sum(c * d * reference_loss(s * STEP, t * STEP) for (s, c), (t, d) in pairs) / STEP**2
+    found = inner(results[:count], first), inner(results[count : 2 * count], second)
+    np.testing.assert_allclose(found, [slope, curvature], rtol=1e-7, atol=1e-7)
     if hermitian:
         np.testing.assert_allclose(results[0], results[0].mT.conj(), atol=1e-11)
-
-
-def with_singular_values(rng, shape, values, dtype="float64"):
-    wide = np.result_type(dtype, float)
-    left, right = (np.linalg.qr(random(rng, (size, len(values)), wide)).Q for size in shape)
-    return ((left * values) @ right.conj().T).astype(dtype)
 
 
 def each(function):

@@ -1,10 +1,8 @@
-"""Matrices of a chosen conditioning, and comparisons with NumPy functions and their derivatives."""
+"""Matrices of a chosen conditioning, and comparisons relative to a result's size."""
 
 import numpy as np
 
-import opdef
-from opdef import ops
-from tests.helpers import random, run
+from tests.helpers import random
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
 DOUBLES = ["float64", "complex128"]
@@ -45,26 +43,3 @@ def assert_near(found, expected, tolerance):
 
 def weighted(values, weights):
     return (values * weights.conj()).real
-
-
-def assert_derivatives(rng, function, reference, *arrays, step=1e-3, tolerance=1e-7):
-    """First and second derivatives along random directions, against differences of a NumPy function."""
-    weights = random(rng, np.shape(reference(*arrays)), np.asarray(reference(*arrays)).dtype)
-    first, second = ([random(rng, array.shape, array.dtype) / 4 for array in arrays] for _ in range(2))
-
-    def along(target, inputs, steps):
-        return sum(ops.sum(weighted(g, d)) for g, d in zip(opdef.gradients(target, inputs), steps, strict=True))
-
-    def derivatives(*inputs):
-        slope = along(ops.sum(weighted(function(*inputs), weights)), inputs, first)
-        return slope, along(slope, inputs, second)
-
-    def loss(s, t):
-        moved = [array + step * (s * d + t * e) for array, d, e in zip(arrays, first, second, strict=True)]
-        return weighted(reference(*moved), weights).sum()
-
-    stencil = {-2: 1 / 12, -1: -2 / 3, 1: 2 / 3, 2: -1 / 12}
-    slope = sum(c * loss(s, 0) for s, c in stencil.items()) / step
-    curvature = sum(c * d * loss(s, t) for s, c in stencil.items() for t, d in stencil.items()) / step**2
-    found = run(derivatives, *arrays, symbolic=True)
-    np.testing.assert_allclose(found, [slope, curvature], rtol=tolerance, atol=tolerance)

@@ -16,7 +16,6 @@ def test_derivatives(rng, dtype, upper):
         lambda x: np.linalg.cholesky(x, upper=upper),
         with_spectrum(rng, [[1, 2, 3], [1, 1, 1]], dtype),
         hermitian=True,
-        symbolic=True,
     )
 
 

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import opdef
 from opdef import ops
 from tests.helpers import random, run, with_spectrum
-from tests.ops.linalg.derivatives import each, listed, pairing, with_singular_values
+from tests.ops.linalg.derivatives import each, listed, pairing
+from tests.ops.linalg.references import with_singular_values
 
 
 class Case(NamedTuple):

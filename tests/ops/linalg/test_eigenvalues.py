@@ -12,7 +12,7 @@ from tests.ops.linalg.derivatives import assert_derivatives
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_eigvalsh_derivatives(rng, dtype):
     a = hermitian(rng, (2, 3, 3), dtype)
-    assert_derivatives(rng, ops.eigvalsh, np.linalg.eigvalsh, a, hermitian=True, symbolic=True)
+    assert_derivatives(rng, ops.eigvalsh, np.linalg.eigvalsh, a, hermitian=True)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
@@ -22,7 +22,6 @@ def test_eigvals_derivatives(rng, dtype):
         lambda x: ops.sum(ops.exp(ops.eigvals(x) * 0.5j), -1),
         lambda x: np.exp(np.linalg.eigvals(x) * 0.5j).sum(-1),
         random(rng, (2, 3, 3), dtype),
-        symbolic=True,
     )
 
 

@@ -22,7 +22,6 @@ def test_derivatives_with_one_b_for_the_whole_batch(rng, dtype, use):
         hermitian(rng, (2, 3, 3), dtype),
         with_spectrum(rng, [1, 1, 3], dtype),
         hermitian=True,
-        symbolic=True,
     )
 
 

@@ -4,7 +4,8 @@ import pytest
 import opdef
 from opdef import ops
 from tests.helpers import build, gradient, random, run
-from tests.ops.linalg.references import DOUBLES, assert_derivatives, assert_near
+from tests.ops.linalg.derivatives import assert_derivatives
+from tests.ops.linalg.references import DOUBLES, assert_near
 
 CASES = [
     ("ij,jk->ik", (2, 3), (3, 4)),
@@ -32,7 +33,7 @@ CASES = [
 def compare(rng, subscripts, arrays):
     function, reference = (lambda *xs, module=module: module.einsum(subscripts, *xs) for module in (ops, np))
     assert_near(run(function, *arrays, symbolic=True), reference(*arrays), 1e-13)
-    assert_derivatives(rng, function, reference, *arrays, step=1e-2)
+    assert_derivatives(rng, function, reference, *arrays)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])

@@ -5,16 +5,8 @@ import scipy.linalg
 
 from opdef import ops
 from tests.helpers import gradient, random, run
-from tests.ops.linalg.references import (
-    DOUBLES,
-    DTYPES,
-    assert_derivatives,
-    assert_near,
-    eps,
-    random_batch,
-    weighted,
-    wide,
-)
+from tests.ops.linalg.derivatives import assert_derivatives
+from tests.ops.linalg.references import DOUBLES, DTYPES, assert_near, eps, random_batch, weighted, wide
 
 HARD = {
     "zero": np.zeros((2, 2)),

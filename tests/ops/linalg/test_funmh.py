@@ -156,6 +156,7 @@ def test_derivatives_at_ties_with_a_trainable_value(rng, name, dtype):
         with_spectrum(rng, [[1, 1, 3], [1, 1 + 1e-11, 1 + 1e-6]], dtype),
         np.array(start),
         hermitian=True,
+        symbolic=False,
     )
 
 
@@ -293,6 +294,7 @@ def test_an_eigenvalue_outside_the_domain_is_refused(function, eigenvalue, value
     ("f", "message"),
     [
         ("sqrt", "f must be a function"),
+        (np.exp, "f must be made of ops"),
         (lambda w: 2.0, "it returned float"),
         (ops.sum, r"it returned shape \[\]"),
         (lambda w: ops.cumsum(w, -1), "f is not elementwise"),

@@ -4,7 +4,8 @@ import pytest
 import opdef
 from opdef import ops
 from tests.helpers import build, gradient, random, run
-from tests.ops.linalg.references import DOUBLES, DTYPES, SCALES, assert_derivatives, assert_near, eps, wide
+from tests.ops.linalg.derivatives import assert_derivatives
+from tests.ops.linalg.references import DOUBLES, DTYPES, SCALES, assert_near, eps, wide
 
 VECTOR = [(ord, 1) for ord in (None, 0, 1, 2, 3, 1.5, 0.5, -1, -2.5, np.inf, -np.inf)]
 MATRIX = [(ord, (2, 0)) for ord in (None, "fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf)]

@@ -6,10 +6,10 @@ import scipy.linalg
 import opdef
 from opdef import ops
 from tests.helpers import build, gradient, random, run
+from tests.ops.linalg.derivatives import assert_derivatives
 from tests.ops.linalg.references import (
     DOUBLES,
     DTYPES,
-    assert_derivatives,
     assert_near,
     conditioned,
     eps,

@@ -3,10 +3,12 @@ import pytest
 import scipy.linalg
 from numpy.testing import assert_allclose
 
+import opdef
 from opdef import ops
 from opdef.core.errors import DegenerateSpectrumWarning
-from tests.helpers import gradient
-from tests.ops.linalg.derivatives import assert_derivatives, with_singular_values
+from tests.helpers import gradient, random, run
+from tests.ops.linalg.derivatives import assert_derivatives
+from tests.ops.linalg.references import with_singular_values
 
 
 @pytest.mark.parametrize("values", [[3, 2, 1], [2, 2, 2], [2, 1 + 1e-12, 1]])
@@ -33,3 +35,18 @@ def test_below_full_rank_it_warns():
     with pytest.warns(DegenerateSpectrumWarning, match=r"batch index \[1\] is below full rank"):
         found = gradient(lambda x: ops.polar(x).u, np.stack([np.eye(3), np.diag([1.0, 0, 0])]))
     assert np.isfinite(found).all()
+
+
+@pytest.mark.parametrize(("dtype", "least"), [("float64", 1e-13), ("float32", 1e-5)])
+def test_a_nearly_flat_real_matrix_keeps_its_digits(rng, dtype, least):
+    a = with_singular_values(rng, (3, 3), [2, 1, least], dtype)
+    weights, direction = random(rng, (2, 3, 3), dtype)
+
+    def derivatives(x):
+        u, p = ops.polar(x)
+        (first,) = opdef.gradients(u @ p * weights, [x])
+        return first, *opdef.gradients(first * direction, [x])
+
+    (first, second), rounding = run(derivatives, a), np.finfo(dtype).eps
+    assert_allclose(first, weights, atol=100 * rounding)
+    assert_allclose(second, 0, atol=4 * (rounding / least) ** 2)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 import opdef
 from opdef import ops
 from opdef.core.errors import DegenerateSpectrumWarning
-from tests.helpers import finite_difference, gradient, random
+from tests.helpers import finite_difference, gradient, random, run
 from tests.ops.linalg.derivatives import assert_derivatives
 
 
@@ -52,3 +52,8 @@ def test_a_gradient_as_extreme_as_the_matrix(rng, scale):
     a = scale * random(rng, (2, 3))
     (found,) = opdef.gradients(r := ops.qr(x := opdef.to_tensor(a, requires_grad=True)).R, x, r.numpy())
     assert_allclose(found, a)
+
+
+def test_mode_r_gives_the_triangle_alone(rng):
+    a = random(rng, (2, 4, 3))
+    assert_allclose(run(lambda x: ops.qr(x, mode="r"), a), np.linalg.qr(a, mode="r"), strict=True)

@@ -7,16 +7,8 @@ import scipy.linalg
 import opdef
 from opdef import ops
 from tests.helpers import build, gradient, random, run
-from tests.ops.linalg.references import (
-    DOUBLES,
-    DTYPES,
-    assert_derivatives,
-    assert_near,
-    conditioned,
-    eps,
-    random_batch,
-    wide,
-)
+from tests.ops.linalg.derivatives import assert_derivatives
+from tests.ops.linalg.references import DOUBLES, DTYPES, assert_near, conditioned, eps, random_batch, wide
 
 REFUSING = [ops.inv, lambda a: ops.solve(a, a), lambda a: ops.solve(a, a[0, 0, 0])]
 TRIANGULAR_FORMS = list(itertools.product([0, 1, 2, "N", "T", "C"], [False, True], [False, True]))

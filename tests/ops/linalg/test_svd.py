@@ -6,7 +6,8 @@ import opdef
 from opdef import ops
 from opdef.core.errors import DegenerateSpectrumWarning
 from tests.helpers import finite_difference, gradient, random, run
-from tests.ops.linalg.derivatives import assert_derivatives, with_singular_values
+from tests.ops.linalg.derivatives import assert_derivatives
+from tests.ops.linalg.references import with_singular_values
 
 SHAPES = [(2, 4, 2), (2, 4), (3, 3)]
 DTYPES = ["float64", "complex128"]
@@ -31,7 +32,7 @@ def test_derivatives_of_any_subset_of_outputs(rng, shape, dtype, use):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_svdvals_derivatives(rng, shape, dtype):
-    assert_derivatives(rng, ops.svdvals, np.linalg.svdvals, random(rng, shape, dtype), symbolic=True)
+    assert_derivatives(rng, ops.svdvals, np.linalg.svdvals, random(rng, shape, dtype))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -41,7 +42,7 @@ def test_leading_vectors_of_a_full_decomposition_have_exact_derivatives(rng, sha
         return u[..., :2] @ vh[..., :2, :]
 
     a = random(rng, shape, dtype)
-    assert_derivatives(rng, lambda x: use(*ops.svd(x)), lambda x: use(*np.linalg.svd(x)), a, symbolic=True)
+    assert_derivatives(rng, lambda x: use(*ops.svd(x)), lambda x: use(*np.linalg.svd(x)), a)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -132,3 +133,10 @@ def test_second_derivative_at_a_tie_warns():
 def test_a_loss_that_depends_on_a_phase_is_refused(rng, column):
     with pytest.raises(opdef.InvalidArgumentError, match="complex phase"):
         gradient(lambda x: ops.svd(x).U[2, column].imag, random(rng, (3, 2), "complex128"))
+
+
+def test_without_compute_uv_the_result_is_the_values_alone(rng):
+    a = random(rng, (2, 3, 4), "complex128")
+    assert_allclose(run(lambda x: ops.svd(x, compute_uv=False), a), np.linalg.svd(a, compute_uv=False), strict=True)
+    with pytest.raises(opdef.InvalidArgumentError, match="svd: compute_uv must be a bool, not 'no'"):
+        ops.svd(a, compute_uv="no")

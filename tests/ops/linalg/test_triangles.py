@@ -4,7 +4,7 @@ import pytest
 import opdef
 from opdef import ops
 from tests.helpers import build, random, run
-from tests.ops.linalg.references import assert_derivatives
+from tests.ops.linalg.derivatives import assert_derivatives
 
 
 @pytest.mark.parametrize("name", ["tril", "triu"])

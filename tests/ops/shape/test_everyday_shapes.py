@@ -1,4 +1,4 @@
-"""pad, split, squeeze, expand_dims, full and arange, with known and with symbolic sizes."""
+"""The ops that move elements or make them from attrs, with known and with symbolic sizes."""
 
 import numpy as np
 import pytest
@@ -23,6 +23,14 @@ MOVES = [
     lambda np, x: np.expand_dims(x, (-1, 1)),
     lambda np, x: np.squeeze(x[None, :1], (0, 1)),
     lambda np, x: np.squeeze(np.reshape(x, (1, 12, 1))),
+    lambda np, x: np.transpose(np.reshape(x, (-1, 2, 3)), (1, -1, 0)),
+    lambda np, x: np.broadcast_to(x[:, None], (2, 2, 3, 6)),
+    lambda np, x: np.stack([x, x[::-1]], -2),
+    lambda np, x: np.diagonal(x, 3),
+    lambda np, x: np.diagonal(x[None], -1, -1, 1),
+    lambda np, x: np.where(x > 4, x, x[0]),
+    lambda np, x: x[-1, None, 9:-9:-2],
+    lambda np, x: x[..., x.shape[0] : -1 : 2],
 ]
 SOURCES = [
     lambda np, x: np.full(x.shape, 2),
