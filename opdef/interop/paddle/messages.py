@@ -9,7 +9,7 @@ from opdef.core.errors import PreconditionNotMetError
 try:
     from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 except ImportError as error:
-    raise PreconditionNotMetError("Paddle models need the protobuf library: pip install 'opdef[paddle]'") from error
+    raise PreconditionNotMetError("Paddle models need the protobuf library: pip install protobuf") from error
 
 DecodeError = message.DecodeError
 

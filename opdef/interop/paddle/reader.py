@@ -17,6 +17,7 @@ from opdef.core.meta import UNKNOWN, TensorMeta, unify_shapes
 from opdef.core.node import ancestors, building
 from opdef.core.operand import Operand
 from opdef.graph.block import Edit
+from opdef.graph.disk import read_within_limit
 from opdef.graph.problems import FileOrigin, Problem, errors_among
 from opdef.graph.program import Program
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, parse_graph
@@ -28,7 +29,7 @@ _FEED, _FETCH = "feed", "fetch"
 
 
 def read_model(path: Path) -> tuple[Program | None, list[Problem]]:
-    graph = parse_graph(path.read_bytes())
+    graph = parse_graph(read_within_limit(path))
     problems, weights = [], {}
     try:
         weights = read_weights(graph, path)
