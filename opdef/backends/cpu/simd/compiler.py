@@ -29,12 +29,13 @@ def compiled(function: Callable[..., Any], signature: tuple[Any, ...]) -> Callab
     # Numba names cache files after the function and watches only its own source file. A name for each
     # signature keeps processes that compile at once apart, and covers changes to the helpers too.
     twin = types.FunctionType(function.__code__, function.__globals__, function.__name__)
-    digest = hashlib.sha256(repr(signature).encode() + _sources_digest()).hexdigest()[:16]
+    folder = Path(function.__code__.co_filename).parent
+    digest = hashlib.sha256(repr(signature).encode() + _sources_digest(folder)).hexdigest()[:16]
     twin.__qualname__ = f"{function.__name__}_{digest}"
     kernel: Callable[..., Any] = numba.njit(signature, cache=True, nogil=True, error_model="numpy")(twin)
     return kernel
 
 
 @functools.cache
-def _sources_digest() -> bytes:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).digest()
+def _sources_digest(folder: Path) -> bytes:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).digest()
