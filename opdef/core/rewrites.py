@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from opdef.core import registry
+from opdef.core.dtypes import is_complex
 from opdef.core.node import Node
 from opdef.core.op_maker import OpMaker, read_schema, schema_of
 from opdef.core.operand import Operand
@@ -63,9 +64,9 @@ class PlannedOp:
         return PlannedOp(node, self._plan)
 
 
-def scalar_value(value: Operand) -> Any:
-    """The number that a constant with no dims holds, or None for any other operand."""
-    constant = None if value.ndim else value.constant_value
+def real_scalar(value: Operand) -> Any:
+    """The number that a real constant with no dims holds, or None. Complex infinity times 1 has a NaN part."""
+    constant = None if value.ndim or is_complex(value.dtype) else value.constant_value
     return None if constant is None else constant.item()
 
 

@@ -1,7 +1,8 @@
 """Addition, subtraction, multiplication, division and negation."""
 
-from opdef.core import Input, InvalidArgumentError, OpMaker, Output
+from opdef.core import Input, InvalidArgumentError, Operand, OpMaker, Output
 from opdef.core.dtypes import BOOL, NUMERIC, DType, common_dtype, quotient_dtype
+from opdef.core.rewrites import PlannedOp, real_scalar, rewrite
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.elementwise import Binary, namespace_kernel
 
@@ -54,6 +55,12 @@ class MultiplyGradOpMaker(GradOpMaker, op=Multiply):
         }
 
 
+@rewrite(Multiply)
+def without_factor_one(op: PlannedOp) -> Operand | None:
+    kept: Operand | None = op.Y if real_scalar(op.X) == 1 else op.X if real_scalar(op.Y) == 1 else None
+    return kept
+
+
 class Divide(Binary, type="divide", promote=quotient_dtype, linear_in=["X"]):
     """The elementwise quotient. Integers give float64."""
 
@@ -66,6 +73,11 @@ class DivideGradOpMaker(GradOpMaker, op=Divide):
         # Y is never squared, which would overflow long before the gradient does.
         scaled = op.grad("Out") / op.Y.conj()
         return {"X": scaled, "Y": -scaled * op.Out.conj() if op.needs("Y") else None}
+
+
+@rewrite(Divide)
+def without_divisor_one(op: PlannedOp) -> Operand | None:
+    return op.X if real_scalar(op.Y) == 1 else None
 
 
 class Negative(OpMaker, type="negative", linear_in=["X"]):

@@ -15,7 +15,8 @@ from opdef.core import (
     samples,
 )
 from opdef.core.domains import NONZERO, POSITIVE
-from opdef.core.dtypes import DIFFERENTIABLE, SIGNED, inexact_dtype
+from opdef.core.dtypes import DIFFERENTIABLE, FLOATING, SIGNED, inexact_dtype
+from opdef.core.rewrites import PlannedOp, real_scalar, rewrite
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.elementwise import Analytic, Binary, RealBinary, namespace_kernel, numeric_dtype
 
@@ -51,6 +52,24 @@ def _lowered_exponent(x: Operand, y: Operand) -> Operand:
     if y.constant_value is not None and y.constant_value.all():
         return y - 1
     return ops.where((x == 0) * (y == 0), 0, y - 1)
+
+
+@rewrite(Pow)
+def small_power(op: PlannedOp) -> Operand | None:
+    """Products are faster, and can be fused. Half precision would round each of several."""
+    x: Operand = op.X
+    match real_scalar(op.Y), x.dtype in FLOATING:
+        case 1, _:
+            return x
+        case 2, _:
+            return ops.square(x)
+        case 3, True:
+            return ops.square(x) * x
+        case 4, True:
+            return ops.square(ops.square(x))
+        case -1, True:
+            return 1 / x
+    return None
 
 
 @samples(Pow)

@@ -1,6 +1,7 @@
 """Ops that pass their input on unchanged."""
 
-from opdef.core import Array, Input, KernelContext, OpMaker, Output, TensorMeta
+from opdef.core import Array, Input, KernelContext, Operand, OpMaker, Output, TensorMeta
+from opdef.core.rewrites import PlannedOp, rewrite
 from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.views import view_kernel
@@ -39,3 +40,10 @@ def match_shape_rows(X: TensorMeta, Like: TensorMeta) -> Rows | None:
 class MatchShapeGradOpMaker(GradOpMaker, op=MatchShape):
     def apply(self, op: ForwardOp) -> Gradients:
         return {"X": op.grad("Out")}
+
+
+@rewrite(StopGradient)
+@rewrite(MatchShape)
+def the_input_itself(op: PlannedOp) -> Operand | None:
+    """Gradients are built and shapes checked by now. Known zeros would act differently on infinity."""
+    return None if op.X.known_zero else op.X

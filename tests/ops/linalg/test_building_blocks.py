@@ -7,7 +7,7 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 from opdef import ops
-from tests.helpers import finite_difference, hermitian, random, run
+from tests.helpers import hermitian, random, run
 from tests.ops.linalg.references import with_singular_values
 
 RNG = np.random.default_rng(0)
