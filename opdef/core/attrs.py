@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Union
 
 import numpy as np
 import pydantic
+import pydantic_core
 
 from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
 
@@ -61,6 +62,8 @@ class AttrField:
             )
         except pydantic.PydanticUserError as error:
             raise InvalidArgumentError(f"attr {name} cannot have the type {annotation!r}") from error
+        except pydantic_core.SchemaError as error:
+            raise InvalidArgumentError(f"attr {name} cannot have the constraints {spec.constraints}") from error
         self.default = REQUIRED if self.required else self.parse(spec.default, f"the default of attr {name}")
 
     def parse(self, value: Any, subject: str | None = None) -> Any:
@@ -70,6 +73,8 @@ class AttrField:
         except pydantic.ValidationError as error:
             reasons = " or ".join(dict.fromkeys(map(_reason, error.errors())))
             raise InvalidArgumentError(f"{subject or f'attr {self.name}'} cannot be {value!r}: {reasons}") from None
+        except TypeError as error:  # pydantic finds a constraint that does not suit the type only now.
+            raise InvalidArgumentError(f"attr {self.name} is declared wrongly: {error}") from None
 
 
 def _reason(detail: Any) -> str:
@@ -90,7 +95,7 @@ def _immutable(annotation: Any) -> Any:
     """The annotation with tuples for its lists, so that a node's attrs cannot change under a plan."""
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (list, collections.abc.Sequence):
-        return types.GenericAlias(tuple, (_immutable(args[0]), ...))
+        return types.GenericAlias(tuple, (_immutable(args[0]) if args else Any, ...))
     if origin is tuple:
         return types.GenericAlias(tuple, tuple(map(_immutable, args)))
     if origin in (Union, types.UnionType):

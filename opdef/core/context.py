@@ -24,6 +24,11 @@ from opdef.core.node import Node
 from opdef.core.origin import user_frame
 from opdef.core.pieces import current_piece
 
+_REMEDIES = {
+    "read-only": "a kernel must not write to its inputs",
+    "does not support ufuncs": "use opdef.ops here, and NumPy or SciPy only inside a kernel",
+}
+
 
 class KernelContext:
     """What a kernel knows beyond its inputs and attrs.
@@ -115,7 +120,7 @@ def as_opdef_error(error: Exception, source: str) -> OpdefError:
         (Exception, PreconditionNotMetError),
     ]
     kind = next(ours for theirs, ours in kinds if isinstance(error, theirs))
-    hint = " (a kernel must not write to its inputs)" if "read-only" in str(error) else ""
+    hint = "".join(f" ({remedy})" for symptom, remedy in _REMEDIES.items() if symptom in str(error))
     wrapped = kind(f"{source} raised {type(error).__name__}: {error}{hint}")
     wrapped.__cause__ = error
     return wrapped

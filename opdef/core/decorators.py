@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -57,6 +57,10 @@ def kernel(
     schema = schema_of(op)
     if layout not in ("any", "strided"):
         raise InvalidArgumentError(f"a kernel's layout is 'any' or 'strided', not {layout!r}").at(schema.type, None)
+    if not isinstance(backend, str) or (backend != backend.lower() and backend.lower() in ("cpu", "gpu", "any")):
+        raise InvalidArgumentError(f"a backend is 'cpu', 'any' or a device's name, not {backend!r}").at(
+            schema.type, None
+        )
     accepted = ALL if schema.key_input is None else schema.inputs[schema.key_input].dtypes
     served = accepted if dtypes is None else as_dtypes(dtypes)
     if foreign := [dtype for dtype in served if dtype not in accepted]:
@@ -65,9 +69,9 @@ def kernel(
         ).at(schema.type, None)
 
     def register(function: F) -> F:
-        _check_signature(schema, function, "kernel", takes_context=True)
-        if when:
-            _check_signature(schema, when, "kernel's `when`")
+        check_signature(schema, function, "kernel", ["ctx", *_input_names(schema)])
+        if when is not None:
+            check_signature(schema, when, "kernel's `when`", _input_names(schema))
         new = Kernel(function, backend, layout, served, when)
         rivals = [old for old in schema.kernels if new.rivals(old)]
         for old in rivals:
@@ -111,7 +115,7 @@ def upgrade(op: type[OpMaker], *, from_version: int, replace: bool = False) -> C
 
 def _registrar(schema: OpSchema, field: str, role: str, replace: bool) -> Callable[[F], F]:
     def register(function: F) -> F:
-        _check_signature(schema, function, role)
+        check_signature(schema, function, role, _input_names(schema))
         registry.check_may_replace(getattr(schema, field), function, f"the {role} of {schema.type}", replace)
         setattr(schema, field, function)
         registry.note_change()
@@ -120,19 +124,28 @@ def _registrar(schema: OpSchema, field: str, role: str, replace: bool) -> Callab
     return register
 
 
-def _check_signature(schema: OpSchema, function: Callable[..., Any], role: str, takes_context: bool = False) -> None:
-    signature = inspect.signature(function)
-    leading = ["ctx"] * takes_context + [slot.python_name for slot in schema.inputs]
-    kinds = {name: parameter.kind for name, parameter in signature.parameters.items()}
-    positional = [name for name, kind in kinds.items() if kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
-    rest = {name for name in list(kinds)[len(leading) :] if kinds[name] != inspect.Parameter.VAR_KEYWORD}
-    takes_any_attr = inspect.Parameter.VAR_KEYWORD in kinds.values()
-    inputs_match = (
-        len(positional) >= len(leading) and positional[takes_context : len(leading)] == leading[takes_context:]
+def check_signature(schema: OpSchema, function: Callable[..., Any], role: str, leading: Sequence[str]) -> None:
+    """`function` must take `leading` by position and the op's attrs by name. `ctx` may go by any name."""
+    expected = ", ".join([*leading, *["*"] * bool(schema.attrs), *schema.attrs])
+    if not callable(function):
+        problem = f"the {role} must be a function of ({expected}), not {function!r}"
+        raise InvalidArgumentError(problem).at(schema.type, None)
+    parameters = list(inspect.signature(function).parameters.values())
+    first, rest = parameters[: len(leading)], parameters[len(leading) :]
+    inputs_match = len(first) == len(leading) and all(
+        found.kind <= found.POSITIONAL_OR_KEYWORD and name in ("ctx", found.name)
+        for name, found in zip(leading, first, strict=True)
     )
-    if not inputs_match or not (rest <= schema.attrs.keys() if takes_any_attr else rest == schema.attrs.keys()):
-        expected = ", ".join(leading + ["*"] * bool(schema.attrs) + list(schema.attrs))
-        raise InvalidArgumentError(
-            f"the {role} {getattr(function, '__name__', function)} must take ({expected}), but it takes "
-            f"({', '.join(kinds)})"
-        ).at(schema.type, None)
+    named = {found.name for found in rest if found.kind in (found.POSITIONAL_OR_KEYWORD, found.KEYWORD_ONLY)}
+    takes_any_attr = any(found.kind == found.VAR_KEYWORD for found in rest)
+    attrs_match = named <= schema.attrs.keys() if takes_any_attr else named == schema.attrs.keys()
+    if not inputs_match or not attrs_match or len(rest) != len(named) + takes_any_attr:
+        taken = inspect.Signature([one.replace(annotation=one.empty, default=one.empty) for one in parameters])
+        name = getattr(function, "__name__", function)
+        raise InvalidArgumentError(f"the {role} {name} must take ({expected}), but it takes {taken}").at(
+            schema.type, None
+        )
+
+
+def _input_names(schema: OpSchema) -> list[str]:
+    return [slot.python_name for slot in schema.inputs]

@@ -14,6 +14,7 @@ from opdef.core import registry
 from opdef.core.dtypes import ALL, DType, as_dtype
 from opdef.core.errors import InvalidArgumentError, NotFoundError, suggestion
 from opdef.core.meta import TensorMeta
+from opdef.core.plugins import load_plugins
 
 Array: TypeAlias = Any
 """An array of whichever library the device uses."""
@@ -78,6 +79,7 @@ HOST = Device("cpu", np, np.asarray, np.asarray)
 
 _devices: dict[str, Device] = {HOST.name: HOST}
 _loaders: dict[str, Callable[[], None]] = {}
+registry.tables += [_devices, _loaders]
 
 
 def register_device(
@@ -108,6 +110,9 @@ def register_device_loader(name: str, load: Callable[[], None]) -> None:
 
 
 def get_device(name: str) -> Device:
+    load_plugins()
+    if not isinstance(name, str):
+        raise InvalidArgumentError(f"a place is the name of a device, such as 'cpu', not {name!r}")
     if name not in _devices and name in _loaders:
         _loaders[name]()
     if name not in _devices:

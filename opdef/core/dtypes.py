@@ -58,7 +58,10 @@ def as_dtype(value: DTypeLike) -> DType:
 
 
 def as_dtypes(values: Iterable[DTypeLike] | str) -> tuple[DType, ...]:
-    return tuple(dict.fromkeys(map(as_dtype, [values] if isinstance(values, str) else values)))
+    dtypes = tuple(dict.fromkeys(map(as_dtype, [values] if isinstance(values, str | type | np.dtype) else values)))
+    if not dtypes:
+        raise InvalidArgumentError("dtypes is empty")
+    return dtypes
 
 
 def format_dtypes(dtypes: Iterable[DType]) -> str:

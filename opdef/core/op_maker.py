@@ -8,6 +8,8 @@ import typing
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from pydantic.fields import FieldInfo
+
 from opdef.core.attrs import REQUIRED, AttrField, AttrSpec
 from opdef.core.call import call_op
 from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
@@ -22,7 +24,7 @@ class OpMaker:
     A subclass without a `type` registers nothing, and passes its slots, attrs and traits on to its
     own subclasses. `replace=True` takes the place of another op of the same type. Raise `version`
     when saved nodes would change their meaning, and convert them with `@opdef.upgrade`. The other
-    keywords are the op's traits: `differentiable`, `promote`, `kernel_dtype`, `linear_in`.
+    keywords are the op's traits: `differentiable`, `promote`, `kernel_dtype`, `linear_in`, `in_place`.
     """
 
     schema: ClassVar[OpSchema]
@@ -38,6 +40,9 @@ class OpMaker:
                 register_op(cls.schema, replace)
         except OpdefError as error:
             raise error.at(type, None) from error.__cause__
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise InvalidArgumentError(f"an op has no instances: apply it with {type(self).__name__}.call(...)")
 
     @classmethod
     def call(cls, /, *args: Any, **kwargs: Any) -> Any:
@@ -57,9 +62,6 @@ def _with_traits(inherited: Traits, given: Mapping[str, Any]) -> Traits:
         raise InvalidArgumentError(
             f"OpMaker has no keyword {name!r}{suggestion(name, [*known, 'type', 'version', 'replace'])}"
         )
-    for name in given.keys() & {"linear_in", "skips_zero"}:
-        if isinstance(given[name], str):
-            raise InvalidArgumentError(f"{name} is a list: write {name}=[{given[name]!r}]")
     return dataclasses.replace(inherited, **given)
 
 
@@ -72,12 +74,18 @@ def read_schema(cls: type[OpMaker], op_type: str, version: int = 1) -> OpSchema:
     except NameError as error:
         raise InvalidArgumentError(f"an attr's annotation cannot be read: {error}") from None
     for name, value in members.items():
+        if isinstance(value, tuple) and len(value) == 1 and isinstance(value[0], Slot | AttrSpec):
+            raise InvalidArgumentError(f"the line that declares {name} ends in a comma, which makes it a tuple")
+        if isinstance(value, FieldInfo):
+            raise InvalidArgumentError(f"declare attr {name} with opdef.Attr, which takes the constraints of Field")
         if isinstance(value, AttrSpec) and name not in annotations:
             raise InvalidArgumentError(f"attr {name} needs a type, as in `{name}: float = Attr(...)`")
         if isinstance(value, Slot) and value.python_name != name:
             raise InvalidArgumentError(f"{name} and {value.python_name} are one object; declare each slot by itself")
     attrs = {}
     for name, annotation in annotations.items():
+        if isinstance(annotation, Slot | AttrSpec):
+            raise InvalidArgumentError(f"{name} is declared with a colon in place of `=`")
         value = members.get(name, REQUIRED)
         if typing.get_origin(annotation) is not ClassVar and not isinstance(value, Slot):
             attrs[name] = AttrField(name, annotation, value if isinstance(value, AttrSpec) else AttrSpec(value))

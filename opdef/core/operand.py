@@ -190,7 +190,7 @@ class Operand:
     def _no_value(self) -> NoReturn:
         raise PreconditionNotMetError(
             f"{self.name!r} has no value until its program runs: fetch it with Executor.run, "
-            "or choose between values with ops.where"
+            "or go on with opdef.ops in place of NumPy, and with ops.where in place of `if`"
         )
 
     def __bool__(self) -> bool:

@@ -47,6 +47,8 @@ class Pattern:
 
 def parse_pattern(text: str) -> Pattern:
     tokens = _split(text)
+    if any(token.startswith("[") or token.endswith(",") for token in tokens):
+        raise InvalidArgumentError(f"the dims of a pattern are set apart by spaces, as in '... N N', not {text!r}")
     before: list[DimLike] = []
     after: list[DimLike] = []
     run = None

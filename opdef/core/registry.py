@@ -11,6 +11,8 @@ from opdef.core.plugins import load_plugins
 from opdef.core.schema import OpSchema
 
 _schemas: dict[str, OpSchema] = {}
+tables: list[dict[str, Any]] = [_schemas]
+"""All that a plugin may add to by name."""
 generation = 0
 """Counts changes to ops, kernels and devices. A cached plan is valid for one generation."""
 
@@ -53,14 +55,15 @@ def all_ops() -> list[OpSchema]:
 
 @contextlib.contextmanager
 def all_or_nothing() -> Iterator[None]:
-    """If the block raises, forget the ops that it declared and what it registered for other ops."""
-    before = {name: (schema, {**vars(schema), "kernels": list(schema.kernels)}) for name, schema in _schemas.items()}
+    """If the block raises, forget the ops and devices that it declared and what it registered for other ops."""
+    schemas = [vars(schema) for schema in _schemas.values()]
+    nested = [fields[name] for fields in schemas for name in ("kernels", "samples", "upgrades")]
+    before = [(table, table.copy()) for table in (*tables, *schemas, *nested)]
     try:
         yield
     except BaseException:
-        _schemas.clear()
-        for name, (schema, fields) in before.items():
-            _schemas[name] = schema
-            vars(schema).update(fields)
+        for table, contents in before:
+            table.clear()
+            (table.extend if isinstance(table, list) else table.update)(contents)
         note_change()
         raise

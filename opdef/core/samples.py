@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from opdef.core.decorators import check_signature
 from opdef.core.domains import Domain
 from opdef.core.dtypes import BOOL, INTEGER, UNSIGNED, DType, as_dtype, is_complex
+from opdef.core.errors import InvalidArgumentError
 from opdef.core.op_maker import OpMaker, schema_of
-from opdef.core.schema import OpSchema
+from opdef.core.registry import qualified_name
 
 Samples: TypeAlias = Iterator[dict[str, Any]]
 """Calls of an op, each as a dict of its inputs, by slot name, and its attrs."""
@@ -40,25 +42,15 @@ class Draw:
         return np.asarray(values).astype(wanted)
 
 
-@dataclass
-class Hints:
-    only_samples: bool = False
-    invariants: Callable[..., Any] | None = None
-
-
-_hints: WeakKeyDictionary[OpSchema, Hints] = WeakKeyDictionary()
-F = TypeVar("F", bound=Callable[[Draw], Samples])
+F = TypeVar("F", bound=Callable[[Draw], Iterable[Mapping[str, Any]]])
 G = TypeVar("G", bound=Callable[..., Any])
-
-
-def hints_of(schema: OpSchema) -> Hints:
-    return _hints.setdefault(schema, Hints())
 
 
 def samples(op: type[OpMaker], *, only: bool = False) -> Callable[[F], F]:
     """Register `def cases(draw)`, which yields calls for `check_op` to try beside its own.
 
-    It is called once for each dtype of the op, with a `draw` that makes arrays of that dtype.
+    It is called once for each dtype of the op, with a `draw` that makes arrays of that dtype. An op may have
+    several such functions.
 
     Args:
         only: The checker makes no calls of its own, because random inputs would not be valid together.
@@ -66,7 +58,9 @@ def samples(op: type[OpMaker], *, only: bool = False) -> Callable[[F], F]:
     schema = schema_of(op)
 
     def register(function: F) -> F:
-        schema.samples, hints_of(schema).only_samples = function, only
+        if len(inspect.signature(function).parameters) != 1:
+            raise InvalidArgumentError(f"{function.__name__} must take (draw)").at(schema.type, None)
+        schema.samples[qualified_name(function)] = function, only
         return function
 
     return register
@@ -78,10 +72,11 @@ def invariants(op: type[OpMaker]) -> Callable[[G], G]:
     It uses ops to turn the outputs into a list of tensors that no choice of sign, phase, order or basis
     changes. `check_op` compares and differentiates those in place of the outputs.
     """
-    hints = hints_of(schema_of(op))
+    schema = schema_of(op)
 
     def register(function: G) -> G:
-        hints.invariants = function
+        check_signature(schema, function, "invariants function", [slot.python_name for slot in schema.outputs])
+        schema.invariants = function
         return function
 
     return register

@@ -41,6 +41,16 @@ class Traits:
     in_place: bool = False
     """`ops.<type>_` exists too, and writes the one result into the first input, an eager tensor."""
 
+    def __post_init__(self) -> None:
+        for name in ("differentiable", "all_zeros", "in_place"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise InvalidArgumentError(f"{name} is True or False, not {value!r}")
+        for name in ("linear_in", "skips_zero"):
+            if isinstance(value := getattr(self, name), str):
+                raise InvalidArgumentError(f"{name} is a list: write {name}=[{value!r}]")
+        if self.promote is not None and not callable(self.promote):
+            raise InvalidArgumentError(f"promote is a function such as numpy.result_type, not {self.promote!r}")
+
 
 @dataclass(eq=False, repr=False)
 class OpSchema:
@@ -56,7 +66,9 @@ class OpSchema:
     """For each older version, the function that brings a saved node to the next."""
     infer: Callable[..., Any] | None = None
     composite: Callable[..., Any] | None = None
-    samples: Callable[..., Any] | None = None
+    samples: dict[str, tuple[Callable[..., Any], bool]] = field(default_factory=dict)
+    """Each function that yields sample calls, by its name, and whether it allows no other calls."""
+    invariants: Callable[..., Any] | None = None
     grad_maker: Any = None
     kernels: list[Kernel] = field(default_factory=list)
 
@@ -201,6 +213,10 @@ class OpSchema:
                 raise InvalidArgumentError(f"output {output.name} needs a dtype, as there is no input to follow")
         for name in [*self.traits.skips_zero, *" ".join(self.traits.linear_in).split()]:
             self.input_index(name)
+        if self.traits.skips_zero and (
+            len(self.inputs) != 2 or any(slot.optional or slot.variadic for slot in self.inputs)
+        ):
+            raise InvalidArgumentError("skips_zero needs two inputs, each one required tensor")
         if self.key_input is None and self.traits.promote:
             raise InvalidArgumentError("promote needs a required input")
         if self.key_input is not None and self.inputs[self.key_input].optional:

@@ -112,8 +112,8 @@ class Input(Slot):
         if not isinstance(dtype, DTypeRule | None):
             raise InvalidArgumentError(f"an Input's dtype is a rule such as real_of(X); write dtypes=[{dtype!r}]")
         self.dtypes = as_dtypes(dtypes)
-        if not self.dtypes:
-            raise InvalidArgumentError("an Input needs at least one dtype")
+        if not isinstance(domain, Domain | None):
+            raise InvalidArgumentError(f"a domain is an opdef.Domain such as opdef.POSITIVE, not {domain!r}")
         self.dtype = dtype
         self.domain = domain
         self.shape_only = shape_only
@@ -144,5 +144,9 @@ class Output(Slot):
         doc: str = "",
     ) -> None:
         super().__init__(shape, optional, variadic, doc, arg)
+        if isinstance(dtype, Input):
+            raise InvalidArgumentError("to follow an input, write dtype=same_as(X), real_of(X) or complex_of(X)")
+        if not isinstance(updates, Input | None):
+            raise InvalidArgumentError(f"updates takes the Input itself, not {updates!r}")
         self.dtype = dtype if isinstance(dtype, DTypeRule | None) else as_dtype(dtype)
         self.updates = updates

@@ -83,7 +83,10 @@ def _differentiate(
         return _checked(node, op, node.schema.grad_maker().apply(op))
     if node.schema.composite:
         return _through_composite(builder, node, arrived, needed)
-    raise UnimplementedError("there is no gradient: add a GradOpMaker or a composite, or say differentiable=False")
+    raise UnimplementedError(
+        f"there is no gradient: add a GradOpMaker with op={node.schema.declared_by.__name__} or a composite, "
+        "or say differentiable=False"
+    )
 
 
 def _through_composite(

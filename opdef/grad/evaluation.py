@@ -23,6 +23,8 @@ from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
 from opdef.grad.tape import TAPE, Contents, TapeNode, Value, as_values, describe_write, parts_of
 
+_DEEPEST_COMPOSITE = 200
+
 
 @dataclass(slots=True)
 class _Step:
@@ -106,6 +108,8 @@ def kernel_for(node: TapeNode) -> Kernel | None:
 
 def _expand(node: TapeNode) -> dict[Contents, Value]:
     try:
+        if len(node.place) > _DEEPEST_COMPOSITE:
+            raise PreconditionNotMetError(f"the composite of {node.schema.type} leads back to itself without end")
         with parts_of(node):
             expanded = expand_composite(TAPE, node.schema, node.operands, node.attrs, metas_of(node.results))
     except Exception as error:

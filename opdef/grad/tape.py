@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from numpy.typing import NDArray
 
@@ -76,6 +76,12 @@ class Value(Operand):
     def constant_value(self) -> NDArray[Any] | None:
         array = self.contents.array
         return None if array is None or self.requires_grad or self.overwritten_at else read_only(array)
+
+    def _no_value(self) -> NoReturn:
+        raise PreconditionNotMetError(
+            f"{self.name!r} has no value inside a gradient rule or composite: "
+            "use opdef.ops in place of NumPy, and ops.where in place of `if`"
+        )
 
     def fill(self, array: NDArray[Any], version: Version | None) -> None:
         self.contents.array, self.contents.version = array, version

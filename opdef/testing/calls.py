@@ -17,7 +17,7 @@ from opdef.core.inference import infer, promoted_dtype
 from opdef.core.literals import Literal
 from opdef.core.meta import TensorMeta
 from opdef.core.operand import Operand
-from opdef.core.samples import Draw, hints_of
+from opdef.core.samples import Draw
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Slot, Slots
 from opdef.graph.building import data, parameter, program_guard
@@ -140,7 +140,7 @@ def batch_rank(slot: Slot, array: Values) -> int:
 
 def observed(call: Call, outputs: Slots[Operand]) -> dict[str, Operand]:
     """What is well defined of the outputs: the op's invariants, or else the outputs themselves."""
-    schema, invariants = call.schema, hints_of(call.schema).invariants
+    schema, invariants = call.schema, call.schema.invariants
     if invariants is None:
         return labelled(schema.outputs, outputs)
     found = invariants(*(slot.pack(group) for slot, group in zip(schema.outputs, outputs, strict=True)), **call.attrs)

@@ -15,7 +15,6 @@ from opdef.core.devices import HOST, Device, get_device
 from opdef.core.dtypes import is_complex
 from opdef.core.errors import InvalidArgumentError, OpdefError, UnimplementedError
 from opdef.core.op_maker import OpMaker, schema_of
-from opdef.core.samples import hints_of
 from opdef.core.schema import OpSchema
 from opdef.testing.calls import sources_of
 from opdef.testing.gradient_checks import has_gradient
@@ -142,11 +141,7 @@ class _Checker:
     def _hint(self, check: str) -> str:
         if check == "runs":
             return ". If this input is invalid, declare a domain, or refuse it with opdef.InvalidArgumentError"
-        if (
-            check in ("kernels agree", "gradient")
-            and len(self._schema.outputs) > 1
-            and not hints_of(self._schema).invariants
-        ):
+        if check in ("kernels agree", "gradient") and len(self._schema.outputs) > 1 and not self._schema.invariants:
             return ". If an output has an arbitrary sign, phase or order, declare @opdef.invariants"
         return ""
 

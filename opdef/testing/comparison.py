@@ -9,7 +9,6 @@ import numpy as np
 
 from opdef.core.dtypes import DType, accumulator_dtype, epsilon, float64, is_complex, is_differentiable, real_dtype
 from opdef.core.meta import format_shape
-from opdef.core.samples import hints_of
 from opdef.core.slots import Slots
 from opdef.graph.building import program_guard
 from opdef.testing.calls import Call, Sandbox, Values, labelled, map_slots, meta_of, observed
@@ -71,7 +70,7 @@ def require_same_outputs(call: Call, found: Slots[Values], expected: Slots[Value
     detail = difference(call, labelled(slots, found), labelled(slots, expected))
     if detail is None:
         return
-    if hints_of(call.schema).invariants is None or map_slots(meta_of, found) != map_slots(meta_of, expected):
+    if call.schema.invariants is None or map_slots(meta_of, found) != map_slots(meta_of, expected):
         raise Fault(f"{claim}: {detail}")
     if changed := difference(call, _invariants(call, found), _invariants(call, expected)):
         raise Fault(f"{claim}: {changed}")

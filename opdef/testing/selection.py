@@ -15,7 +15,6 @@ from opdef.core.dtypes import ALL, COMPLEX, DType, format_dtypes
 from opdef.core.errors import InvalidArgumentError, OpdefError
 from opdef.core.kernels import Kernel
 from opdef.core.literals import to_array
-from opdef.core.samples import hints_of
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
 from opdef.testing.attr_values import values_of
@@ -59,7 +58,7 @@ class Selection:
         self._base: Recipe | None = None
         self._add_samples()
         sampled = [case.call for case in self.cases if case.thorough]
-        if hints_of(schema).only_samples:
+        if any(only for _, only in schema.samples.values()):
             left_alone = [n for n, attr in schema.attrs.items() if all(c.attrs[n] == attr.default for c in sampled)]
             self._add_attr_values(left_alone, [], sampled)
         else:
@@ -123,10 +122,9 @@ class Selection:
         return self._tried[key]
 
     def _add_samples(self) -> None:
-        if self.schema.samples is None:
-            return
         for dtype in dict.fromkeys([*self._main_dtypes, *self._dtypes]):
-            for index, sample in enumerate(self.schema.samples(seeded_draw(dtype, self._seed, "samples"))):
+            draw = seeded_draw(dtype, self._seed, "samples")
+            for index, sample in enumerate(one for cases, _ in self.schema.samples.values() for one in cases(draw)):
                 self._add(self._read_sample(sample, index), thorough=dtype in self._main_dtypes)
 
     def _read_sample(self, sample: Mapping[str, Any], index: int) -> Call:
