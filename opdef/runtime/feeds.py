@@ -35,6 +35,8 @@ def prepare_feed(variable: Variable, value: Any, place: Device) -> tuple[Array, 
     if place is not HOST and place.holds(value):
         if value.dtype != place.native_dtypes.get(dtype):
             _check_cast(subject, place.meta_of(value).dtype, variable)
+            if dtype not in place.native_dtypes:
+                return place.to_host(value).astype(dtype), HOST
             value = place.xp.astype(value, place.native_dtypes[dtype])
         return value, place
     if type(value) in (bool, int, float, complex, list, tuple, range) or isinstance(value, np.ma.MaskedArray):

@@ -102,5 +102,5 @@ def test_a_missing_kernel_lists_those_that_exist(which, call):
 @pytest.mark.parametrize("call", [chosen, lambda op: op.call(np.zeros(1))])
 def test_a_composite_that_calls_itself_is_refused(which, call):
     opdef.composite(which)(lambda X: which.call(X))
-    with pytest.raises(opdef.PreconditionNotMetError, match=r"which: .*(without end|RecursionError)"):
+    with pytest.raises(opdef.PreconditionNotMetError, match=r"which: .*without end"):
         call(which)

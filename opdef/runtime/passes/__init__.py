@@ -34,7 +34,10 @@ def run_passes(graph: LoweredGraph, optimize: bool, steady_scope: Scope | None) 
         if not rewritten and not expand_composites(graph, optimize):
             break
     else:
-        raise PreconditionNotMetError(f"composites or rewrites still lead to others after {MAX_ROUNDS} rounds")
+        culprit = next((node for node in graph.nodes if node.schema.composite), graph.nodes[0]).owner
+        raise PreconditionNotMetError(
+            f"composites or rewrites lead to others without end: there are more after {MAX_ROUNDS} rounds"
+        ).at(culprit.schema.type, culprit.origin)
     select_kernels(graph, optimize)
     if simplify:
         for fuse in FUSION_PASSES:
