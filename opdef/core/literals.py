@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import reprlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -35,11 +36,16 @@ def to_array(value: Any, subject: str, dtype: DType | None = None) -> NDArray[An
         return np.array(value, dtype)
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidArgumentError(f"{subject} is a masked array, whose mask would be lost; use .filled()")
-    if isinstance(value, list | tuple) and _holds_recorded_tensor(value):
-        raise InvalidArgumentError(f"{subject} is a list of tensors, whose gradients would be lost; use ops.stack")
+    only_real_numbers = isinstance(value, list | tuple | int | str | dict) and _check_items([value], subject)
     try:
         array = np.array(value)
-        if array.dtype == object and dtype is not None and type(value) is int:
+        # NumPy has no dtype for an integer of more than 64 bits.
+        if (
+            array.dtype == object
+            and dtype is not None
+            and only_real_numbers
+            and (kind_rank(dtype) > 1 or not array.ndim)
+        ):
             array = np.array(value, float64 if kind_rank(dtype) > 1 else dtype)
         natural = as_dtype(array.dtype)
         if dtype is None or dtype == natural:
@@ -52,15 +58,25 @@ def to_array(value: Any, subject: str, dtype: DType | None = None) -> NDArray[An
         raise InvalidArgumentError(f"{subject} cannot be read as an array of numbers: {reason}") from None
 
 
-def _holds_recorded_tensor(items: Sequence[Any]) -> bool:
-    for _ in range(MAX_RANK):
-        if set(map(type, items)) <= _PYTHON_DTYPES.keys():
+def _check_items(items: Sequence[Any], subject: str) -> bool:
+    """Refuse what nested lists must not hold, and say whether they hold only Python's real numbers."""
+    kinds: set[type] = set()
+    for _ in range(MAX_RANK + 2):
+        kinds |= (found := set(map(type, items)))
+        if found <= _PYTHON_DTYPES.keys():
             break
-        if any(getattr(item, "requires_grad", False) for item in items):
-            return True
+        for item in items:
+            if getattr(item, "requires_grad", False):
+                raise InvalidArgumentError(
+                    f"{subject} is a list of tensors, whose gradients would be lost; use ops.stack"
+                )
+            if item is None or isinstance(item, str | dict):
+                raise InvalidArgumentError(
+                    f"{subject} cannot be read as an array of numbers: {reprlib.repr(item)} is not a number"
+                )
         nested = {id(item): item for item in items if isinstance(item, list | tuple)}
         items = list(itertools.chain(*nested.values()))
-    return False
+    return kinds <= {list, tuple, int, float}
 
 
 def resolve_literals(schema: OpSchema, given: Slots[Any], operand_type: type) -> Slots[Any]:

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from opdef.core import limits
 from opdef.core.attr_types import dim_names
-from opdef.core.devices import Resident
+from opdef.core.devices import HOST, Resident
 from opdef.core.dims import names_in
 from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError, ResourceExhaustedError
 from opdef.core.inference import infer
 from opdef.core.meta import UNKNOWN, TensorMeta
-from opdef.core.node import Builder, current_origin
+from opdef.core.node import Builder, current_origin, metas_of
 from opdef.core.operand import Operand
 from opdef.core.origin import Origin
 from opdef.core.registry import get_op
@@ -105,6 +105,29 @@ class Program(Builder):
 
     def __repr__(self) -> str:
         return f"<Program of {len(self._block._ops)} ops>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Flat lists, where pickle and `copy.deepcopy` would recurse along the graph."""
+        leaves = [
+            (name, variable.meta, variable.kind, variable.stored and variable.stored.on(HOST))
+            for name, variable in self._block.vars.items()
+            if variable.kind != "result"
+        ]
+        nodes = [
+            (op.type, dict(op.inputs), dict(op.outputs), dict(op.attrs), metas_of(op.results), op.origin)
+            for op in self._block._ops
+        ]
+        return Program, (), (leaves, nodes, list(self.fetch_names))
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        leaves, nodes, self.fetch_names = state
+        for name, meta, kind, array in leaves:
+            self._declare(name, meta, kind, None if array is None else Resident(array))
+        for op_type, inputs, outputs, attrs, metas, origin in nodes:
+            schema = get_op(op_type)
+            operands = tuple(tuple(map(self.var, inputs.get(slot.name, ()))) for slot in schema.inputs)
+            names = {schema.output_index(slot): group for slot, group in outputs.items()}
+            self._append(schema, operands, attrs, metas, names, origin)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

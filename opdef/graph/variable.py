@@ -40,6 +40,13 @@ class Variable(Operand):
     def constant_value(self) -> NDArray[Any] | None:
         return self.stored.on(HOST) if self.stored and self.kind == "constant" else None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _variable_of, (self.builder, self.name)
+
+
+def _variable_of(program: Any, name: str) -> Any:
+    return program.var(name)
+
 
 class Operator(Node):
     """A node of a program. `inputs` and `outputs` map slots to variable names; all is read-only."""
