@@ -64,7 +64,9 @@ class _Optimizer(abc.ABC):
 
     def _step(self, program: Program, pairs: Sequence[tuple[Operand, Operand]], value: Operand) -> Operand:
         if not pairs:
-            raise InvalidArgumentError(f"there is nothing to train: no gradient of {value.name!r} reaches a parameter")
+            raise InvalidArgumentError(
+                f"there is nothing to train: no gradient of {value.name!r} reaches a floating or complex parameter"
+            )
         lr = self._lr if isinstance(self._lr, Operand) else constant(self._lr)
         updated: dict[DType, list[Operand]] = {}
         for target, (_, gradient) in zip(trainable(program, [pair[0] for pair in pairs]), pairs, strict=True):

@@ -171,7 +171,9 @@ class Operand:
 
     def __getitem__(self, index: Any) -> Operand:
         if isinstance(index, list | str) or getattr(index, "shape", None):
-            raise InvalidArgumentError(f"an index is made of integers, slices, None and ..., not {index!r}")
+            raise InvalidArgumentError(
+                f"an index is made of integers, slices, None and ..., not {index!r}; ops.take reads a list of positions"
+            )
         return _apply("slice", self, index if isinstance(index, tuple) else (index,))
 
     def __setitem__(self, index: Any, value: OperandLike) -> None:

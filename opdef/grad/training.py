@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from opdef.core.dtypes import FLOATING, HALF, is_differentiable
+from opdef.core.dtypes import FLOATING, HALF, is_complex, is_differentiable
 from opdef.core.errors import InvalidArgumentError, OpdefError
 from opdef.core.node import Node, ancestors, current_origin
 from opdef.core.operand import Operand
@@ -24,9 +24,8 @@ def append_backward(loss: Operand, parameter_list: Sequence[Reference] | None = 
     try:
         program = program_of(loss, "loss")
         if loss.dtype not in HALF + FLOATING or any(dim != 1 for dim in loss.shape):
-            raise InvalidArgumentError(
-                f"loss must be one real float, but {loss.name!r} is {loss.meta}; reduce it, as with ops.mean"
-            )
+            remedy = "take its .real or its abs()" if is_complex(loss.dtype) else "reduce it, as with ops.mean"
+            raise InvalidArgumentError(f"loss must be one real float, but {loss.name!r} is {loss.meta}; {remedy}")
         parameters = _reached(program, loss) if parameter_list is None else trainable(program, parameter_list)
     except OpdefError as error:
         raise error.at("append_backward", current_origin()) from None

@@ -14,6 +14,7 @@ from opdef.ops.linalg.matrix_functions import powmh as powmh
 from opdef.ops.linalg.matrix_functions import sqrtmh as sqrtmh
 from opdef.ops.linalg.one_factor import qr as qr
 from opdef.ops.linalg.one_factor import svd as svd
+from opdef.ops.linalg.triangles import diag as diag
 from opdef.ops.shape.fill import ones as ones
 from opdef.ops.shape.fill import ones_like as ones_like
 from opdef.ops.shape.fill import zeros as zeros
@@ -1138,6 +1139,9 @@ def isnan(x: OperandLike) -> Operand:
     Returns:
         out: (shape [...]; bool)
     """
+
+def kron(a: OperandLike, b: OperandLike) -> Operand:
+    """Copies of `b` side by side, each times an element of `a`. As in `numpy.kron`, no dim is a batch dim."""
 
 def layer_norm(
     x: OperandLike,

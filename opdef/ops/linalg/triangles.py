@@ -24,7 +24,11 @@ from opdef.core import (
 )
 from opdef.core.dims import DimLike, bounds
 from opdef.core.dtypes import DType
+from opdef.core.literals import to_array
 from opdef.core.meta import normalize_axes
+from opdef.core.node import current_origin
+from opdef.core.operand import OperandLike
+from opdef.core.plain_functions import plain_function
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.sum import infer_sum
 from opdef.ops.shape.diagonal import infer_diagonal
@@ -142,6 +146,17 @@ class DiagEmbedGradOpMaker(GradOpMaker, op=DiagEmbed):
 @samples(DiagEmbed)
 def diag_embed_samples(draw: Draw) -> Samples:
     yield {"X": draw(2, 3), "offset": -1, "dim1": 2, "dim2": 0}
+
+
+@plain_function
+def diag(v: OperandLike, k: int = 0) -> Operand:
+    """`diag_embed(v, k)` of a vector, or `diagonal(v, k)` of a matrix. For a batch, use one of those."""
+    rank = v.ndim if isinstance(v, Operand) else to_array(v, "v").ndim
+    if rank not in (1, 2):
+        raise InvalidArgumentError(
+            f"v must be a vector or a matrix, but it has {rank} dims; ops.diag_embed and ops.diagonal take batches"
+        ).at("diag", current_origin())
+    return ops.diag_embed(v, k) if rank == 1 else ops.diagonal(v, k)
 
 
 class Trace(OpMaker, type="trace", linear_in=["X"]):

@@ -60,3 +60,13 @@ def test_trace_matches_numpy(rng, arguments):
 
 def test_trace_of_half_precision_accumulates_in_float32():
     assert run(ops.trace, np.diag([60000, 60000, -60000]).astype("float16")) == 60000
+
+
+@pytest.mark.parametrize(("shape", "k"), [((3,), 0), ((2,), -1), ((3, 4), 1)])
+def test_diag_matches_numpy(rng, shape, k):
+    assert_derivatives(rng, lambda x: ops.diag(x, k), lambda x: np.diag(x, k), random(rng, shape))
+
+
+def test_diag_refuses_a_batch():
+    with pytest.raises(opdef.InvalidArgumentError, match=r"diag: .* 3 dims; ops\.diag_embed"):
+        ops.diag(np.ones((2, 2, 2)))
