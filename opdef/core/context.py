@@ -25,7 +25,7 @@ from opdef.core.origin import user_frame
 from opdef.core.pieces import current_piece
 
 _REMEDIES = {
-    "read-only": "a kernel must not write to its inputs",
+    "read-only": "a kernel must not write to its inputs: copy them first",
     "does not support ufuncs": "use opdef.ops here, and NumPy or SciPy only inside a kernel",
 }
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from opdef.core.attrs import AttrField
@@ -21,6 +22,14 @@ def values_of(attr: AttrField) -> list[Any]:
             found.setdefault(repr(value), value)
     found.pop(repr(attr.default), None)
     return list(found.values())
+
+
+def left_out(attr: AttrField, wanted: Sequence[Any], used: Iterable[Any]) -> str:
+    """Words for what `used` lacks: each of the `wanted` choices counts, and of numbers any but the default."""
+    found, others = set(map(repr, used)), dict.fromkeys(repr(v) for v in wanted if repr(v) != repr(attr.default))
+    if all(isinstance(value, bool | str | enum.Enum | None) for value in wanted):
+        return ", ".join(value for value in dict.fromkeys(map(repr, wanted)) if value not in found)
+    return "anything but its default" if others and found <= {repr(attr.default)} else ""
 
 
 def _candidates(schema: Mapping[str, Any], definitions: Mapping[str, Any], default: Any) -> Iterator[Any]:

@@ -5,25 +5,23 @@ from __future__ import annotations
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
 
 from opdef.core import registry
 from opdef.core.devices import HOST, Device, get_device
-from opdef.core.dtypes import is_complex
 from opdef.core.errors import InvalidArgumentError, OpdefError, UnimplementedError
 from opdef.core.op_maker import OpMaker, schema_of
 from opdef.core.schema import OpSchema
-from opdef.testing.calls import sources_of
-from opdef.testing.gradient_checks import has_gradient
+from opdef.testing.calls import Call
+from opdef.testing.coverage import GRADIENT_CHECKS, gradient_gaps
 from opdef.testing.report import CheckError, Failure, Fault, Report
-from opdef.testing.selection import ADD_SAMPLES, Selection, wants
+from opdef.testing.selection import Selection, wants
 from opdef.testing.trial import Trial
 
 KERNEL_CHECKS = ("shape", "dtype", "inputs unchanged", "aliasing")
-GRADIENT_CHECKS = {1: "gradient", 2: "second gradient"}
 MAY_BE_UNIMPLEMENTED = (*GRADIENT_CHECKS.values(), "symbolic shapes")
 
 
@@ -77,7 +75,6 @@ class _Checker:
         self._order = order
         self._quick = quick
         self._report = report
-        self._unimplemented: dict[str, str] = {}
 
     def run(self, seed: int, only: int | None) -> None:
         selection = Selection(self._schema, seed)
@@ -99,7 +96,7 @@ class _Checker:
         if only is None:
             gaps = list(selection.gaps)
             for device in () if self._report.failures else self._devices:
-                gaps += self._gradient_gaps([*trials.values()], device)
+                gaps += gradient_gaps([*trials.values()], device, self._order)
             self._report.failures += [Failure("coverage", gap) for gap in dict.fromkeys(gaps)]
 
     def _try(self, trial: Trial, device: Device, number: int) -> None:
@@ -131,43 +128,24 @@ class _Checker:
                 and "no kernel" not in error.message
             ):
                 # The op says that it has no gradient, or no symbolic shape, for this call.
-                self._unimplemented.setdefault(name, message)
+                trial.unimplemented[name] = message
                 return True
         if all(failure.check != name for failure in self._report.failures):
-            message = message.rstrip(".") + self._hint(name) if device is HOST else f"on {device.name}, {message}"
+            message = (
+                message.rstrip(".") + self._hint(name, trial.call) if device is HOST else f"on {device.name}, {message}"
+            )
             self._report.failures.append(Failure(name, message, trial.call, number))
         return False
 
-    def _hint(self, check: str) -> str:
+    def _hint(self, check: str, call: Call) -> str:
         if check == "runs":
-            return ". If this input is invalid, declare a domain, or refuse it with opdef.InvalidArgumentError"
+            remedy = "return ctx.zeros(*ctx.out) if the result is empty" if call.is_empty else "declare a domain"
+            return f". Refuse an invalid input with opdef.InvalidArgumentError, or {remedy}"
+        if check == "dtype":
+            return ". On the CPU, np.asarray(result, dtype) converts it"
         if check in ("kernels agree", "gradient") and len(self._schema.outputs) > 1 and not self._schema.invariants:
             return ". If an output has an arbitrary sign, phase or order, declare @opdef.invariants"
         return ""
-
-    def _gradient_gaps(self, trials: list[Trial], device: Device) -> Iterator[str]:
-        """Each input needs its gradient compared, real and complex, on more than one number if it takes more."""
-        for order in range(1, self._order + 1):
-            check = GRADIENT_CHECKS[order]
-            offered: dict[tuple[str, bool], int] = {}
-            compared = set()
-            for trial in trials:
-                if trial.case.thorough and has_gradient(trial.graph):
-                    for label, source in sources_of(self._schema, trial.graph.inputs).items():
-                        key, size = (label.partition("[")[0], is_complex(source.dtype)), min(source.meta.size, 2)
-                        offered[key] = max(offered.get(key, 0), size)
-                        if label in trial.compared[device, order]:
-                            compared.add((key, size))
-            missing = [
-                f"{'complex' if key[1] else 'real'} {key[0]}"
-                for key, size in offered.items()
-                if (key, size) not in compared
-            ]
-            if missing:
-                finite = f"no call had finite outputs on both sides of its inputs; declare a domain, or {ADD_SAMPLES}"
-                reason = self._unimplemented.get(check, finite)
-                yield f"the {check} for {', '.join(missing)} was never compared: {reason}"
-                return
 
 
 def _describe(error: Exception) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import enum
 import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,7 +16,7 @@ from opdef.core.kernels import Kernel
 from opdef.core.literals import to_array
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
-from opdef.testing.attr_values import values_of
+from opdef.testing.attr_values import left_out, values_of
 from opdef.testing.calls import Call, Graph, Values, is_batched, map_slots, meta_of, seeded_draw
 from opdef.testing.recipes import Recipe, ordinary_dtype, ordinary_recipes, other_dtypes, other_shapes
 
@@ -195,13 +194,9 @@ class Selection:
             self._note_gap(f"no call in {format_dtypes(untested)} was accepted", refusals)
         for name, values in self._attr_values.items():
             used = {repr(call.attrs[name]) for call in calls}
-            is_choice = all(isinstance(value, bool | str | enum.Enum | None) for value in values)
-            missing = [repr(value) for value in values if is_choice and repr(value) not in used]
-            if values and used == {repr(self.schema.attrs[name].default)} and not missing:
-                missing = ["anything but its default"]
-            if missing:
+            if missing := left_out(self.schema.attrs[name], values, (call.attrs[name] for call in calls)):
                 refusals = [pair for pair in self._refusals if repr(pair[0].attrs[name]) not in used]
-                self._note_gap(f"no call was accepted with {name} as {', '.join(missing)}", refusals)
+                self._note_gap(f"no call was accepted with {name} as {missing}", refusals)
 
     def _needs_mixing(self, dtype: DType) -> bool:
         """Whether the op takes this dtype only beside another, as `subtract` does bool."""

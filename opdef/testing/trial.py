@@ -19,8 +19,9 @@ from opdef.core.dims import is_symbol
 from opdef.core.dtypes import is_differentiable
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import TensorMeta, substitute_shape, unify_shapes
+from opdef.core.patterns import Bindings
 from opdef.core.rows import split_of
-from opdef.core.slots import Slots
+from opdef.core.slots import Input, Slots
 from opdef.grad.eager import to_tensor
 from opdef.grad.gradients import gradients
 from opdef.graph.files import load, save
@@ -56,6 +57,8 @@ class Trial:
         self.order = order
         self.compared: defaultdict[tuple[Device, int], set[str]] = defaultdict(set)
         """For each device and order, the inputs whose gradient was compared."""
+        self.unimplemented: dict[str, str] = {}
+        """By check, the op's words for why it cannot serve this call."""
         self._kernel_results: dict[str, Slots[Values]] = {}
 
     def checks(self, device: Device, quick: bool) -> Iterator[tuple[str, Callable[[], bool]]]:
@@ -95,6 +98,7 @@ class Trial:
         outcome = self.case.outcome
         if self.case.graph is None:
             raise Fault(f"InferShape failed with {type(outcome).__name__}: {outcome}", "shape")
+        self._check_output_patterns()
         self._kernel_results.clear()
         for device in [HOST, place] if isinstance(outcome, Exception) else [place]:
             for kernel in kernel_checks.kernels_for(self.graph, device):
@@ -258,6 +262,20 @@ class Trial:
             found = dict(zip(self._gradients, map(np.asarray, taped), strict=True))
             require_equal(self.call, found, self._gradients, "eager mode gives another gradient")
         return True
+
+    def _check_output_patterns(self) -> None:
+        """The executor splits and fuses by what `...` promises, also where an InferShape function takes over."""
+        bindings = Bindings()
+        slots = zip((*self.schema.inputs, *self.schema.outputs), (*self.graph.inputs, *self.graph.outputs), strict=True)
+        for slot, group in slots:
+            if not (self.schema.infer and slot.pattern):
+                continue
+            for value in group:
+                if isinstance(slot, Input):
+                    bindings.match(slot.pattern, value.shape)
+                elif is_batched(slot) and value.shape != bindings.shape_of(slot.pattern):
+                    claim = f"{slot.name} is inferred as {value.meta}, against its pattern {slot.pattern}"
+                    raise Fault(f"{claim}; declare it as Output(), with no pattern", "shape")
 
     def _gradient_on_device(self, backward: Backward, device: Device, order: int) -> bool:
         built = backward.whole()

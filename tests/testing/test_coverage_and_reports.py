@@ -75,6 +75,21 @@ class TestTestingNothingFails:
         assert "never compared" in failure.message
         assert "declare a domain" in failure.message
 
+    @pytest.mark.parametrize(("kind", "words"), [(float, "anything but its default"), (Literal["1", "0.5"], "'0.5'")])
+    def test_no_finite_output_for_the_other_values_of_an_attr(self, kind, words):
+        class Power(opdef.OpMaker, type="power_of_negatives"):
+            X = opdef.Input("...", dtypes=["float64"])
+            Out = opdef.Output("...")
+            exponent: kind = 1.0 if kind is float else "1"
+
+        opdef.kernel(Power)(lambda ctx, X, *, exponent: (X - 100) ** float(exponent))
+
+        class Rule(opdef.GradOpMaker, op=Power):
+            def apply(self, op):
+                return {"X": op.grad("Out")}
+
+        assert f"with exponent as {words} was never compared" in only_failure(Power, "coverage").message
+
     def test_no_gradient_rule(self):
         assert "add a GradOpMaker" in only_failure(square(slope=None), "coverage").message
 

@@ -144,6 +144,12 @@ def test_a_row_wise_rule(compute, out, summed, sound):
     assert check_op(ByRows).passed["row_wise"] if sound else only_failure(ByRows, "row_wise")
 
 
+def test_an_infer_shape_function_that_contradicts_the_pattern():
+    op = forward_only(lambda x: x[..., :2].copy())
+    opdef.infer_shape(op)(lambda X: opdef.TensorMeta((*X.shape[:-1], opdef.min_dim(X.shape[-1], 2)), X.dtype))
+    assert "against its pattern [..., N]" in only_failure(op, "shape").message
+
+
 def test_a_false_linear_in():
     only_failure(forward_only(lambda x: x + 1, linear_in=["X"]), "linear_in")
 
