@@ -1,50 +1,61 @@
-"""`eigh` and `eigh_grad` for large batches of small matrices."""
+"""`eigh`, `eigvalsh` and `eigh_grad` for batches of small matrices."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from opdef.backends.cpu.small import Crossover, in_lanes, settle
 from opdef.core import Array, KernelContext, TensorMeta, kernel
-from opdef.core.dtypes import is_complex, real_dtype
-from opdef.core.jit import repays_jit
 from opdef.ops.linalg.batches import first_marked
-from opdef.ops.linalg.eigh import Eigh, EighGrad
+from opdef.ops.linalg.eigenvalues import Eigvalsh, eigvalsh
+from opdef.ops.linalg.eigh import Eigh, EighGrad, eigh
 from opdef.ops.linalg.hermitian import Triangle
 from opdef.ops.linalg.spectrum import asymmetry_tolerance, phase_error, pivot_threshold, tie_tolerance, warn_of_ties
 
-# Measured crossovers: past these sizes, LAPACK on the same threads is the faster.
-MAX_REAL_SIZE, MAX_COMPLEX_SIZE = 16, 12
-# Fewer matrices than this leave most lanes idle.
-MIN_BATCH = 16
-_REFERENCE_SECONDS_PER_ELEMENT = 170e-9
+EIGH = Crossover(real=64, complex=64, nanoseconds=170)
+EIGVALSH = Crossover(real=64, complex=64, nanoseconds=90)
+EIGH_GRAD = Crossover(real=64, complex=64, nanoseconds=60)
 
 
-def suits_lanes(matrices: TensorMeta) -> bool:
-    size = matrices.shape[-1]
-    small = 0 < size <= (MAX_COMPLEX_SIZE if is_complex(matrices.dtype) else MAX_REAL_SIZE)
-    return small and matrices.size >= MIN_BATCH * size**2 and repays_jit(matrices.size * _REFERENCE_SECONDS_PER_ELEMENT)
+def _decompose(X: Array, UPLO: Triangle, values: Array, *vectors: Array) -> Array | None:
+    size, dtype, real = X.shape[-1], X.dtype, values.dtype
+    spaces = [((size,), real), ((size, 2), real), ((size,), dtype), ((size,), dtype)]
+    return in_lanes(
+        "eigh.eigh",
+        X.shape[:-2],
+        [(X if UPLO == "L" else X.mT, 2)],
+        [values, *vectors],
+        spaces if vectors else [((size, size), dtype), *spaces],
+        (UPLO == "U", bool(vectors), pivot_threshold(size)),
+    )
 
 
-def decompose(X: Array, UPLO: Triangle, with_vectors: bool) -> tuple[Array, Array]:
-    from opdef.backends.cpu.simd import batches, eigh
-
-    *batch, size, _ = X.shape
-    values = np.empty(X.shape[:-1], real_dtype(X.dtype))
-    vectors = np.empty((*batch, size * with_vectors, size), X.dtype)
-    lower = X if UPLO == "L" else X.mT
-    batches.over_batch(eigh.eigh, tuple(batch), [(lower, 2)], [values, vectors], UPLO == "U", pivot_threshold(size))
-    return values, vectors
-
-
-@kernel(Eigh, when=lambda X, *, UPLO: suits_lanes(X))
+@kernel(Eigh, when=lambda X, *, UPLO: EIGH.admits(X))
 def lanes_eigh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> tuple[Array, Array]:
-    return decompose(X, UPLO, with_vectors=True)
+    results = np.empty(*ctx.out), np.empty(X.shape, X.dtype)
+    settle(ctx, _decompose(X, UPLO, *results), eigh, [(X, 2)], results, UPLO=UPLO)
+    return results
 
 
-@kernel(
-    EighGrad,
-    when=lambda Eigenvalues, Eigenvectors, Eigenvalues_GRAD, Eigenvectors_GRAD, *, UPLO: suits_lanes(Eigenvectors),
-)
+@kernel(Eigvalsh, when=lambda X, *, UPLO: EIGVALSH.admits(X))
+def lanes_eigvalsh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> Array:
+    values = np.empty(*ctx.out)
+    settle(ctx, _decompose(X, UPLO, values), eigvalsh, [(X, 2)], [values], UPLO=UPLO)
+    return values
+
+
+def _suits_eigh_grad(
+    Eigenvalues: TensorMeta,
+    Eigenvectors: TensorMeta,
+    Eigenvalues_GRAD: TensorMeta,
+    Eigenvectors_GRAD: TensorMeta,
+    *,
+    UPLO: Triangle,
+) -> bool:
+    return Eigenvalues.shape == Eigenvectors.shape[:-1] and EIGH_GRAD.admits(Eigenvectors)
+
+
+@kernel(EighGrad, when=_suits_eigh_grad)
 def lanes_eigh_grad(
     ctx: KernelContext,
     Eigenvalues: Array,
@@ -54,22 +65,20 @@ def lanes_eigh_grad(
     *,
     UPLO: Triangle,
 ) -> Array:
-    from opdef.backends.cpu.simd import batches, eigh
-
     shape, dtype = ctx.out
-    out, findings = np.empty(shape, dtype), np.empty(shape[:-2], Eigenvalues.dtype)
-    batches.over_batch(
-        eigh.eigh_grad,
+    out, with_vectors = np.empty(shape, dtype), not ctx.is_zero("Eigenvectors_GRAD")
+    vectors_grad = Eigenvectors_GRAD if with_vectors else np.empty((0, 0), dtype)
+    marked = in_lanes(
+        "spectral.eigh_grad",
         shape[:-2],
-        [(Eigenvalues, 1), (Eigenvectors, 2), (Eigenvalues_GRAD, 1), (Eigenvectors_GRAD, 2)],
-        [out, findings],
-        not ctx.is_zero("Eigenvectors_GRAD"),
-        tie_tolerance(shape[-1], dtype),
-        asymmetry_tolerance(dtype),
+        [(Eigenvalues, 1), (Eigenvectors, 2), (Eigenvalues_GRAD, 1), (vectors_grad, 2)],
+        [out],
+        [(shape[-2:], dtype)],
+        (with_vectors, tie_tolerance(shape[-1], dtype), asymmetry_tolerance(dtype)),
     )
-    if findings.any():
-        if matrix := first_marked(ctx, findings == eigh.DEPENDS_ON_PHASE):
+    if marked is not None:
+        if matrix := first_marked(ctx, marked > 1):
             raise phase_error(matrix)
-        if matrix := first_marked(ctx, findings == eigh.DEPENDS_ON_TIE):
+        if matrix := first_marked(ctx, marked):
             warn_of_ties(ctx, matrix)
     return out

@@ -1,5 +1,5 @@
 // eigh and its gradient for batches of small matrices: one thread holds one matrix in its registers.
-// Constant: N, the size. The method is that of the host's kernels in backends/cpu/simd/eigh.py.
+// Constant: N, the size.
 
 using Real = decltype(re(T()));
 using Index = long long;

@@ -1,60 +1,135 @@
-"""Runs a lanes kernel over a batch of any shape, on all threads."""
+"""Runs a batch-in-lanes kernel over a batch of any shape, on all threads.
+
+A kernel is written as for one batch entry. It starts with `x, out, spare, flag = operands[0]`, which unpacks a Block
+for each input, output and workspace, then its settings. It may write over its inputs. It returns `marks(mask)` for
+the entries that need attention, and may add a second kind as `marks(mask) << WIDTH`.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
+import pkgutil
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from opdef.backends.cpu.simd.compiler import array_type, compiled
-from opdef.backends.cpu.simd.lanes import WIDTH
+from opdef.backends.cpu.simd.blocks import ALIGNMENT, FIELDS, Block
+from opdef.backends.cpu.simd.compiler import array_type, compiled, compiled_address
+from opdef.backends.cpu.simd.driver import drive
+from opdef.backends.cpu.simd.lanes import WIDTH, Lanes
+from opdef.core.dtypes import DType, real_dtype
 from opdef.core.threads import map_ranges
 
-# Less than this is done sooner than another thread wakes.
-_ELEMENTS_PER_THREAD = 2**13
+# Less than this is done sooner than another thread wakes; more keeps Ctrl-C waiting.
+_FEWEST_BYTES_PER_PART, _MOST_BYTES_PER_PART = 2**18, 2**24
+_SETTING_TYPES = {bool: numba.int64, int: numba.int64, float: numba.float64}
+
+
+class _Operand(NamedTuple):
+    core: tuple[int, ...]
+    dtype: DType
+    by_columns: bool = False
 
 
 def over_batch(
-    function: Callable[..., None],
+    kernel: str,
     batch_shape: tuple[int, ...],
     inputs: Sequence[tuple[NDArray[Any], int]],
     outputs: Sequence[NDArray[Any]],
-    *scalars: bool | int | float,
-) -> None:
-    """Call `function(*inputs, *outputs, *scalars)` on pieces of the batch, flattened to one batch dim.
+    workspaces: Sequence[tuple[tuple[int, ...], DType]] = (),
+    settings: tuple[bool | int | float, ...] = (),
+    widen: bool = True,
+) -> NDArray[np.uint8] | None:
+    """Returns None if `kernel` marked no entry, or else for each entry its marks: 1, 2, both or neither.
 
     Args:
+        kernel: As "module.function", in this folder.
         inputs: Each array, with the number of its core dims. Its batch dims broadcast to `batch_shape`.
-        outputs: New contiguous arrays, each of `batch_shape` and then its core dims.
+        outputs: New contiguous arrays, each of `batch_shape` and then its core dims. All arrays have one precision.
+        widen: Compute in double precision whatever that of the arrays, as `numpy.linalg` does.
     """
     count = math.prod(batch_shape)
-    flat_inputs = [_flattened(array, batch_shape, array.shape[array.ndim - rank :]) for array, rank in inputs]
-    flat_outputs = [array.reshape(count, *array.shape[len(batch_shape) :]) for array in outputs]
-    signature = (
-        *[(array.dtype, array.ndim, False) for array in flat_inputs],
-        *[(array.dtype, array.ndim, True) for array in flat_outputs],
-        *map(type, scalars),
+    arrays = [_entries(array, batch_shape, rank) for array, rank in inputs]
+    arrays += [array.reshape(count, *array.shape[len(batch_shape) :]) for array in outputs]
+    operands = [_Operand(array.shape[1:], array.dtype, not array[:1].flags.c_contiguous) for array in arrays]
+    call = _prepare(kernel, tuple(operands), tuple(workspaces), settings, widen)
+    table = call.table.copy()
+    table[:, :2] = [(array.ctypes.data, array.strides[0]) for array in arrays]
+    marks = np.empty(-(-count // WIDTH), "<i8")
+    parts = map_ranges(
+        functools.partial(call.run, table[: len(inputs)], table[len(inputs) :], marks),
+        count,
+        WIDTH * (1 + _FEWEST_BYTES_PER_PART // call.size),
+        WIDTH * (1 + _MOST_BYTES_PER_PART // call.size),
     )
-    kernel, arrays = _specialised(function, signature), flat_inputs + flat_outputs
-    per_entry = max(1, *(math.prod(array.shape[1:]) for array in arrays))
-    grain = WIDTH * max(1, _ELEMENTS_PER_THREAD // (WIDTH * per_entry))
-    map_ranges(lambda start, stop: kernel(*[array[start:stop] for array in arrays], *scalars), count, grain)
+    if not any(parts):
+        return None
+    bits = np.unpackbits(marks.view(np.uint8), bitorder="little").reshape(len(marks), -1, WIDTH)
+    return (bits[:, 0] + 2 * bits[:, 1]).reshape(-1)[:count].reshape(batch_shape)
 
 
-def _flattened(array: NDArray[Any], batch_shape: tuple[int, ...], core: tuple[int, ...]) -> NDArray[Any]:
+def _entries(array: NDArray[Any], batch_shape: tuple[int, ...], rank: int) -> NDArray[Any]:
+    """The array with one batch dim, and each entry contiguous by rows or by columns."""
+    core = array.shape[array.ndim - rank :]
+    entry = array[(0,) * (array.ndim - rank) + (...,)]
+    if not entry.flags.forc:
+        array = np.ascontiguousarray(array)
     if array.shape != batch_shape + core:
         array = np.broadcast_to(array, batch_shape + core)
-    return array.reshape(math.prod(batch_shape), *core)
+    if len(batch_shape) == 1:
+        return array
+    flat = array.reshape(math.prod(batch_shape), *core)
+    return flat if flat[0, ...].flags.forc else np.ascontiguousarray(flat)
 
 
-@functools.cache
-def _specialised(function: Callable[..., None], signature: tuple[Any, ...]) -> Callable[..., Any]:
-    scalar_types = {bool: numba.boolean, int: numba.int64, float: numba.float64}
-    return compiled(
-        function, tuple(array_type(*kind) if type(kind) is tuple else scalar_types[kind] for kind in signature)
-    )
+class _Call:
+    """What the calls of a kernel on entries of some shapes have in common."""
+
+    def __init__(
+        self, kernel: Callable[..., int], operands: list[_Operand], arrays: int, settings: tuple[Any, ...], widen: bool
+    ) -> None:
+        stored = real_dtype(operands[0].dtype)
+        computed = np.dtype(np.float64) if widen else stored
+        self._numbers = stored.type(), computed.type()
+        self.size = 0
+        kinds, table = [], []
+        words: list[Any] = []
+        for core, dtype, by_columns in operands:
+            element = np.result_type(dtype, computed)
+            rows, columns, step = *(*core, 1, 1)[:2], WIDTH * element.itemsize
+            row_step, column_step = (step, rows * step) if by_columns else (columns * step, step)
+            kinds.append(Block(Lanes(numba.from_dtype(element)), max(1, len(core))))
+            table.append([0, 0, rows * columns * element.itemsize // computed.itemsize, len(words)])
+            words += [self.size, rows, row_step, columns, column_step]
+            self.size += rows * columns * step
+        self.table = np.array(table[:arrays], np.int64)
+        self._addresses = slice(0, len(words), len(FIELDS))
+        words += [np.float64(value).view(np.int64) if type(value) is float else value for value in settings]
+        self._frame = np.array(words, np.int64)
+        frame_type = numba.types.Tuple([*kinds, *(_SETTING_TYPES[type(value)] for value in settings)])
+        self._kernel = compiled_address(kernel, (numba.types.CPointer(frame_type),))
+        whole, vector, matrix = numba.int64, array_type(np.int64, 1, True), array_type(np.int64, 2, True)
+        numbers = map(numba.from_dtype, (stored, computed))
+        self._drive = compiled(drive, (whole, vector, matrix, matrix, vector, whole, whole, *numbers))
+
+    def run(self, inputs: NDArray[Any], outputs: NDArray[Any], marks: NDArray[Any], start: int, stop: int) -> int:
+        memory, frame = np.empty(self.size + ALIGNMENT, np.uint8), self._frame.copy()
+        frame[self._addresses] += -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT
+        union: int = self._drive(self._kernel, frame, inputs, outputs, marks, start, stop, *self._numbers)
+        return union
+
+
+@functools.lru_cache(maxsize=256)
+def _prepare(
+    kernel: str,
+    arrays: tuple[_Operand, ...],
+    workspaces: tuple[tuple[tuple[int, ...], DType], ...],
+    settings: tuple[Any, ...],
+    widen: bool,
+) -> _Call:
+    function = pkgutil.resolve_name(f"{__package__}.{kernel}")
+    return _Call(function, [*arrays, *(_Operand(*meta) for meta in workspaces)], len(arrays), settings, widen)

@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import functools
-import hashlib
-import types
+import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
 
+from opdef.backends.cpu.simd.disk_cache import DiskCache
+
+_NATIVE_ONLY = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# Threads that need the same kernel wait for one compilation.
+_lock = threading.RLock()
+
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A helper that compiled kernels call."""
-    helper: Callable[..., Any] = numba.njit(error_model="numpy", forceinline=True)(function)
+    """A short helper that compiled kernels call."""
+    helper: Callable[..., Any] = numba.njit(forceinline=True, **_NATIVE_ONLY)(function)
+    return helper
+
+
+def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper with loops of its own, of which one copy serves every call."""
+    helper: Callable[..., Any] = numba.njit(**_NATIVE_ONLY)(function)
     return helper
 
 
@@ -23,19 +33,26 @@ def array_type(dtype: Any, ndim: int, writable: bool) -> Any:
     return numba.types.Array(numba.from_dtype(dtype), ndim, "C" if writable else "A", readonly=not writable)
 
 
-@functools.cache
 def compiled(function: Callable[..., Any], signature: tuple[Any, ...]) -> Callable[..., Any]:
     """`function` for these Numba argument types. It releases the GIL."""
-    # Numba names cache files after the function and watches only its own source file. A name for each
-    # signature keeps processes that compile at once apart, and covers changes to the helpers too.
-    twin = types.FunctionType(function.__code__, function.__globals__, function.__name__)
-    folder = Path(function.__code__.co_filename).parent
-    digest = hashlib.sha256(repr(signature).encode() + _sources_digest(folder)).hexdigest()[:16]
-    twin.__qualname__ = f"{function.__name__}_{digest}"
-    kernel: Callable[..., Any] = numba.njit(signature, cache=True, nogil=True, error_model="numpy")(twin)
+    with _lock:
+        kernel: Callable[..., Any] = _compile(function, signature, from_python=True)
     return kernel
 
 
+def compiled_address(function: Callable[..., Any], signature: tuple[Any, ...]) -> int:
+    """The address of `function` as a C function, for other compiled code to call."""
+    with _lock:
+        (result,) = _compile(function, signature, from_python=False).overloads.values()
+    return int(numba.types.CompileResultWAP(result).address)
+
+
 @functools.cache
-def _sources_digest(folder: Path) -> bytes:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).digest()
+def _compile(function: Callable[..., Any], signature: tuple[Any, ...], from_python: bool) -> Any:
+    dispatcher = numba.njit(
+        nogil=from_python, error_model="numpy", no_cpython_wrapper=not from_python, no_cfunc_wrapper=from_python
+    )(function)
+    dispatcher._cache = DiskCache(function)
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher

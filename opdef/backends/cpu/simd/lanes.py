@@ -73,6 +73,13 @@ def parts_of(builder: Any, lanes: Lanes, value: Any) -> Parts:
     return Parts(*(builder.extract_value(value, index) for index in (0, 1))) if lanes.is_complex else Parts(value)
 
 
+def as_parts(context: Any, builder: Any, kind: Any, value: Any, beside: Lanes) -> Parts:
+    """Lanes as they are, or a plain real number in every lane, in the precision of the lanes `beside` it."""
+    if isinstance(kind, Lanes):
+        return parts_of(builder, kind, value)
+    return Parts(splat(builder, context.cast(builder, value, kind, beside.part)))
+
+
 def value_of(builder: Any, lanes: Lanes, parts: Parts) -> Any:
     return cgutils.make_anonymous_struct(builder, [parts.real, _imag(parts)]) if lanes.is_complex else parts.real
 
@@ -135,9 +142,7 @@ def _define(function: Any, result_type: Callable[..., Any], emit: Callable[..., 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         widest = _widest(*signature.args)
         operands = [
-            parts_of(builder, kind, value)
-            if isinstance(kind, Lanes) or widest is None
-            else Parts(splat(builder, context.cast(builder, value, kind, widest.part)))
+            as_parts(context, builder, kind, value, widest or MASK)
             for kind, value in zip(signature.args, values, strict=True)
         ]
         result = emit(builder, *operands)
@@ -247,6 +252,28 @@ def abs2(builder: Any, a: Parts) -> Parts:
 
 
 @primitive(_real)
+def abs1(builder: Any, a: Parts) -> Parts:
+    """|real| + |imag|: a magnitude, within a factor of √2, that is not finite if a part is not."""
+    sizes = [Parts(llvm_call(builder, "fabs", part)) for part in a if part is not None]
+    return sizes[0] if a.imag is None else _add(builder, *sizes)
+
+
+@primitive(_real)
+def magnitude(builder: Any, a: Parts) -> Parts:
+    """The absolute value of a number whose square is in range."""
+    size: Parts = abs1(builder, a) if a.imag is None else Parts(llvm_call(builder, "sqrt", abs2(builder, a).real))
+    return size
+
+
+@primitive(_widest)
+def unit(builder: Any, a: Parts) -> Parts:
+    """The sign, or the phase, of a number whose square is in range and not zero."""
+    if a.imag is None:
+        return Parts(llvm_call(builder, "copysign", splat(builder, a.real.type.element(1.0)), a.real))
+    return _divide(builder, a, magnitude(builder, a))
+
+
+@primitive(_real)
 def larger_part(builder: Any, a: Parts) -> Parts:
     """The larger of |real| and |imag|: a magnitude, within a factor of √2, that cannot overflow."""
     sizes = [Parts(llvm_call(builder, "fabs", part)) for part in a if part is not None]
@@ -300,6 +327,27 @@ def where(builder: Any, mask: Parts, a: Parts, b: Parts) -> Parts:
 def any_lane(builder: Any, mask: Parts) -> Any:
     bits = ir.IntType(WIDTH)
     return builder.icmp_unsigned("!=", builder.bitcast(mask.real, bits), bits(0))
+
+
+@primitive(lambda lanes: lanes.part if _real_only(lanes) else None)
+def sum_of_lanes(builder: Any, a: Parts) -> Any:
+    total = a.real
+    while (count := total.type.count // 2) > 0:
+        halves = [ir.VectorType(ir.IntType(32), count)(list(range(at, at + count))) for at in (0, count)]
+        total = builder.fadd(*(builder.shuffle_vector(total, total, half) for half in halves))
+    return builder.extract_element(total, ir.IntType(32)(0))
+
+
+@primitive(lambda mask: types.int64 if mask == MASK else None)
+def marks(builder: Any, mask: Parts) -> Any:
+    """One bit for each lane."""
+    return builder.zext(builder.bitcast(mask.real, ir.IntType(WIDTH)), ir.IntType(64))
+
+
+@primitive(lambda lanes: types.boolean if _widest(lanes) else None)
+def is_complex(builder: Any, a: Parts) -> Any:
+    """A constant, so that the branch which it rules out costs nothing at run time. Both must have valid types."""
+    return ir.IntType(1)(a.imag is not None)
 
 
 @primitive(_real)

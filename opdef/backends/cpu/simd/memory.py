@@ -47,6 +47,19 @@ def load(typing_context: Any, batch: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_run(typing_context: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`matrix[row, column + lane]` in each lane, for a contiguous real matrix."""
+    lanes = Lanes(matrix.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array = context.make_array(matrix)(context, builder, values[0])
+        first = cgutils.get_item_pointer(context, builder, matrix, array, values[1:])
+        return builder.load(builder.bitcast(first, vector_type(lanes.part).as_pointer()), align=1)
+
+    return lanes(matrix, types.intp, types.intp), generate
+
+
+@intrinsic
 def store(typing_context: Any, batch: Any, index: Any, lanes: Any) -> Any:
     """The reverse of `load`."""
     if lanes != Lanes(batch.dtype):

@@ -1,0 +1,130 @@
+"""Prints how many times faster each small-matrix kernel is than the reference kernel, size by size.
+
+    python benchmarks/crossovers.py [op ...] [--dtypes float64 complex128] [--sizes 2 3 4]
+
+Both run through the optimising executor, on the same threads. A size at which the kernel is not chosen is in brackets.
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from numpy.typing import NDArray
+
+import opdef
+from opdef import ops
+from opdef.backends.cpu.small import Crossover
+from opdef.core import TensorMeta
+from opdef.ops.linalg.funmh import Funmh
+
+SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+ELEMENTS = 2**18
+REPEATS = 5
+
+Array = NDArray[Any]
+
+
+def general(x: Array) -> list[Array]:
+    return [x]
+
+
+def pair(x: Array) -> list[Array]:
+    return [x, x[::-1].copy()]
+
+
+def positive(x: Array) -> list[Array]:
+    return [x @ x.mT.conj() + np.eye(x.shape[-1], dtype=x.dtype)]
+
+
+def triangular_system(x: Array) -> list[Array]:
+    return [np.linalg.cholesky(*positive(x)), x]
+
+
+def spectrum(x: Array) -> list[Array]:
+    return list(np.linalg.eigh(*positive(x)))
+
+
+def singular_factors(x: Array) -> list[Array]:
+    u, s, vh = np.linalg.svd(x)
+    return [u, s, vh.mT.conj().copy()]
+
+
+def real_spectrum(x: Array) -> list[Array]:
+    return [spectrum(x)[0], x.real.copy()]
+
+
+CASES: dict[str, tuple[Callable[[Array], list[Array]], Callable[..., Any]]] = {
+    "matmul": (pair, lambda x, y: x @ y),
+    "transposed_matmul": (pair, lambda x, y: x @ y.mT),
+    "eigh": (positive, ops.eigh),
+    "eigvalsh": (positive, ops.eigvalsh),
+    "eigh_grad": (spectrum, lambda w, v: ops.eigh_grad(w, v, w, v)),
+    "eig": (general, ops.eig),
+    "svd": (general, ops.svd),
+    "svdvals": (general, ops.svdvals),
+    "svd_grad": (singular_factors, lambda u, s, v: ops.svd_grad(u, s, v, u, s, v)),
+    "solve": (lambda x: [x, x[..., :1].copy()], ops.solve),
+    "solve_triangular": (triangular_system, lambda a, b: ops.solve_triangular(a, b, lower=True)),
+    "inv": (general, ops.inv),
+    "det": (general, ops.det),
+    "cofactors": (general, lambda x: opdef.gradients(ops.det(x), [x])),
+    "cholesky": (positive, ops.cholesky),
+    "funmh": (spectrum, lambda w, v: Funmh.call(v, w, w)),
+    "funmh_grad": (lambda x: [*spectrum(x), x.real.copy()], lambda w, v, d: ops.funmh_grad(v, w, w, None, [], d, v)),
+    "divided_differences": (real_spectrum, lambda w, slopes: ops.divided_differences(w, w, w, slopes)),
+}
+
+
+def measure(op: str, dtype: str, size: int) -> str:
+    make_inputs, function = CASES[op]
+    parts = np.random.default_rng(0).standard_normal((2, max(64, ELEMENTS // size**2), size, size))
+    arrays = make_inputs((parts[0] + 1j * parts[1] if "complex" in dtype else parts[0]).astype(dtype))
+    program, feed = opdef.Program(), {f"x{index}": array for index, array in enumerate(arrays)}
+    with opdef.program_guard(program):
+        outputs = function(*(opdef.data(name, array.shape, array.dtype) for name, array in feed.items()))
+    fetches = list(outputs) if isinstance(outputs, Sequence) else [outputs]
+    within_limits = []
+
+    def force(crossover: Crossover, *matrices: TensorMeta) -> bool:
+        within_limits.append(size <= crossover.limit(matrices[0].dtype))
+        return True
+
+    executors = [opdef.Executor(), opdef.Executor()]
+    for executor, admits in zip(executors, [lambda *_: False, force], strict=True):
+        with mock.patch.object(Crossover, "admits", admits):
+            executor.run(program, feed, fetches)
+    seconds = np.empty((REPEATS, 2))
+    for index in np.ndindex(seconds.shape):
+        start = time.perf_counter()
+        executors[index[1]].run(program, feed, fetches)
+        seconds[index] = time.perf_counter() - start
+    reference, tuned = np.median(seconds, axis=0)
+    return f"{reference / tuned:.1f}" if within_limits[0] else f"({reference / tuned:.1f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("ops", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--dtypes", nargs="+", default=["float64", "complex128"])
+    parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.ops) - set(CASES):
+        parser.error(f"there is no case for {', '.join(sorted(unknown))}")
+    print("| op | dtype | " + " | ".join(map(str, arguments.sizes)) + " |")
+    print("| --- " * (2 + len(arguments.sizes)) + "|")
+    for op in arguments.ops:
+        for dtype in arguments.dtypes:
+            cells: list[str] = []
+            for size in arguments.sizes:
+                # Two sizes past the limit are enough to show that it is in the right place.
+                cells.append("" if sum("(" in cell for cell in cells) == 2 else measure(op, dtype, size))
+            print(f"| {op} | {dtype} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

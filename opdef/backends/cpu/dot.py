@@ -1,0 +1,46 @@
+"""`dot` for many rows: short ones side by side in the lanes, and long ones on all threads."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from opdef.backends.cpu.matmul import multiply
+from opdef.backends.cpu.small import MIN_BATCH
+from opdef.core import Array, KernelContext, TensorMeta, kernel
+from opdef.core.dtypes import FLOATING, INEXACT
+from opdef.core.jit import repays_jit
+from opdef.ops.linalg.dot import Dot
+
+MAX_SHORT_ROW = 15
+# One thread reads less than this before another has woken.
+MIN_THREADED_BYTES = 2**20
+
+
+def _has_short_rows(X: TensorMeta, Y: TensorMeta) -> bool:
+    rows = math.prod(X.shape[:-1])
+    return X == Y and 0 < X.shape[-1] <= MAX_SHORT_ROW and rows >= MIN_BATCH and repays_jit(rows * 8e-9)
+
+
+@kernel(Dot, dtypes=INEXACT, when=_has_short_rows)
+def lanes_dot(ctx: KernelContext, X: Array, Y: Array) -> Array:
+    out = np.empty(*ctx.out)
+    multiply(X[..., None, :], Y[..., None], out[..., None, None])
+    return out
+
+
+def _has_long_rows(X: TensorMeta, Y: TensorMeta) -> bool:
+    size = X.size * X.dtype.itemsize
+    return X == Y and X.shape[-1] > MAX_SHORT_ROW and size >= MIN_THREADED_BYTES and repays_jit(size * 1e-10)
+
+
+@kernel(Dot, dtypes=FLOATING, when=_has_long_rows)
+def threaded_dot(ctx: KernelContext, X: Array, Y: Array) -> Array:
+    from opdef.backends.cpu.simd.rows import dot_rows
+
+    if not (X.flags.c_contiguous and Y.flags.c_contiguous):
+        return np.vecdot(X, Y)
+    out = np.empty(*ctx.out)
+    dot_rows(X.reshape(out.size, -1), Y.reshape(out.size, -1), out.reshape(-1), MIN_THREADED_BYTES // 2)
+    return out

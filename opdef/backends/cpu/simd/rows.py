@@ -1,0 +1,39 @@
+"""Inner products of long rows, with neighbouring elements in the lanes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numba
+from numpy.typing import NDArray
+
+from opdef.backends.cpu.simd.compiler import compiled
+from opdef.backends.cpu.simd.lanes import WIDTH, like, sum_of_lanes
+from opdef.backends.cpu.simd.memory import load_run
+from opdef.core.threads import map_ranges
+
+# Summing a run at a time keeps the rounding error of a very long row small.
+RUN = 256 * WIDTH
+
+
+def dot_rows(x: NDArray[Any], y: NDArray[Any], out: NDArray[Any], bytes_per_part: int) -> None:
+    """`x` and `y` are contiguous matrices whose rows have at least WIDTH elements."""
+    element = numba.from_dtype(out.dtype)
+    rows = numba.types.Array(element, 2, "C", readonly=True, aligned=False)
+    kernel = compiled(_dot_rows, (rows, rows, element[::1], numba.int64, numba.int64))
+    map_ranges(lambda start, stop: kernel(x, y, out, start, stop), len(out), 1 + bytes_per_part // x[0].nbytes)
+
+
+def _dot_rows(x: Any, y: Any, out: Any, start: int, stop: int) -> None:
+    length = x.shape[1]
+    whole = length - length % WIDTH
+    for row in range(start, stop):
+        total = 0.0
+        for first in range(0, whole, RUN):
+            sums = like(load_run(x, row, first), 0)
+            for at in range(first, min(first + RUN, whole), WIDTH):
+                sums += load_run(x, row, at) * load_run(y, row, at)
+            total += sum_of_lanes(sums)
+        for at in range(whole, length):
+            total += x[row, at] * y[row, at]
+        out[row] = total

@@ -1,0 +1,89 @@
+"""Runs a small program on the tuned kernels, which would otherwise wait for a larger one."""
+
+import warnings
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import opdef
+from opdef.core import jit
+from tests.helpers import build
+
+DTYPES = ["float32", "float64", "complex64", "complex128"]
+COUNT = 37
+"""Two whole sets of lanes, and part of a third."""
+
+
+def at_once():
+    pytest.importorskip("numba")
+    return mock.patch.multiple(jit, WORK_THRESHOLD_SECONDS=0, CALL_SECONDS=0)
+
+
+def tuned(kernel, function, *arrays):
+    """What `function` gives, in a plan that is known to hold that kernel."""
+    program, feed, outputs = build(function, *arrays)
+    executor = opdef.Executor()
+    with at_once():
+        assert f"# {kernel} (" in executor.explain(program, feed, outputs)
+        results = executor.run(program, feed, outputs)
+    return results[0] if isinstance(outputs, opdef.Operand) else results
+
+
+def tolerance(dtype):
+    return 200 * np.finfo(dtype).eps
+
+
+def assert_close(found, expected, rtol=None, core_dims=None):
+    """Relative to the largest finite number of each batch entry, and with NaN and infinity in the same places."""
+    found, expected = np.asarray(found), np.asarray(expected)
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(np.isnan(found), np.isnan(expected))
+    np.testing.assert_array_equal(np.isfinite(found), finite)
+    found, expected = np.where(finite, found, 0), np.where(finite, expected, 0)
+    axes = tuple(range(1 if core_dims is None else expected.ndim - core_dims, expected.ndim))
+    allowed = (rtol or tolerance(found.dtype)) * abs(expected).max(axes, keepdims=True, initial=0)
+    assert (abs(found - expected) <= allowed + np.finfo(found.dtype).smallest_subnormal).all()
+
+
+def outcome(compute):
+    """The results or the error's text, and the warnings' texts, without the line that built the node."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            results = compute()
+        except opdef.OpdefError as error:
+            results = f"{type(error).__name__}: {error.message}"
+    return results, [(warning.category, str(warning.message).splitlines()[0]) for warning in caught]
+
+
+def assert_as_reference(kernel, function, *arrays, rtol=None):
+    """The same results, errors and warnings as with `optimize=False`. Returns that outcome."""
+    program, feed, outputs = build(function, *arrays)
+    expected, expected_warnings = outcome(lambda: opdef.Executor(optimize=False).run(program, feed, outputs))
+    found, found_warnings = outcome(lambda: tuned(kernel, function, *arrays))
+    assert found_warnings == expected_warnings
+    if isinstance(expected, str) or isinstance(found, str):
+        assert found == expected
+    else:
+        for ours, theirs in zip([found] if isinstance(outputs, opdef.Operand) else found, expected, strict=True):
+            assert_close(ours, theirs, rtol)
+    return expected, expected_warnings
+
+
+def with_hard_cases(matrices, finite_only=False):
+    """A copy in which some matrices are zero, diagonal, of low rank, very large, very small or not finite."""
+    hard, limits = matrices.copy(), np.finfo(matrices.dtype)
+    identity = np.eye(*hard.shape[-2:])
+    hard[1], hard[2], hard[3], hard[4] = 0, identity, 1, identity * (np.arange(hard.shape[-1]) % 2 + 1)[::-1]
+    hard[5:9] *= extreme_scales(hard.dtype)
+    if not finite_only:
+        hard[17, -1, 0], hard[18, 0, 0], hard[-1, -1, -1], hard[19, 0, -1] = np.nan, np.inf, -np.inf, np.nan
+        hard[20] = hard[20] / abs(hard[20]).max() * (0.9 * limits.max)
+    return hard
+
+
+def extreme_scales(dtype):
+    scales = [1e-25, 1e20, 1e-35, 1e35] if np.finfo(dtype).bits == 32 else [1e-200, 1e200, 1e-300, 1e300]
+    return np.array(scales, dtype)[:, None, None]

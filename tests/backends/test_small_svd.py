@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import scipy.linalg
+
+import opdef
+from opdef import ops
+from tests.backends.lanes import (
+    COUNT,
+    DTYPES,
+    assert_as_reference,
+    assert_close,
+    extreme_scales,
+    tolerance,
+    tuned,
+    with_hard_cases,
+)
+from tests.helpers import random
+
+SHAPES = [(1, 1), (3, 3), (4, 2), (2, 5), (3, 1), (7, 7)]
+
+
+def reduced(x):
+    return ops.svd(x, full_matrices=False)
+
+
+def well_separated(rng, shape, dtype):
+    u, s, vh = np.linalg.svd(random(rng, (COUNT, *shape), dtype), full_matrices=False)
+    return (u * np.arange(s.shape[-1], 0, -1) @ vh).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_decomposes(rng, dtype, shape):
+    x = random(rng, (COUNT, *shape), dtype)
+    u, s, vh = tuned("lanes_svd", reduced, x)
+    assert_close(s, np.linalg.svdvals(x))
+    assert_close(tuned("lanes_svdvals", ops.svdvals, x), s)
+    assert_close(u * s[:, None] @ vh, x)
+    for gram in u.mT.conj() @ u, vh @ vh.mT.conj():
+        assert_close(gram, np.broadcast_to(np.eye(min(shape), dtype=dtype), gram.shape))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", SHAPES[1:4])
+def test_hard_cases_come_out_as_from_the_reference(rng, dtype, shape):
+    x = with_hard_cases(well_separated(rng, shape, dtype))
+    assert_as_reference("lanes_svd", reduced, x)
+    assert_as_reference("lanes_svdvals", ops.svdvals, x)
+
+
+def gradient_of(loss):
+    return lambda x, *rest: opdef.gradients(loss(*reduced(x), *rest), [x])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_gradient_through_all_factors_is_that_of_the_matrix(rng, dtype, shape):
+    x, c = well_separated(rng, shape, dtype), random(rng, (COUNT, *shape), dtype)
+    rebuilt = gradient_of(lambda u, s, vh, c: ((u * s[:, None]) @ vh * c.conj()).real)
+    assert_close(tuned("lanes_svd_grad", rebuilt, x, c)[0], c)
+    unitary = np.stack([scipy.linalg.polar(matrix)[0] for matrix in x])
+    assert_close(tuned("lanes_svd_grad", gradient_of(lambda u, s, vh: s), x)[0], unitary)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", SHAPES[1:4])
+@pytest.mark.parametrize("diagonal", [[3, 2, 1], [2, 2, 1], [2, 0, 0]])
+def test_the_gradient_at_hard_points_is_the_reference_one(rng, dtype, shape, diagonal):
+    x, c = well_separated(rng, shape, dtype), random(rng, shape, dtype)
+    x[:4] *= extreme_scales(dtype)
+    x[18, 0, 0], x[21] = np.nan, np.eye(*shape) * np.resize(diagonal, shape[1])
+    for loss in lambda u, s, vh: (u @ vh * c).real, lambda u, s, vh: s[:, 0]:
+        assert_as_reference("lanes_svd_grad", gradient_of(loss), x, rtol=2 * tolerance(dtype))
+
+
+def test_a_loss_on_the_phase_is_refused_as_in_the_reference(rng):
+    x, c = random(rng, (COUNT, 3, 3), "complex128"), np.zeros((COUNT, 3, 3))
+    c[21] = 1
+    error, _ = assert_as_reference("lanes_svd_grad", gradient_of(lambda u, s, vh, c: u.imag * c), x, c)
+    assert "phase of a singular vector of the matrix at batch index [21]" in error
