@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from opdef.core.dtypes import ALL, COMPLEX, DType, format_dtypes
 from opdef.core.errors import InvalidArgumentError, OpdefError
+from opdef.core.jit import planning_for
 from opdef.core.kernels import Kernel
 from opdef.core.literals import to_array
 from opdef.core.schema import OpSchema
@@ -213,9 +215,10 @@ class Selection:
 
 
 def wants(kernel: Kernel, call: Call) -> bool:
-    """Whether the kernel's `when`, if it has one, accepts the call."""
+    """Whether the kernel's `when`, if it has one, accepts the call in a program that is run again and again."""
     metas = map_slots(meta_of, call.promoted().inputs)
-    return kernel.when is None or kernel.when(*call.schema.pack_inputs(metas), **call.attrs)
+    with planning_for(sys.maxsize):
+        return kernel.when is None or kernel.when(*call.schema.pack_inputs(metas), **call.attrs)
 
 
 def _run(call: Call) -> tuple[Graph | None, Slots[Values] | Exception]:

@@ -79,3 +79,4 @@ def _to_length_of(vectors: Operand, gradient: Operand) -> Operand:
 @samples(Dot)
 def dot_samples(draw: Draw) -> Samples:
     yield {"X": draw(3, 1), "Y": draw(3, 1)}
+    yield {"X": draw(2, 17), "Y": draw(2, 17)}
