@@ -17,6 +17,7 @@ from opdef.core.dtypes import FLOATING, epsilon
 from opdef.core.errors import DegenerateSpectrumWarning
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import first_marked
+from opdef.ops.linalg.norm import unit_of
 from opdef.ops.linalg.scalar_function import ScalarFunction
 
 LOBATTO_NODE = (1 - 1 / math.sqrt(5)) / 2
@@ -35,11 +36,17 @@ def first_differences(f: ScalarFunction) -> Operand:
     return differences
 
 
-def second_differences(f: ScalarFunction, first: Operand) -> Operand:
-    """f[w_i, w_j, w_k] at (i, j, k), from the `first` differences or the mean of f'' / 2 between the points."""
+def curvature_unit(w: Operand) -> Operand:
+    """A size of each spectrum, with dims [..., 1, 1]. For a power or a logarithm, f'' times it is as large as f'."""
+    limit = float(np.finfo(w.dtype).max) ** 0.75
+    return ops.clip(unit_of(w[..., None]), 1 / limit, limit)
+
+
+def second_differences(f: ScalarFunction, first: Operand, unit: Operand) -> Operand:
+    """`unit` times f[w_i, w_j, w_k] at (i, j, k), from the `first` differences or the mean of f'' / 2."""
     w = _spread_argument(f)
     points = _inner_points(w)
-    curvatures, noise = f.derivative(f.derivative(f.at(points), points).slope, points)
+    curvatures, noise = f.derivative(f.derivative(f.at(points), points).slope, points, unit[..., 0])
     # The points were rounded too, by a known amount that needs no margin.
     noise = noise + abs(curvatures * points) * (epsilon(w.dtype) / SLOPE_MARGIN)
     curvatures, noise = _as_matrices(curvatures), _as_matrices(noise)
@@ -47,7 +54,7 @@ def second_differences(f: ScalarFunction, first: Operand) -> Operand:
     # Each pair of the three points gives the same quotient. Adding up rises and runs favours the widest.
     gaps = w[..., None] - w[..., None, :]
     rises = ops.sign(gaps)[..., None] * (first[..., None, :] - first[..., None, :, :])
-    rise, run = _over_rotations(rises), _over_pairs(abs(gaps))
+    rise, run = _over_rotations(rises) * unit[..., None], _over_pairs(abs(gaps))
     # A rule for the triangle, from the nodes on its edges, that is exact when f'' is quadratic.
     ends = ops.diagonal(curvatures, 0, -2, -1)
     shares = (5 * (curvatures + curvatures.mT) - ends[..., None] - ends[..., None, :]) / 48

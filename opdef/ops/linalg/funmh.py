@@ -32,7 +32,7 @@ from opdef.core.plain_functions import plain_function
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.grad.history import with_history
 from opdef.ops.linalg.batches import first_marked, passed_on
-from opdef.ops.linalg.divided_differences import first_differences, second_differences
+from opdef.ops.linalg.divided_differences import curvature_unit, first_differences, second_differences
 from opdef.ops.linalg.eigh import Eigh
 from opdef.ops.linalg.hermitian import Triangle
 from opdef.ops.linalg.scalar_function import ScalarFunction, varies_along_last_dim
@@ -222,7 +222,9 @@ class FunmhGradGradOpMaker(GradOpMaker, op=FunmhGrad):
             return gradients | {"Eigenvectors": v_grad, "Differences": first.conj() * second}
         second = _hermitian_part(second)
         if op.needs("X"):
-            mixed = ops.sum(second_differences(source.function, d) * first[..., None] * second[..., None, :, :], -2)
+            unit = curvature_unit(w)
+            terms = second_differences(source.function, d, unit) * first[..., None] * (second / unit)[..., None, :, :]
+            mixed = ops.sum(terms, -2)
             gradients["X"] = v @ (mixed + mixed.mH) @ v.mH
 
         def differences_of(partial: Operand) -> Operand:

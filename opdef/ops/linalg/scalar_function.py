@@ -54,13 +54,16 @@ class ScalarFunction:
         """The function of `points`, which may have more leading dims than the argument."""
         return self._replay({self.argument: points})
 
-    def derivative(self, result: Operand, points: Operand) -> Derivative:
-        """Element by element, of a `result` that was computed from `points` and the captured values."""
-        seed = ops.broadcast_to(np.ones((), result.dtype), result.shape)
+    def derivative(self, result: Operand, points: Operand, times: Operand | None = None) -> Derivative:
+        """Element by element, of a `result` that was computed from `points` and the captured values.
+
+        A constant factor in `times` is applied first, which can keep a derivative in range.
+        """
+        seed = ops.broadcast_to(np.ones((), result.dtype) if times is None else times, result.shape)
         totals = backpropagate(result.builder, [(result, seed)], [points], [points, self.argument, *self.captured])
         slope = totals.pop(points) if points in totals else ops.zero_gradient(points.shape, points.dtype)
         totals.pop(result, None)
-        noise = abs(result) * epsilon(result.dtype) + float(np.finfo(result.dtype).smallest_normal)
+        noise = abs(result * seed) * epsilon(result.dtype) + float(np.finfo(result.dtype).smallest_normal)
         for step, effect in totals.items():
             # An exact zero has no error, even where its effect is infinite, as under a square root.
             error = abs(step * effect).astype(result.dtype) * epsilon(step.dtype)

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import opdef
 from opdef import ops
-from tests.helpers import random, run, with_spectrum
+from tests.helpers import gradient, random, run, with_spectrum
 from tests.ops.linalg.derivatives import each, listed, pairing
-from tests.ops.linalg.references import with_singular_values
+from tests.ops.linalg.references import DTYPES, SCALES, assert_near, with_singular_values
 
 
 class Case(NamedTuple):
@@ -67,7 +67,6 @@ CASES = {
     "expmh": Case(ops.expmh, scipy.linalg.expm, (), "definite"),
 }
 cases = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-DTYPES = ["float32", "float64", "complex64", "complex128"]
 
 
 def draw(rng, case, dtype, condition=10, shape=None, count=2):
@@ -111,9 +110,9 @@ def test_values_and_gradients_match_scipy(case, dtype):
             assert np.finfo(found[index].dtype).eps == rounding
             assert_allclose(found[index], value, atol=100 * rounding * condition)
             slope = sum(factor * moved[step][index] for step, factor in [(-2, 1), (-1, -8), (1, 8), (2, -1)]) / 12
-            gradient = found[len(expected) + index]
-            size = np.linalg.norm(gradient) * np.linalg.norm(change)
-            error = abs(np.vdot(gradient, change).real - np.vdot(weight, slope).real)
+            found_gradient = found[len(expected) + index]
+            size = np.linalg.norm(found_gradient) * np.linalg.norm(change)
+            error = abs(np.vdot(found_gradient, change).real - np.vdot(weight, slope).real)
             assert error <= size * (100 * rounding * condition + 1e-7) + 1e-13
 
 
@@ -137,9 +136,9 @@ def test_scale_only_shifts_the_logarithm(rng, scale):
     case = CASES["logmh"]
     a = draw(rng, case, "complex128", shape=(3, 3))
     weights = weights_for(rng, case, a)
-    (value, gradient), scaled = (outputs_and_gradients(case, x, weights) for x in (a, a * scale))
+    (value, slope), scaled = (outputs_and_gradients(case, x, weights) for x in (a, a * scale))
     assert_allclose(scaled[0], value + np.log(scale) * np.eye(3), atol=1e-11)
-    assert_allclose(scaled[1] * scale, gradient, atol=1e-11)
+    assert_allclose(scaled[1] * scale, slope, atol=1e-11)
 
 
 @cases
@@ -193,3 +192,22 @@ def test_hermitian_inputs_read_one_triangle(rng, function, triangle):
     read = np.tri(3, dtype=bool) if triangle == "L" else np.tri(3, dtype=bool).T
     found, expected = (run(lambda x: function(x, triangle), x) for x in (np.where(read, a, np.nan), a))
     assert_allclose(found, expected, equal_nan=False)
+
+
+@pytest.mark.parametrize("name", ["sqrtmh", "logmh", "powmh", "cholesky", "polar", "qr"])
+@pytest.mark.parametrize(("dtype", "scale"), SCALES)
+def test_scale_does_not_matter_to_a_second_derivative(rng, name, dtype, scale):
+    case = CASES[name]
+    a = draw(rng, case, dtype, shape=(3, 3))
+    weights, direction = random(rng, (2, 3, 3), dtype)
+
+    def hessian_product(scale):
+        """The weights and the direction undo the scale, so that the result can be represented."""
+
+        def slope(x):
+            loss = pairing(listed(case.function(x))[:1], [weights / scale ** (case.degrees or [0])[0]])
+            return pairing(opdef.gradients(loss, x), [direction * scale])
+
+        return gradient(slope, a * scale) * scale
+
+    assert_near(hessian_product(scale), hessian_product(1), 2000 * np.finfo(dtype).eps)
