@@ -321,10 +321,10 @@ def _flattened(function: str, dims: tuple[Any, ...]) -> set[DimLike]:
 
 
 def _operands_of(function: str, dim: DimLike) -> tuple[DimLike, ...]:
-    if isinstance(dim, Dim):
+    if isinstance(dim, Dim) and _case_count(dim) <= _MAX_CASES:
         for atom, count, others in _linear_atoms(dim, (function,)):
             if count == 1 and (others == 0 or function != "broadcast"):
-                return tuple(arg + others for arg in atom.args)
+                return tuple(part for arg in atom.args for part in _operands_of(function, arg + others))
     return (dim,)
 
 

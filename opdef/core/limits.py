@@ -1,6 +1,7 @@
 """The limits of docs/limits.md. Input past one is refused before it costs much time or memory."""
 
 MAX_OPS = 1_000_000
+MAX_SECTIONS = 65_536
 MAX_DRAWN_OPS = 2_000
 MAX_PROBLEMS = 10_000
 

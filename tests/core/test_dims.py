@@ -59,6 +59,7 @@ def test_simplifying_printing_and_bounding_never_change_a_value(seed):
         (min_dim(N, N + 1), "N"),
         (max_dim(N, 0), "N"),
         (max_dim(max_dim(N - 1, 0) - 1, 0), "max(N - 2, 0)"),
+        (min_dim(min_dim(B, 1) + min_dim(M, 2), N), "min(B + 2, B + M, M + 1, N, 3)"),
         (min_dim(np.int32(3), 5), "3"),
         (np.int64(2) * B, "2*B"),
         (broadcast_dims(B, 1), "B"),

@@ -16,7 +16,7 @@ from opdef.core import limits, registry
 from opdef.core.attr_types import dim_names
 from opdef.core.context import as_opdef_error
 from opdef.core.dims import names_in, provably_differ
-from opdef.core.errors import NotFoundError
+from opdef.core.errors import NotFoundError, ResourceExhaustedError
 from opdef.core.inference import Described, infer
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.slots import Slots
@@ -45,7 +45,12 @@ def read_program(path: Path) -> tuple[Program | None, list[Problem]]:
     try:
         program = _Reader(path, outline_of(root, report), report).read()
     except TooManyProblems:
-        return None, [*report.problems, Problem("", f"the checking stopped after {limits.MAX_PROBLEMS:,} errors")]
+        return None, [
+            *report.problems,
+            Problem(
+                "", f"the checking stopped after {limits.MAX_PROBLEMS:,} errors", error_type=ResourceExhaustedError
+            ),
+        ]
     return None if report.error_count else program, report.problems
 
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonS
 from opdef.core.attr_types import Accepts
 from opdef.core.dim_parser import as_dim
 from opdef.core.dims import DimLike, bounds, max_dim, min_dim
-from opdef.core.errors import InvalidArgumentError, OpdefError
+from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import Shape, format_shape
 
 
@@ -56,7 +56,7 @@ def _parse_entry(entry: Any) -> Any:
         if not isinstance(entry, slice):
             return as_dim(entry)
         start, stop, step = (None if part is None else as_dim(part) for part in (entry.start, entry.stop, entry.step))
-    except OpdefError:
+    except InvalidArgumentError:
         raise InvalidArgumentError(f"an index is made of integers, slices, None and ..., not {entry!r}") from None
     if step == 0 or not isinstance(step, int | None):
         raise InvalidArgumentError(f"a slice's step is an integer other than 0, not {step}")

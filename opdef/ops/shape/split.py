@@ -21,12 +21,12 @@ from opdef.core import (
     samples,
 )
 from opdef.core.dims import provably_differ
+from opdef.core.errors import ResourceExhaustedError
+from opdef.core.limits import MAX_SECTIONS
 from opdef.core.meta import Shape, normalize_axis
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.shape.index import Index, Span, array_index, indexed_shape
 from opdef.ops.views import view_kernel
-
-MAX_SECTIONS = 65536
 
 
 class Split(OpMaker, type="split", linear_in=["X"]):
@@ -54,7 +54,8 @@ def infer_split(X: TensorMeta, *, indices_or_sections: int | Shape, axis: int) -
         return [TensorMeta(indexed_shape(X.shape, index), X.dtype) for index in pieces]
     sections, axis = indices_or_sections, normalize_axis(axis, X.ndim)
     if not 1 <= sections <= MAX_SECTIONS:
-        raise InvalidArgumentError(f"the number of sections must be from 1 to {MAX_SECTIONS}, not {sections}")
+        kind = InvalidArgumentError if sections < 1 else ResourceExhaustedError
+        raise kind(f"the number of sections must be from 1 to {MAX_SECTIONS}, not {sections}")
     if provably_differ(X.shape[axis] % sections, 0):
         raise InvalidArgumentError(f"dim {axis} of X has size {X.shape[axis]}, which is no multiple of {sections}")
     return [TensorMeta((*X.shape[:axis], X.shape[axis] // sections, *X.shape[axis + 1 :]), X.dtype)] * sections
