@@ -16,6 +16,7 @@ from opdef.core.errors import InvalidArgumentError, OpdefError
 from opdef.core.jit import planning_for
 from opdef.core.kernels import Kernel
 from opdef.core.literals import to_array
+from opdef.core.rows import split_of
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
 from opdef.testing.attr_values import left_out, values_of
@@ -101,6 +102,11 @@ class Selection:
                 )
                 if wants(kernel, outline):
                     yield call.take(call.draw(dtype, "entries").rng.integers(entries, size=count))
+        for call in () if any(map(is_batched, self.schema.inputs)) else calls:
+            split = split_of(Graph(call).program.ops[0])
+            if split and split.rows and not split.resized and call.size // split.rows * count <= MOST_ELEMENTS:
+                flags, rows = iter(split.split_inputs), np.arange(count) % split.rows
+                yield call.mapped(lambda _, array: array[rows] if next(flags) else array)  # noqa: B023
         if base := self._base:
             run = (*base.run[:-1], count) if base.run else ()
             recipe = base.but(dtype=dtype, sizes=dict.fromkeys(base.sizes, count), run=run)

@@ -1,5 +1,6 @@
 """Two-dimensional convolution and its transpose."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from opdef import ops
@@ -16,8 +17,10 @@ from opdef.core import (
     infer_shape,
     samples,
 )
-from opdef.core.dims import DimLike, bounds, provably_differ
+from opdef.core.dims import DimLike, bounds, product, provably_differ
 from opdef.core.meta import Shape, format_shape, unify_shapes
+from opdef.core.rows import Rows, row_wise
+from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.reduction import widened
 from opdef.ops.nn.windows import NN_DTYPES, ImageSize, Padding, Pair, Sliding, fixed_window, margins, pair, slides
 
@@ -56,17 +59,59 @@ def _filter_matrices(filters: Operand, groups: int) -> Operand:
     return ops.reshape(widened(filters), (groups, first // groups, second * height * width))
 
 
+def _image_matrices(images: Operand, groups: int) -> Operand:
+    batch, channels, height, width = images.shape
+    return ops.reshape(widened(images), (batch, groups, channels // groups, height * width))
+
+
+def _window_matrices(images: Operand, filters: Shape, groups: int, sliding: Mapping[str, Any]) -> Operand:
+    """For each image and group, one window in each column."""
+    windows = ops.unfold2d(widened(images), window=fixed_window(filters[2:], "Filter"), **sliding)
+    return ops.reshape(windows, (images.shape[0], groups, product(filters[1:]), product(windows.shape[-2:])))
+
+
 def _plus_bias(images: Operand, bias: Operand | None) -> Operand:
     return images if bias is None else images + bias[:, None, None]
 
 
 @composite(Conv2d)
 def conv2d(X: Operand, Filter: Operand, Bias: Operand | None, *, groups: int, **sliding: Any) -> Operand:
-    matrices = _filter_matrices(Filter, groups)
-    windows = ops.unfold2d(widened(X), window=Filter.shape[2:], **sliding)
-    batch, *_, height, width = windows.shape
-    products = matrices @ ops.reshape(windows, (batch, groups, matrices.shape[2], height * width))
-    return _plus_bias(ops.reshape(products, (batch, Filter.shape[0], height, width)), Bias).astype(X.dtype)
+    rows, columns = slides(X.shape, Filter.shape[2:], **sliding)
+    products = _filter_matrices(Filter, groups) @ _window_matrices(X, Filter.shape, groups, sliding)
+    images = ops.reshape(products, (X.shape[0], Filter.shape[0], rows.steps, columns.steps))
+    return _plus_bias(images, Bias).astype(X.dtype)
+
+
+def _filter_gradient(large: Operand, small: Operand, shape: Shape, groups: int, sliding: Mapping[str, Any]) -> Operand:
+    """The gradient of `sum(conv2d(large, filters) * small)` with respect to the filters."""
+    products = _image_matrices(small, groups) @ _window_matrices(large, shape, groups, sliding).mT
+    return ops.reshape(ops.sum(products, 0), shape)
+
+
+def _sliding_of(op: ForwardOp) -> dict[str, Any]:
+    return {"stride": op.stride, "padding": op.padding, "dilation": op.dilation}
+
+
+def _image_gradient(grad: Operand, filters: Operand, size: Shape, groups: int, sliding: Mapping[str, Any]) -> Operand:
+    """With a stride of 1, the adjoint is a convolution too, with mirrored filters, and has the faster kernel."""
+    both = slides(size, filters.shape[2:], **sliding)
+    if any(one.stride > 1 or one.before + one.after >= one.reach for one in both):
+        return ops.conv2d_transpose(grad, filters, groups=groups, size=(size[0], size[1]), **sliding)
+    outputs, inputs, *window = filters.shape
+    grouped = ops.reshape(filters[..., ::-1, ::-1], (groups, outputs // groups, inputs, *window))
+    mirrored = ops.reshape(ops.transpose(grouped, (0, 2, 1, 3, 4)), (groups * inputs, outputs // groups, *window))
+    padding: Any = tuple(one.reach - 1 - side for one in both for side in (one.before, one.after))
+    return ops.conv2d(grad, mirrored, None, 1, padding, sliding["dilation"], groups)
+
+
+class Conv2dGradOpMaker(GradOpMaker, op=Conv2d):
+    def apply(self, op: ForwardOp) -> Gradients:
+        grad, how = op.grad("Out"), (op.groups, _sliding_of(op))
+        return {
+            "X": _image_gradient(grad, op.Filter, op.X.shape[2:], *how) if op.needs("X") else None,
+            "Filter": _filter_gradient(op.X, grad, op.Filter.shape, *how) if op.needs("Filter") else None,
+            "Bias": ops.sum(grad, (0, 2, 3)) if op.needs("Bias") else None,
+        }
 
 
 @samples(Conv2d)
@@ -75,6 +120,7 @@ def conv2d_samples(draw: Draw) -> Samples:
     yield {"X": draw(2, 2, 5, 4), "Filter": draw(3, 2, 3, 2), "Bias": draw(3), "stride": (2, 1), "padding": 1}
     yield {"X": draw(1, 4, 5, 4), "Filter": draw(6, 2, 2, 2), "groups": 2, "dilation": 2, "padding": (0, 1, 2, 0)}
     yield {"X": draw(1, 3, 4, 5), "Filter": draw(3, 1, 3, 3), "groups": 3, "stride": 2, "padding": "same"}
+    yield {"X": draw(1, 4, 3, 4), "Filter": draw(2, 2, 2, 3), "groups": 2, "padding": 2}
     yield {"X": draw(0, 2, 3, 3), "Filter": draw(1, 2, 2, 2), "padding": "valid"}
 
 
@@ -122,16 +168,30 @@ def infer_conv2d_transpose(
     return TensorMeta((X.shape[0], channels, *size), X.dtype)
 
 
+@row_wise(Conv2d, Conv2dTranspose)
+def conv2d_rows(X: TensorMeta, Filter: TensorMeta, Bias: TensorMeta | None, **_: Any) -> Rows:
+    return Rows(whole=["Filter", "Bias"])
+
+
 @composite(Conv2dTranspose)
 def conv2d_transpose(
     X: Operand, Filter: Operand, Bias: Operand | None, *, groups: int, size: Shape | None, **sliding: Any
 ) -> Operand:
-    matrices, window = _filter_matrices(Filter, groups), Filter.shape[2:]
-    batch, _, height, width = X.shape
-    products = matrices.mT @ ops.reshape(widened(X), (batch, groups, matrices.shape[1], height * width))
+    (batch, _, height, width), window = X.shape, Filter.shape[2:]
+    products = _filter_matrices(Filter, groups).mT @ _image_matrices(X, groups)
     windows = ops.reshape(products, (batch, Filter.shape[1] * groups, *window, height, width))
     rows, columns = size or transposed_size(X.shape, window, **sliding)
     return _plus_bias(ops.fold2d(windows, size=(rows, columns), **sliding), Bias).astype(X.dtype)
+
+
+class Conv2dTransposeGradOpMaker(GradOpMaker, op=Conv2dTranspose):
+    def apply(self, op: ForwardOp) -> Gradients:
+        grad, sliding = op.grad("Out"), _sliding_of(op)
+        return {
+            "X": ops.conv2d(grad, op.Filter, groups=op.groups, **sliding),
+            "Filter": _filter_gradient(grad, op.X, op.Filter.shape, op.groups, sliding),
+            "Bias": ops.sum(grad, (0, 2, 3)) if op.needs("Bias") else None,
+        }
 
 
 @samples(Conv2dTranspose)

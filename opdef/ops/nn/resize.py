@@ -25,8 +25,9 @@ from opdef.core import (
 )
 from opdef.core.dims import DimLike, bounds
 from opdef.core.meta import Shape, format_shape, unify_shapes
+from opdef.core.rows import row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.nn.windows import NN_DTYPES, ImageSize, pair
+from opdef.ops.nn.windows import NN_DTYPES, ImageSize, image_by_image, pair
 
 Factor: TypeAlias = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Scale: TypeAlias = Factor | tuple[Factor, Factor] | None
@@ -163,6 +164,9 @@ def infer_resize2d_grad(X: TensorMeta, Out_GRAD: TensorMeta, **attrs: Any) -> Te
             f"Out@GRAD must have shape {format_shape(expected)}, not {format_shape(Out_GRAD.shape)}"
         )
     return TensorMeta(X.shape, Out_GRAD.dtype)
+
+
+row_wise(Resize2d, Resize2dGrad)(image_by_image)
 
 
 @kernel(Resize2dGrad, backend="any")

@@ -25,6 +25,7 @@ from opdef.core.dims import DimLike, bounds, max_dim
 from opdef.core.dtypes import FLOATING, HALF
 from opdef.core.errors import UnimplementedError
 from opdef.core.meta import Shape, as_shape, format_shape, unify_shapes
+from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 
 NN_DTYPES = HALF + FLOATING
@@ -70,6 +71,10 @@ class Slide(NamedTuple):
         return slice(first, first + (self.steps - 1) * self.stride + 1, self.stride)
 
     @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
     def padded_size(self) -> Any:
         return self.before + self.size + self.after
 
@@ -109,6 +114,10 @@ def _taps(rows: Slide, columns: Slide) -> Iterator[tuple[tuple[Any, ...], tuple[
             yield (..., i, j, slice(None), slice(None)), (..., rows.cells(i), columns.cells(j))
 
 
+def image_by_image(X: TensorMeta, *_: TensorMeta, **attrs: Any) -> Rows | None:
+    return Rows() if X.ndim > 2 else None
+
+
 class Sliding(OpMaker):
     stride: Pair = Attr(1)
     padding: Padding = Attr(0, doc=PADDING_DOC)
@@ -128,6 +137,9 @@ class Unfold2d(Sliding, type="unfold2d"):
 def infer_unfold2d(X: TensorMeta, *, fill: float, **sliding: Any) -> TensorMeta:
     rows, columns = slides(X.shape, **sliding)
     return TensorMeta((*X.shape[:-2], rows.taps, columns.taps, rows.steps, columns.steps), X.dtype)
+
+
+row_wise(Unfold2d)(image_by_image)
 
 
 @kernel(Unfold2d, backend="any")
@@ -178,6 +190,11 @@ def infer_fold2d(X: TensorMeta, *, size: Shape, **sliding: Any) -> TensorMeta:
             f"size {format_shape(size)} has {format_shape(steps)} windows, but X has {format_shape(X.shape[-2:])}"
         )
     return TensorMeta((*X.shape[:-4], *size), X.dtype)
+
+
+@row_wise(Fold2d)
+def fold2d_rows(X: TensorMeta, **_: Any) -> Rows | None:
+    return Rows() if X.ndim > 4 else None
 
 
 @kernel(Fold2d, backend="any")
