@@ -154,7 +154,7 @@ class _Reader:
             for slot, names in op.inputs.items()
         }
         try:
-            results = reading.build(**inputs, **reading.parse_attrs(op))
+            results = reading.build(*map(inputs.get, reading.inputs), **reading.parse_attrs(op))
         except OpdefError:
             raise
         except (ValueError, IndexError, OverflowError) as error:

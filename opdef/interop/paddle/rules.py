@@ -128,7 +128,7 @@ def reads(legacy: str, native: str, outputs: str = "Out", ignored: str = "") -> 
         hints = typing.get_type_hints(build, include_extras=True)
         parameters = inspect.signature(build).parameters.values()
         inputs = {
-            one.name: (one.default is one.empty, "Sequence" in str(hints[one.name]))
+            one.name.replace("_GRAD", "@GRAD"): (one.default is one.empty, "Sequence" in str(hints[one.name]))
             for one in parameters
             if one.kind is one.POSITIONAL_OR_KEYWORD
         }
@@ -173,8 +173,8 @@ def twin(
     legacy_type, slots = legacy or native, inputs.split()
     names = {name: (renamed or {}).get(name, name) for name in defaults}
 
-    def build(**given: Any) -> Any:
-        return call_named(native, *(given[slot] for slot in slots), **{new: given[old] for old, new in names.items()})
+    def build(*operands: Operand, **attrs: Any) -> Any:
+        return call_named(native, *operands, **{new: attrs[old] for old, new in names.items()})
 
     def write(out: Writer, *operands: Any, **attrs: Any) -> Any:
         legacy_attrs = {old: type(defaults[old])(attrs[new]) for old, new in names.items()}

@@ -52,15 +52,17 @@ def holds_sizes(value: Operand) -> bool:
     return value.dtype in INTEGER and is_concrete(value.shape) and value.meta.size <= MAX_RANK
 
 
+def _stored(value: Operand) -> NDArray[Any] | None:
+    return value.stored.on(HOST) if isinstance(value, Variable) and value.stored else None
+
+
 def known_values(tensor: Operand) -> NDArray[Any] | None:
     """The tensor as an array of ints and dims, unless it depends on the values of a feed."""
     known: dict[Operand, NDArray[Any] | None] = {}
 
     def look_up(value: Operand) -> NDArray[Any] | None:
-        if isinstance(value, Variable) and value.stored and holds_sizes(value):
-            stored: NDArray[Any] = value.stored.on(HOST)
-            return stored.astype(object)
-        return known.get(value)
+        stored = _stored(value) if holds_sizes(value) else None
+        return known.get(value) if stored is None else stored.astype(object)
 
     for node in ancestors([tensor], lambda node: filter(holds_sizes, node.read_operands())):
         result, inputs = node.all_results()[0], tuple(tuple(map(look_up, group)) for group in node.operands)
@@ -91,7 +93,8 @@ def fixed_numbers(tensor: Operand) -> list[Any]:
     node = tensor.producer
     if node is not None and node.schema.type == "full" and tensor.meta.size in (1, 2):
         return [node.attrs["fill_value"]] * int(tensor.meta.size)
-    return sizes_of(tensor) if tensor.constant_value is None else tensor.constant_value.ravel().tolist()
+    stored = _stored(tensor) if is_concrete(tensor.shape) and tensor.meta.size <= MAX_RANK else None
+    return sizes_of(tensor) if stored is None else stored.ravel().tolist()
 
 
 def fixed(*choices: Operand | Sequence[Operand] | Sequence[int] | None) -> list[int]:

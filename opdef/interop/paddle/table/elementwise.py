@@ -15,7 +15,7 @@ from opdef.core.call import call_named
 from opdef.core.dims import bounds
 from opdef.core.dtypes import BOOL, INTEGER, DType, is_complex
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
-from opdef.core.meta import Shape, format_shape
+from opdef.core.meta import format_shape
 from opdef.core.operand import Operand
 from opdef.interop.paddle.codes import code_of, dtype_of
 from opdef.interop.paddle.rules import Tensors, reads, twin, writes
@@ -37,20 +37,9 @@ for name in ("and", "or", "xor"):
     twin(f"bitwise_{name}", inputs="X Y")
     twin(f"logical_{name}", inputs="X Y")
 twin("complex", inputs="X Y")
-twin("nextafter", inputs="x y", outputs="out")
 twin("invert", "bitwise_not")
 twin("real")
 twin("imag")
-
-
-@writes("real", "real")
-def write_real(out: Writer, X: Operand) -> Any:
-    return out.finish("real", {"X": X}) if is_complex(X.dtype) else X
-
-
-@writes("imag", "imag")
-def write_imag(out: Writer, X: Operand) -> Any:
-    return out.finish("imag", {"X": X}) if is_complex(X.dtype) else ops.zeros_like(X)
 
 
 def _with_rank(x: Operand, ndim: int, axis: int) -> Operand:
@@ -63,9 +52,9 @@ def _with_rank(x: Operand, ndim: int, axis: int) -> Operand:
     return ops.reshape(x, x.shape + (1,) * trailing)
 
 
-def _truncated_quotient(x: Operand, y: Operand) -> Operand:
+def _quotient(x: Operand, y: Operand) -> Operand:
     if x.dtype not in INTEGER:
-        return ops.trunc(x / y)
+        return x / y
     known = [known_values(x), known_values(y)]
     if all(sizes is not None and all(bounds(size)[0] >= 0 for size in sizes.flat) for sizes in known):
         return ops.floor_divide(x, y)
@@ -73,7 +62,7 @@ def _truncated_quotient(x: Operand, y: Operand) -> Operand:
 
 
 def _binary(legacy: str, native: str, read: Callable[..., Operand] | None = None, note: str = "") -> None:
-    """`read` is for a legacy op that does not do what the native one does, and which is written apart."""
+    """`read` is for a legacy op that does not do what the native one does, for some dtypes."""
 
     def read_aligned(X: Operand, Y: Operand, *, axis: int = -1) -> Any:
         ndim = max(X.ndim, Y.ndim)
@@ -95,6 +84,7 @@ for legacy, native in {
     "elementwise_max": "maximum",
     "elementwise_min": "minimum",
     "elementwise_mod": "remainder",
+    "elementwise_floordiv": "floor_divide",
     "equal": "equal",
     "not_equal": "not_equal",
     "less_than": "less",
@@ -103,42 +93,34 @@ for legacy, native in {
     "greater_equal": "greater_equal",
 }.items():
     _binary(legacy, native)
-_binary(
-    "elementwise_div",
-    "divide",
-    lambda x, y: _truncated_quotient(x, y) if x.dtype in INTEGER else x / y,
-    "Integers are truncated towards zero.",
-)
-_binary("elementwise_floordiv", "floor_divide", _truncated_quotient, "It truncates towards zero, as in Paddle 2.6.2.")
+_binary("elementwise_div", "divide", _quotient, "Integers are truncated towards zero.")
 
 
 @writes("floor_divide", "elementwise_floordiv elementwise_mod")
 def write_floor_divide(out: Writer, X: Operand, Y: Operand) -> Any:
-    # Paddle's releases round negative quotients differently, so it only gets divisions that are exact.
-    multiple = X - ops.remainder(X, Y)
     if X.dtype in INTEGER:
-        return out.finish("elementwise_floordiv", {"X": multiple, "Y": Y}, axis=-1)
-    return ops.floor(multiple / Y + 0.5)
+        return out.finish("elementwise_floordiv", {"X": X, "Y": Y}, axis=-1)
+    return ops.floor((X - ops.remainder(X, Y)) / Y + 0.5)
 
 
-twin("arctan2", "atan2", inputs="X1 X2")
-twin("where", inputs="Condition X Y")
-
-
-@writes("arctan2", "atan2")
-def write_arctan2(out: Writer, X: Operand, Y: Operand) -> Any:
-    return out.finish("atan2", {"X1": expanded(X, out.result.shape), "X2": expanded(Y, out.result.shape)})
-
-
-@writes("where", "where")
-def write_where(out: Writer, Condition: Operand, X: Operand, Y: Operand) -> Any:
-    operands = {"Condition": Condition, "X": X, "Y": Y}
-    return out.finish("where", {slot: expanded(value, out.result.shape) for slot, value in operands.items()})
-
-
-def expanded(x: Operand, shape: Shape) -> Operand:
+def _twin_of_one_shape(native: str, legacy: str, inputs: str, output: str = "Out") -> None:
     """For legacy ops that do not broadcast."""
-    return x if x.shape == shape else ops.broadcast_to(x, shape)
+    twin(native, legacy, inputs, output)
+
+    @writes(native, legacy)
+    def write(out: Writer, *operands: Operand) -> Any:
+        slots = {slot: ops.broadcast_to(x, out.result.shape) for slot, x in zip(inputs.split(), operands, strict=True)}
+        return out.finish(legacy, slots, output)
+
+
+_twin_of_one_shape("arctan2", "atan2", "X1 X2")
+_twin_of_one_shape("nextafter", "nextafter", "x y", "out")
+_twin_of_one_shape("where", "where", "Condition X Y")
+
+
+@writes("logaddexp", "elementwise_max log1p exp")
+def write_logaddexp(out: Writer, X: Operand, Y: Operand) -> Operand:
+    return ops.maximum(X, Y) + ops.log1p(ops.exp(ops.where(X == Y, 0, -abs(X - Y))))
 
 
 @reads("scale", "multiply add")
@@ -192,8 +174,8 @@ def read_round(X: Operand) -> Operand:
 @writes("round", "round")
 def write_round(out: Writer, X: Operand, *, decimals: int) -> Any:
     """Only to whole numbers. Halves go to the even one."""
-    if decimals:
-        raise UnimplementedError("legacy Paddle rounds only to whole numbers")
+    if decimals or is_complex(X.dtype):
+        raise UnimplementedError("legacy Paddle rounds only real numbers, and only to whole ones")
     if X.dtype in INTEGER:
         return X
     away, even = out.finish("round", {"X": X}), 2 * out.finish("round", {"X": X / 2})

@@ -36,11 +36,11 @@ def _padding(paddings: Paddings, algorithm: Algorithm) -> Any:
     return {"EXPLICIT": paddings, "VALID": 0, "SAME": "same"}[algorithm]
 
 
-def _explicit(size: Shape, window: Any, stride: Any, padding: Padding, dilation: Any = 1) -> list[int]:
+def _explicit(size: Shape, window: Any, stride: Any, padding: Padding, dilation: Any = 1) -> Any:
     """The legacy `paddings`. Those of "same" depend on the size unless the stride is 1."""
     rows, columns = slides(size, window, stride, padding, dilation)
-    sides = [rows.before, rows.after, columns.before, columns.after]
-    if not is_concrete(tuple(sides)):
+    sides = (rows.before, rows.after, columns.before, columns.after)
+    if not is_concrete(sides):
         raise UnimplementedError('here the legacy op needs a known image size for padding "same" with a stride')
     return sides[::2] if sides[::2] == sides[1::2] else sides
 
@@ -110,7 +110,7 @@ def read_conv2d_transpose(
     """SAME padding is worked out from the input's size, which must be known unless the stride is 1."""
     window, padding = Filter.shape[2:], _padding(paddings, padding_algorithm)
     if padding == "same":
-        dilations, padding = (1, 1), tuple(_explicit(Input.shape, window, strides, padding))
+        dilations, padding = (1, 1), _explicit(Input.shape, window, strides, padding)
     size: Any = output_size or None
     if size is None and any(output_padding):
         smallest = transposed_size(Input.shape, window, strides, padding, dilations)
@@ -132,7 +132,7 @@ def write_conv2d_transpose(
     size: Any,
 ) -> Operand:
     window, size = Filter.shape[2:], out.result.shape[2:]
-    paddings: Any = tuple(_explicit(size, window, stride, padding, dilation))
+    paddings = _explicit(size, window, stride, padding, dilation)
     extra = tuple(map(operator.sub, size, transposed_size(X.shape, window, stride, paddings, dilation)))
     if not is_concrete(extra):
         raise UnimplementedError("the legacy op cannot take a symbolic size")
@@ -156,6 +156,21 @@ def _may_be_empty(window: Two, stride: Two, padding: Padding, ceil_mode: bool) -
     """Whether a window can lie wholly in the padding."""
     sides = margins(pool_sliding(window, stride, padding, ceil_mode)["padding"])
     return any(margin is not None and max(margin) >= taps for margin, taps in zip(sides, window, strict=True))
+
+
+def _padded(images: Operand, rows: Any, columns: Any, fill: float = 0.0) -> Operand:
+    return ops.pad(images, [(0, 0)] * (images.ndim - 2) + [rows, columns], constant_values=fill)
+
+
+def _average_with_padding(x: Operand, window: Two, stride: Two, padding: Any, ceil_mode: bool) -> Operand:
+    """After the image, Paddle counts as much padding as there is before it, whatever `paddings` says."""
+    sides = _explicit(x.shape, window, stride, padding)
+    if len(sides) == 2:
+        return ops.avg_pool2d(x, window, stride, sides, ceil_mode, count_padding=True)
+    top, bottom, left, right = pool_sliding(window, stride, sides, ceil_mode)["padding"]
+    below, beside = min(top, bottom), min(left, right)
+    counted = _padded(x, (top, below), (left, beside))
+    return ops.avg_pool2d(counted, window, stride, (0, bottom - below, 0, right - beside))
 
 
 @reads("pool2d", "max_pool2d avg_pool2d resize2d")
@@ -182,9 +197,9 @@ def read_pool2d(
         return ops.resize2d(X, ksize, mode="area")
     padding = _padding(paddings, padding_algorithm)
     if ceil_mode and padding == "same" and strides != (1, 1):
-        padding = tuple(_explicit(X.shape, ksize, strides, padding))
+        padding = _explicit(X.shape, ksize, strides, padding)
     if pooling_type == "avg":
-        return ops.avg_pool2d(X, ksize, strides, padding, ceil_mode, count_padding=not exclusive)
+        return (ops.avg_pool2d if exclusive else _average_with_padding)(X, ksize, strides, padding, ceil_mode)
     largest = ops.max_pool2d(X, ksize, strides, padding, ceil_mode)
     empty = _may_be_empty(ksize, strides, padding, ceil_mode)
     return ops.maximum(largest, float(np.finfo(np.float32).min)) if empty else largest
@@ -213,6 +228,8 @@ def _write_pool(
     window, stride, same = pair(window), pair(window if stride is None else stride), padding == "same"
     if _may_be_empty(window, stride, padding, ceil_mode):
         raise UnimplementedError("Paddle gives other values for a window that lies wholly in the padding")
+    if count_padding and len(sides := _explicit(X.shape, window, stride, padding)) > 2:
+        return ops.avg_pool2d(_padded(X, sides[:2], sides[2:]), window, stride, 0, ceil_mode and not same)
     attrs = {
         "pooling_type": kind,
         "ksize": window,
@@ -237,6 +254,13 @@ def _shortest(factor: float) -> float:
     return float(str(np.float32(factor)))
 
 
+def _resized(x: Operand, size: Any, scale: Any, *, mode: Any, align: Any) -> Operand:
+    if align == "centers" and 1 in size:
+        x = x[(..., *(slice(1 if new == 1 else None) for new in size))]
+        scale = scale and tuple(1.0 if new == 1 else factor for new, factor in zip(size, scale, strict=True))
+    return ops.resize2d(x, None if scale else size, scale, mode, align)
+
+
 def _interpolation(legacy: str, keeps_scale: bool) -> None:
     def read(
         X: Operand,
@@ -252,18 +276,19 @@ def _interpolation(legacy: str, keeps_scale: bool) -> None:
         align_mode: Literal[0, 1] = 1,
         data_layout: ChannelsFirst = "NCHW",
     ) -> Operand:
+        """A result dim of 1 takes the first cell, unless it is symbolic."""
         how: Any = {"mode": interp_method, "align": "corners" if align_corners else "origins"}
         if not align_corners and align_mode == 0 and interp_method == "bilinear":
             how["align"] = "centers"
         if SizeTensor or OutSize is not None:
             height, width = sizes_of(SizeTensor, OutSize)
-            return ops.resize2d(X, (height, width), **how)
+            return _resized(X, (height, width), None, **how)
         factors = [_shortest(factor) for factor in np.ravel(scale if Scale is None else fixed_numbers(Scale))]
         if not factors or factors[0] <= 0:
-            return ops.resize2d(X, (out_h, out_w), **how)
-        if keeps_scale:
-            return ops.resize2d(X, scale=(factors[0], factors[-1]), **how)
-        return ops.resize2d(X, (scaled(X.shape[-2], factors[0]), scaled(X.shape[-1], factors[-1])), **how)
+            return _resized(X, (out_h, out_w), None, **how)
+        down, across = factors[0], factors[-1]
+        size = scaled(X.shape[-2], down), scaled(X.shape[-1], across)
+        return _resized(X, size, (down, across) if keeps_scale else None, **how)
 
     reads(legacy, "resize2d", ignored="out_d")(read)
 
@@ -286,6 +311,8 @@ def write_resize2d(out: Writer, X: Operand, *, size: Shape | None, scale: Any, m
         raise UnimplementedError(
             'the legacy op finds nearest cells by their centers only for whole factors; use align="origins"'
         )
+    if align == "centers" and any(after == 1 != before for before, after in zip(X.shape[-2:], new, strict=True)):
+        raise UnimplementedError("for a result dim of 1, the legacy op takes the first cell and not the center")
     height, width = (-1, -1) if scale else known_or_open(new)
     attrs = {
         "out_h": height,
@@ -333,9 +360,9 @@ def _window_attrs(size: Shape, window: Any, stride: Any, padding: Any, dilation:
 
 @writes("unfold2d", "unfold")
 def write_unfold2d(out: Writer, X: Operand, *, fill: float, **sliding: Any) -> Operand:
-    attrs, both = _window_attrs(X.shape, **sliding)
+    attrs, (rows, columns) = _window_attrs(X.shape, **sliding)
     images = ops.reshape(X, (product(X.shape[:-2]), 1, *X.shape[-2:]))
-    padded = ops.pad(images, [(0, 0), (0, 0), *((one.before, one.after) for one in both)], constant_values=fill)
+    padded = _padded(images, (rows.before, rows.after), (columns.before, columns.after), fill)
     shape = (images.shape[0], product(out.result.shape[-4:-2]), product(out.result.shape[-2:]))
     return ops.reshape(out.op("unfold", {"X": padded}, TensorMeta(shape, X.dtype), "Y", **attrs), out.result.shape)
 

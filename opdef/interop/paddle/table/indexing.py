@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from opdef import ops
-from opdef.core.dims import Dim, DimLike
-from opdef.core.meta import TensorMeta, is_concrete, normalize_axes, normalize_axis
+from opdef.core.dims import Dim, DimLike, bounds, max_dim, product
+from opdef.core.dtypes import is_complex
+from opdef.core.meta import Shape, TensorMeta, is_concrete, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import Ints, Tensors, reads, twin, writes
 from opdef.interop.paddle.sizes import fixed, sizes_of
@@ -35,6 +36,7 @@ def read_slice(
     strides: Ints = (),
     decrease_axis: Ints = (),
 ) -> Operand:
+    """Backwards, an end of -1 means through the first element."""
     index: list[Any] = [slice(None)] * Input.ndim
     dropped = normalize_axes(decrease_axis, Input.ndim)
     for axis, start, end, step in zip(
@@ -44,8 +46,29 @@ def read_slice(
         fixed(StridesTensor, StridesTensorList, strides) or [1] * len(axes),
         strict=True,
     ):
-        index[axis] = start if axis in dropped else slice(start, None if end == _LARGEST else end, step)
+        index[axis] = start if axis in dropped else _span(start, end, step, Input.shape[axis])
     return Input[tuple(index)]
+
+
+def _span(start: DimLike, end: DimLike, step: int, size: DimLike) -> slice:
+    if step >= 0:
+        return slice(start, None if end == _LARGEST else end, step)
+    first, last = (max_dim(size + one, 0) if bounds(one)[1] < 0 else one for one in (start, end))
+    return slice(None if start == _LARGEST else first, None if end == -1 else last, step)
+
+
+@reads("flip", "slice")
+def read_flip(X: Operand, *, axis: Ints) -> Operand:
+    flipped = normalize_axes(axis, X.ndim)
+    return X[tuple(slice(None, None, -1 if dim in flipped else 1) for dim in range(X.ndim))]
+
+
+@writes("slice_grad", "range index_add")
+def write_slice_grad(out: Writer, Out_GRAD: Operand, *, index: Index, shape: Shape) -> Operand:
+    if 0 in Out_GRAD.shape:
+        return ops.zeros(*out.result)
+    positions = ops.slice(ops.reshape(ops.arange(product(shape)), shape), index)
+    return ops.scatter_add(ops.zeros(*out.result), positions, Out_GRAD, None)
 
 
 @writes("slice", "slice strided_slice flip")
@@ -63,7 +86,7 @@ def write_slice(out: Writer, X: Operand, *, index: Index) -> Operand:
 def _sliced(out: Writer, x: Operand, axis: int, span: Span, length: DimLike) -> Operand:
     start, stop, step = span
     if step < 0:
-        # Paddle's releases disagree on the bounds of a backward slice; this is a forward one of the mirror image.
+        # Paddle has rules of its own for the bounds of a backward slice; this is a forward one of the mirror image.
         x = out.op("flip", {"X": x}, x.meta, axis=[axis])
         start, stop, step = (None if start is None else -1 - start), (None if stop is None else -1 - stop), -step
     shape = list(x.shape)
@@ -128,6 +151,8 @@ def read_index_add(X: Operand, Index: Operand, AddValue: Operand, *, axis: int =
 
 @writes("scatter_add", "index_add")
 def write_scatter_add(out: Writer, X: Operand, Indices: Operand, Values: Operand, *, axis: int | None) -> Operand:
+    if is_complex(X.dtype):
+        return ops.complex(*(ops.scatter_add(part(X), Indices, part(Values), axis) for part in (ops.real, ops.imag)))
     x, axis = flat_or_along(X, axis)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     flat = ops.reshape(_from_the_start(Indices, x.shape[axis]), -1)

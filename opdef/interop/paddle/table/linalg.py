@@ -1,31 +1,82 @@
-"""Linear algebra."""
+"""Products, diagonals and linear systems."""
 
 from __future__ import annotations
 
+import string
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from opdef import ops
+from opdef.core.dims import product
+from opdef.core.dtypes import is_complex
 from opdef.core.errors import UnimplementedError
-from opdef.core.meta import TensorMeta, is_concrete, unify_shapes
+from opdef.core.meta import TensorMeta, is_concrete, normalize_axis, unify_shapes
 from opdef.core.operand import Operand
-from opdef.interop.paddle.rules import reads, twin, writes
+from opdef.interop.paddle.rules import Tensors, reads, twin, writes
 from opdef.interop.paddle.table.shape import read_flatten
+from opdef.ops.linalg.einsum import Einsum
+from opdef.ops.linalg.subscripts import distinct, read_equation
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.writer import Writer
 
-_FREE_PHASE = "Paddle picks other signs and phases for the vectors."
-
 twin("dot", inputs="X Y")
-twin("eigh", outputs="Eigenvalues Eigenvectors", note=_FREE_PHASE, UPLO="L")
-twin("eig", outputs="Eigenvalues Eigenvectors", note=_FREE_PHASE)
 twin("fill_diagonal_tensor", inputs="X Y", offset=np.int64(0), dim1=0, dim2=1)
 twin("diagonal", inputs="Input", offset=0, axis1=0, axis2=1)
 twin("diag_embed", inputs="Input", offset=0, dim1=-2, dim2=-1)
 twin("inv", "inverse", inputs="Input", outputs="Output")
 twin("matmul", "bmm", inputs="X Y")
+
+
+@writes("dot", "dot")
+def write_dot(out: Writer, X: Operand, Y: Operand) -> Any:
+    if 0 in (X.shape[-1], Y.shape[-1]):
+        return ops.zeros(*out.result)
+    if X.ndim <= 2:
+        return out.finish("dot", {"X": X, "Y": Y})
+    rows = (ops.reshape(one, (product(one.shape[:-1]), one.shape[-1])) for one in (X, Y))
+    return ops.reshape(ops.dot(*rows), out.result.shape)
+
+
+@reads("einsum", "einsum")
+def read_einsum(Operands: Tensors, *, equation: str) -> Operand:
+    return ops.einsum(equation, *Operands)
+
+
+@writes("einsum", "matmul_v2 einsum")
+def write_einsum(out: Writer, X: Tensors, *, subscripts: str) -> Any:
+    """With symbolic dims, of one or two operands that repeat no letter."""
+    if all(is_concrete(x.shape) for x in X):
+        return Einsum.schema.composite(X, subscripts=subscripts)  # type: ignore[misc]
+    equation = read_equation(subscripts, [x.shape for x in X])
+    if len(X) > 2 or any(letters != distinct(letters) for letters in equation.inputs):
+        raise UnimplementedError("with symbolic dims, the legacy op takes two operands that repeat no letter")
+    spelling = str.maketrans(dict(zip(equation.sizes, string.ascii_lowercase, strict=False)))
+    operands = [ops.broadcast_to(x, equation.shape_of(one)) for x, one in zip(X, equation.inputs, strict=True)]
+    outputs = {slot: [out.temporary(x.meta) for x in X] for slot in ("InnerCache", "XShape")}
+    result, text = out.temporary(out.result), f"{','.join(equation.inputs)}->{equation.output}"
+    out.append("einsum", {"Operands": operands}, {"Out": result, **outputs}, equation=text.translate(spelling))
+    return result
+
+
+@writes("fill_diagonal_tensor", "fill_diagonal_tensor")
+def write_fill_diagonal(out: Writer, X: Operand, Y: Operand, *, offset: int, dim1: int, dim2: int) -> Any:
+    # Paddle hangs on a negative dim.
+    dim1, dim2 = normalize_axis(dim1, X.ndim), normalize_axis(dim2, X.ndim)
+    if 0 in Y.shape:
+        return X
+    return out.finish("fill_diagonal_tensor", {"X": X, "Y": Y}, offset=np.int64(offset), dim1=dim1, dim2=dim2)
+
+
+@writes("inv", "inverse")
+def write_inv(out: Writer, X: Operand) -> Any:
+    if not is_complex(X.dtype):
+        return out.finish("inverse", {"Input": X}, "Output")
+    # Paddle inverts only real matrices, and this real one multiplies as X does.
+    real = ops.concat([ops.concat([X.real, -X.imag], -1), ops.concat([X.imag, X.real], -1)], -2)
+    columns = ops.inv(real)[..., : X.shape[-1]]
+    return ops.complex(columns[..., : X.shape[-1], :], columns[..., X.shape[-1] :, :])
 
 
 def _swapped(x: Operand, wanted: bool) -> Operand:
@@ -90,6 +141,12 @@ def write_triu(out: Writer, X: Operand, *, k: int) -> Any:
 def write_hermitian(out: Writer, X: Operand, *, UPLO: str) -> Operand:
     strict = ops.tril(X, -1) if UPLO == "L" else ops.triu(X, 1)
     return strict + strict.mH + ops.tril(ops.triu(X.real))
+
+
+@writes("hermitian_grad", "tril_triu")
+def write_hermitian_grad(out: Writer, Out_GRAD: Operand, *, UPLO: str) -> Operand:
+    both = Out_GRAD + Out_GRAD.mH
+    return (ops.tril(both, -1) if UPLO == "L" else ops.triu(both, 1)) + ops.tril(ops.triu(Out_GRAD.real))
 
 
 @reads("solve", "solve")

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 from opdef import ops
+from opdef.core.call import call_named
 from opdef.core.dims import product
 from opdef.core.errors import UnimplementedError
-from opdef.core.meta import Shape, normalize_axis
+from opdef.core.meta import Shape, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import reads, twin, writes
+from opdef.ops.math.reduction import Axes
 from opdef.ops.nn.norm import batch_norm, layer_norm
 
 if TYPE_CHECKING:
@@ -19,17 +21,30 @@ if TYPE_CHECKING:
 
 for name in ["relu", "sigmoid", "silu"]:
     twin(name)
-twin("softmax", axis=-1)
-twin("log_softmax", axis=-1)
 twin("gelu", approximate=False)
 twin("elu", alpha=1.0)
 twin("leaky_relu", renamed={"alpha": "slope"}, alpha=0.02)
 twin("hard_sigmoid", slope=0.2, offset=0.5)
 
 
-@reads("softmax", "softmax", ignored="data_format")
-def read_softmax(X: Operand, *, axis: int = -1) -> Operand:
-    return ops.softmax(X, axis)
+def _normalizing(name: str) -> None:
+    @reads(name, name, ignored="data_format")
+    def read(X: Operand, *, axis: int = -1) -> Any:
+        return call_named(name, X, axis if X.ndim else None)
+
+    @writes(name, name)
+    def write(out: Writer, X: Operand, *, axis: Axes) -> Any:
+        axes = normalize_axes(axis, X.ndim)
+        if len(axes) == 1:
+            return out.finish(name, {"X": X}, axis=axes[0])
+        order = [*(dim for dim in range(X.ndim) if dim not in axes), *axes]
+        moved, kept = ops.transpose(X, order), X.ndim - len(axes)
+        rows = call_named(name, ops.reshape(moved, (*moved.shape[:kept], product(moved.shape[kept:]))))
+        return ops.transpose(ops.reshape(rows, moved.shape), list(map(order.index, range(X.ndim))))
+
+
+_normalizing("softmax")
+_normalizing("log_softmax")
 
 
 # Paddle's releases disagree on whether other values of these attrs count, so only the usual ones are read.
@@ -111,7 +126,7 @@ def read_batch_norm(
     Bias: Operand | None = None,
     *,
     epsilon: float = 1e-5,
-    data_layout: Literal["NCHW", "NHWC", "AnyLayout"] = "NCHW",
+    data_layout: Literal["NCHW", "NHWC"] = "NCHW",
     is_test: bool = False,
     use_global_stats: bool = False,
     trainable_statistics: bool = False,

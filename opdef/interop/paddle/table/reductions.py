@@ -8,11 +8,14 @@ import numpy as np
 
 from opdef import ops
 from opdef.core.call import call_named
+from opdef.core.dims import bounds, max_dim, product
 from opdef.core.dtypes import DType
-from opdef.core.meta import TensorMeta, normalize_axes, normalize_axis
+from opdef.core.errors import InvalidArgumentError
+from opdef.core.meta import Shape, TensorMeta, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.paddle.codes import code_of, dtype_of
 from opdef.interop.paddle.rules import Ints, reads, writes
+from opdef.interop.paddle.sizes import sizes_of
 from opdef.interop.paddle.table.indexing import flat_or_along
 from opdef.ops.math.reduction import Axes
 from opdef.ops.shape.along import on_axis
@@ -47,6 +50,17 @@ for name in ["max", "min"]:
     _reduction(f"reduce_{name} reduce_a{name}", name)
 
 
+@writes("sum_to", "reduce_sum")
+def write_sum_to(out: Writer, X: Operand, *, shape: Shape) -> Operand:
+    total = ops.sum(X, tuple(range(X.ndim - len(shape))), X.dtype)
+    for axis, size in enumerate(shape):
+        if size != total.shape[axis]:
+            # A symbolic size is either 1 or the whole dim, and this is right for both.
+            copies = total.shape[axis] // max_dim(size, 1)
+            total = ops.sum(ops.reshape(total, (*shape[:axis], copies, size, *total.shape[axis + 1 :])), axis, X.dtype)
+    return total
+
+
 @reads("mean", "mean")
 def read_mean(X: Operand) -> Operand:
     return ops.mean(X)
@@ -61,6 +75,29 @@ def read_logsumexp(X: Operand, *, axis: Ints = (0,), keepdim: bool = False, redu
 def write_logsumexp(out: Writer, X: Operand, *, axis: Axes, keepdims: bool) -> Any:
     axes = normalize_axes(axis, X.ndim)
     return out.finish("logsumexp", {"X": X}, axis=axes, keepdim=keepdims, reduce_all=len(axes) == X.ndim) if axes else X
+
+
+@reads("p_norm", "vector_norm", ignored="epsilon")
+def read_p_norm(
+    X: Operand, *, porder: float = 2.0, axis: int = -1, keepdim: bool = False, asvector: bool = False
+) -> Operand:
+    return ops.vector_norm(X, axis=None if asvector else axis, keepdims=keepdim, ord=porder)
+
+
+@reads("frobenius_norm", "vector_norm", ignored="in_dtype out_dtype")
+def read_frobenius_norm(X: Operand, *, dim: Ints = (0,), keep_dim: bool = False, reduce_all: bool = False) -> Operand:
+    return ops.vector_norm(X, axis=None if reduce_all or not dim else dim, keepdims=keep_dim)
+
+
+@writes("vector_norm", "p_norm")
+def write_vector_norm(out: Writer, X: Operand, *, axis: Axes, keepdims: bool, ord: float) -> Operand:
+    """Paddle does not guard the powers against overflow."""
+    axes = normalize_axes(axis, X.ndim)
+    rest = [dim for dim in range(X.ndim) if dim not in axes]
+    flat = tuple(product(X.shape[dim] for dim in dims) for dims in (rest, axes))
+    rows = ops.reshape(ops.transpose(abs(X), (*rest, *axes)), flat)
+    attrs = {"porder": ord, "axis": 1, "keepdim": False, "asvector": False}
+    return ops.reshape(out.op("p_norm", {"X": rows}, TensorMeta(flat[:1], rows.dtype), **attrs), out.result.shape)
 
 
 def _position(legacy: str, native: str) -> None:
@@ -113,6 +150,20 @@ def read_argsort(X: Operand, *, axis: int = -1, descending: bool = False) -> tup
     """Paddle leaves the order of equal elements open."""
     order = on_axis(normalize_axis(axis, X.ndim), slice(None, None, -1 if descending else 1))
     return ops.sort(X, axis)[order], ops.argsort(X, axis)[order]
+
+
+@reads("top_k_v2", "sort argsort", outputs="Out Indices", ignored="sorted")
+def read_top_k(
+    X: Operand, K: Operand | None = None, *, k: int = 1, axis: int = -1, largest: bool = True
+) -> tuple[Operand, ...]:
+    """Of equal elements, the first comes first."""
+    axis, (count,) = normalize_axis(axis, X.ndim), sizes_of(K, [k])
+    if bounds(count)[1] < 1 or bounds(X.shape[axis] - count)[1] < 0:
+        raise InvalidArgumentError(f"k is {count}, but the dim has {X.shape[axis]} elements")
+    backwards = on_axis(axis, slice(None, None, -1))
+    order = X.shape[axis] - 1 - ops.argsort(X[backwards], axis)[backwards] if largest else ops.argsort(X, axis)
+    best = order[on_axis(axis, slice(count))]
+    return ops.take_along_axis(X, best, axis), best
 
 
 def _sorted(out: Writer, x: Operand, axis: int | None) -> dict[str, Operand]:

@@ -16,6 +16,7 @@ from opdef.core.meta import Shape, format_shape, is_concrete, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import Ints, Tensors, reads, writes
 from opdef.interop.paddle.sizes import fixed, sizes_of
+from opdef.ops.nn.windows import Count
 from opdef.ops.shape.along import on_axis
 from opdef.ops.shape.transpose import permutation
 
@@ -32,6 +33,11 @@ def read_assign(X: Operand) -> Operand:
 @writes("match_shape", "assign")
 def write_match_shape(out: Writer, X: Operand, Like: Operand) -> Any:
     return out.finish("assign", {"X": X})
+
+
+@reads("depend", "match_shape")
+def read_depend(X: Operand, Dep: Tensors | None = None) -> Operand:
+    return X
 
 
 @reads("share_data", "stop_gradient")
@@ -146,7 +152,37 @@ def read_expand_as(X: Operand, Y: Operand | None = None, *, target_shape: Ints =
 def write_broadcast_to(out: Writer, X: Operand, *, shape: Shape) -> Any:
     if X.shape == shape:
         return X
+    if 0 in shape:
+        return ops.zeros(*out.result)
     return out.finish("expand_v2", {"X": X, "expand_shapes_tensor": out.sizes(shape)}, shape=known_or_open(shape))
+
+
+@reads("tile", "broadcast_to reshape")
+def read_tile(
+    X: Operand,
+    RepeatTimes: Operand | None = None,
+    repeat_times_tensor: Tensors | None = None,
+    *,
+    repeat_times: Ints = (),
+) -> Operand:
+    times = sizes_of(RepeatTimes, repeat_times_tensor, repeat_times)
+    pairs = list(itertools.zip_longest(times[::-1], X.shape[::-1], fillvalue=1))[::-1]
+    spaced = ops.reshape(X, [dim for _, size in pairs for dim in (1, size)])
+    return ops.reshape(ops.broadcast_to(spaced, list(itertools.chain(*pairs))), list(map(product, pairs)))
+
+
+@reads("channel_shuffle", "reshape transpose")
+def read_channel_shuffle(X: Operand, *, groups: Count, data_format: Literal["NCHW"] = "NCHW") -> Operand:
+    batch, channels, height, width = X.shape
+    grouped = ops.reshape(X, (batch, groups, channels // groups, height, width))
+    return ops.reshape(ops.transpose(grouped, (0, 2, 1, 3, 4)), X.shape)
+
+
+@reads("pixel_shuffle", "reshape transpose")
+def read_pixel_shuffle(X: Operand, *, upscale_factor: Count = 1, data_format: Literal["NCHW"] = "NCHW") -> Operand:
+    (batch, channels, height, width), factor = X.shape, upscale_factor
+    cells = ops.reshape(X, (batch, channels // factor**2, factor, factor, height, width))
+    return ops.reshape(ops.transpose(cells, (0, 1, 4, 2, 5, 3)), (*cells.shape[:2], height * factor, width * factor))
 
 
 @reads("concat", "concat")

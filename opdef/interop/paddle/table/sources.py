@@ -16,6 +16,7 @@ from opdef.graph.building import constant
 from opdef.interop.paddle.codes import code_of, dtype_of
 from opdef.interop.paddle.rules import Ints, Tensors, reads, writes
 from opdef.interop.paddle.sizes import fixed_numbers, sizes_of
+from opdef.interop.paddle.table.shape import known_or_open
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.writer import Writer
@@ -111,8 +112,12 @@ def inline_constant(out: Writer, value: Operand) -> bool:
     return True
 
 
-@writes("full", "expand_v2")
+@writes("full", "expand_v2 fill_constant")
 def write_full(out: Writer, *, shape: Shape, fill_value: Any, dtype: DType | None) -> Operand:
+    if 0 in shape:
+        # Few of Paddle's ops can make an empty tensor.
+        attrs = {"shape": np.array(known_or_open(shape), "int64"), "dtype": code_of(out.result.dtype), "value": 0.0}
+        return out.op("fill_constant", {"ShapeTensorList": out.sizes(shape)}, out.result, **attrs)
     if isinstance(fill_value, Dim):
         return ops.broadcast_to(ops.dim_value(fill_value, out.result.dtype), shape)
     return ops.broadcast_to(np.array(fill_value, out.result.dtype), shape)
@@ -152,4 +157,6 @@ def read_eye(*, num_rows: int, num_columns: int = -1, dtype: int = 5) -> Operand
 @writes("eye", "range equal")
 def write_eye(out: Writer, *, N: DimLike, M: DimLike | None, k: int, dtype: DType) -> Operand:
     rows, columns = out.result.shape
+    if 0 in (rows, columns):
+        return ops.zeros(*out.result)
     return ops.equal(ops.arange(rows)[:, None] + k, ops.arange(columns)).astype(dtype)

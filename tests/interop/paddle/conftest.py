@@ -1,0 +1,29 @@
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.interop.paddle.legacy import Paddle, run_here
+
+
+def setting(name, meaning):
+    return os.environ.get(name) or pytest.skip(f"{name} does not name {meaning}")
+
+
+@pytest.fixture(scope="session")
+def published():
+    return Path(setting("OPDEF_TEST_PADDLE_FILES", "a folder of published Paddle models"))
+
+
+@pytest.fixture(scope="session")
+def paddle():
+    interpreter = setting("OPDEF_TEST_PADDLE_PYTHON", "an interpreter that has Paddle 2.6.2")
+    with contextlib.closing(Paddle(interpreter)) as process:
+        yield process
+
+
+@pytest.fixture(params=["here", "in Paddle"])
+def run_file(request):
+    """Runs a graph on a feed."""
+    return run_here if request.param == "here" else request.getfixturevalue("paddle").run

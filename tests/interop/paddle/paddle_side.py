@@ -1,0 +1,62 @@
+"""Runs under Paddle 2.6.2's interpreter. Each line on stdin is a call, and each line on stdout its error or null."""
+
+import zlib  # noqa: F401, I001  (Paddle crashes unless this is loaded first.)
+import faulthandler
+import json
+import os
+import sys
+import traceback
+
+import numpy as np
+import paddle
+
+
+def run(prefix, feed, results):
+    """Load a model, run it on the arrays in `feed`, and save its outputs in order."""
+    paddle.enable_static()
+    executor = paddle.static.Executor(paddle.CPUPlace())
+    with paddle.static.scope_guard(paddle.static.Scope()), np.load(feed) as arrays:
+        program, feed_names, fetches = paddle.static.load_inference_model(prefix, executor)
+        np.savez(results, *executor.run(program, {name: arrays[name] for name in feed_names}, fetches))
+
+
+def export(prefix, name, options, shape):
+    """Save a network of `paddle.vision.models`, or the small one, with random weights."""
+    paddle.disable_static()
+    paddle.seed(0)
+    network = small_network() if name == "small" else getattr(paddle.vision.models, name)(**options)
+    norms = [layer for layer in network.sublayers() if hasattr(layer, "_variance")]
+    for layer in norms:
+        layer.weight.set_value(paddle.uniform(layer.weight.shape, min=0.5, max=1.5))
+        layer.bias.set_value(paddle.uniform(layer.bias.shape, min=-0.5, max=0.5))
+        layer._momentum = 0.0
+    # One step of training mode stores real statistics, without which the input hardly reaches the output.
+    network(paddle.randn([4, 3, 64, 64]))
+    network.eval()
+    paddle.jit.save(network, prefix, [paddle.static.InputSpec(shape, "float32", "image")])
+
+
+def small_network():
+    nn = paddle.nn
+    return nn.Sequential(
+        *(nn.Conv2D(3, 4, 3, stride=2, padding=1), nn.BatchNorm2D(4), nn.Hardswish()),
+        *(nn.Conv2D(4, 4, 3, groups=4), nn.ReLU(), nn.MaxPool2D(2), nn.AdaptiveAvgPool2D(1)),
+        *(nn.Flatten(), nn.Dropout(), nn.Linear(4, 3), nn.Softmax()),
+    )
+
+
+if __name__ == "__main__":
+    # Paddle's C++ prints to stdout too.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    for line in sys.stdin:
+        function, *arguments = json.loads(line)
+        error = None
+        # Some inputs make Paddle hang.
+        faulthandler.dump_traceback_later(300 if function == "export" else 60, exit=True)
+        try:
+            {"run": run, "export": export}[function](*arguments)
+        except Exception:
+            error = traceback.format_exc()[-1500:]
+        faulthandler.cancel_dump_traceback_later()
+        print(json.dumps(error), file=answers, flush=True)
