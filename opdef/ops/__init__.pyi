@@ -370,6 +370,7 @@ def check_spectral_gradient(
     values_grad: OperandLike,
     values: OperandLike,
     projection: OperandLike,
+    mixing: OperandLike,
     sensitivity: OperandLike | None = None,
     any_tie: bool = False,
 ) -> Operand:
@@ -383,6 +384,8 @@ def check_spectral_gradient(
         values: (shape [..., N]; float32, float64, complex64, complex128)
         projection: The eigenvectors' conjugate transpose times their gradient. (shape [..., N,
             N]; float32, float64, complex64, complex128)
+        mixing: What is made of that to be divided by the gaps. (shape [..., N, N]; float32,
+            float64, complex64, complex128)
         sensitivity: How far rounding the matrix moves each value, over epsilon, if that can
             exceed the largest value. (shape [..., N]; float32, float64, complex64, complex128)
         any_tie: Warn of every tie, as a second derivative must.

@@ -106,12 +106,12 @@ extern "C" __global__ void eigh_grad(
     Index at = (Index)blockIdx.x * blockDim.x + threadIdx.x;
     if (at >= count) return;
     T v[N][N], m[N][N];
-    Real w[N], dw[N], w_scale = 0, dw_scale = 0, m_scale = 0, turning = 0;
+    Real w[N], dw[N], reach[N], w_scale = 0, dw_scale = 0, m_scale = 0, turning = 0;
     bool used[N], depends_on_tie = false;
     EACH(i, 0, N) {
         w[i] = values[at * N + i], dw[i] = has_values_grad ? values_grad[at * N + i] : 0;
         w_scale = fmax(w_scale, fabs(w[i])), dw_scale = fmax(dw_scale, fabs(dw[i]));
-        used[i] = false;
+        used[i] = false, reach[i] = 0;
         EACH(j, 0, N) v[i][j] = vectors[(at * N + i) * N + j], m[i][j] = T(0);
     }
     if (has_vectors_grad) {
@@ -121,6 +121,7 @@ extern "C" __global__ void eigh_grad(
         }
         EACH(i, 0, N) EACH(j, 0, N) {
             used[j] |= re(m[i][j]) != 0 || im(m[i][j]) != 0;
+            reach[j] = fmax(reach[j], magnitude(m[i][j]));
             if (sizeof(T) != sizeof(Real)) m_scale = fmax(m_scale, magnitude(m[i][j]));
             if (i == j) turning = fmax(turning, fabs(im(m[i][i])));
         }
@@ -132,6 +133,9 @@ extern "C" __global__ void eigh_grad(
             bool tied = fabs(gap) <= Real(tie_tolerance) * w_scale;
             bool told_apart = gap == 0 && fabs(dw[j] - dw[i]) > Real(asymmetry_tolerance) * dw_scale;
             depends_on_tie |= tied && (used[i] || used[j] || told_apart);
+            Real narrow = Real(asymmetry_tolerance * asymmetry_tolerance);
+            bool cancelled = magnitude(m[i][j] - conjugate(m[j][i])) < narrow * fmax(reach[i], reach[j]);
+            depends_on_tie |= cancelled && fabs(gap) <= narrow * w_scale;
             m[i][j] = tied || !has_vectors_grad ? T(0) : (m[i][j] - conjugate(m[j][i])) / gap * Real(0.5);
             m[j][i] = conjugate(m[i][j]);
         }

@@ -81,9 +81,9 @@ def eig_grad(
     left: Operand = InvertEigenvectors.call(v).mH
     projection = v.mH @ Eigenvectors_GRAD
     sensitivity = None if Eigenvectors_GRAD.known_zero else _sensitivity(w, v, left)
-    stretch: Operand = CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection, sensitivity)
-    lengthening = v.mH @ (v * ops.diagonal(projection, 0, -2, -1).real[..., None, :])
-    rotation: Operand = DivideByGaps.call(projection - lengthening, w.conj(), sensitivity)
+    mixing = projection - v.mH @ (v * ops.diagonal(projection, 0, -2, -1).real[..., None, :])
+    stretch: Operand = CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection, mixing, sensitivity)
+    rotation: Operand = DivideByGaps.call(mixing, w.conj(), sensitivity)
     return (left * stretch[..., None, :] + left @ rotation) @ v.mH
 
 

@@ -81,8 +81,10 @@ def eigh_grad(
 ) -> Operand:
     w, v = Eigenvalues, Eigenvectors
     projection = v.mH @ Eigenvectors_GRAD
-    stretch: Operand = CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection)
-    rotation: Operand = DivideByGaps.call(projection - projection.mH, w) / 2
+    mixing = projection - projection.mH
+    # The check passes dw on. It warns of a tie that matters, and refuses a loss that depends on a phase.
+    stretch: Operand = CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection, mixing)
+    rotation: Operand = DivideByGaps.call(mixing, w) / 2
     return (v * stretch[..., None, :] + v @ rotation) @ v.mH
 
 

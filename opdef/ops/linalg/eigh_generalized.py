@@ -38,9 +38,10 @@ class EighGeneralizedGradOpMaker(GradOpMaker, op=EighGeneralized):
     def apply(self, op: ForwardOp) -> Gradients:
         w, v = op.Eigenvalues, op.Eigenvectors
         projection = v.mH @ op.grad("Eigenvectors")
+        mixing = projection - projection.mH
         sensitivity = None if projection.known_zero else _sensitivity(ops.hermitian(op.A, op.UPLO), op.B, w, v)
-        stretch = CheckSpectralGradient.call(op.grad("Eigenvalues"), w, projection, sensitivity)
-        core = ops.diag_embed(stretch) + DivideByGaps.call(projection - projection.mH, w, sensitivity) / 2
+        stretch = CheckSpectralGradient.call(op.grad("Eigenvalues"), w, projection, mixing, sensitivity)
+        core = ops.diag_embed(stretch) + DivideByGaps.call(mixing, w, sensitivity) / 2
         weighed = core * (w[..., None, :] / 2 + w[..., None] / 2) + (projection + projection.mH) / 4
         return {"A": v @ core @ v.mH, "B": -(v @ weighed @ v.mH)}
 

@@ -1,6 +1,8 @@
 """What eigendecompositions share: when values are tied, the gaps between them, and when no gradient exists."""
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,22 +67,54 @@ def rounding_level(largest: Operand, size: DimLike) -> Operand:
     return largest * (tie_tolerance(1, largest.dtype) * ops.sqrt(ops.dim_value(size, largest.dtype)))
 
 
-def gaps_and_ties(ctx: KernelContext, values: Array, sensitivity: Array | None = None) -> tuple[Array, Array]:
-    """`values[j] - values[i]` at (i, j), and where that is zero within rounding."""
-    xp = ctx.xp
-    gaps = values[..., None, :] - values[..., :, None]
-    scale = xp.max(xp.abs(values), axis=-1)[..., None, None]
+class Gaps(NamedTuple):
+    """Between each two values, with `values[j] - values[i]` at (i, j)."""
+
+    width: Array
+    tied: Array
+    """Where the width is zero within rounding."""
+    narrow: Array
+    """Where dividing by it magnifies rounding to more than `asymmetry_tolerance`."""
+
+
+def gaps_between(ctx: KernelContext, values: Array, sensitivity: Array | None = None) -> Gaps:
+    xp, dtype = ctx.xp, ctx.dtype_of(values)
+    width = values[..., None, :] - values[..., :, None]
+    size, scale = xp.abs(width), xp.max(xp.abs(values), axis=-1)[..., None, None]
     if sensitivity is not None:
         own = xp.abs(sensitivity)
         scale = xp.maximum(scale, xp.maximum(own[..., None, :], own[..., :, None]))
-    return gaps, xp.abs(gaps) <= tie_tolerance(values.shape[-1], ctx.dtype_of(values)) * scale
+    tolerance = tie_tolerance(values.shape[-1], dtype)
+    return Gaps(width, size <= tolerance * scale, size <= max(tolerance, asymmetry_tolerance(dtype) ** 2) * scale)
+
+
+def first_on_a_tie(
+    ctx: KernelContext, gaps: Gaps, values_grad: Array, vectors: Callable[[], tuple[Array, Array]], any_tie: bool
+) -> str | None:
+    """Words for the first matrix whose gradient depends on a tie, or None.
+
+    Args:
+        vectors: Gives a row with the size of each vector's gradient, and the matrix that is divided by the gaps.
+        any_tie: Every tie counts, whatever the gradients are.
+    """
+    xp, tolerance = ctx.xp, asymmetry_tolerance(ctx.dtype_of(values_grad))
+    narrow = gaps.narrow & ~ctx.asarray(np.eye(values_grad.shape[-1], dtype=bool))
+    if not xp.any(narrow):
+        return None
+    reach, mixing = vectors()
+    # Only exact ties are held to equal gradients: across a gap of rounding, a steep loss has unequal ones.
+    spread = xp.abs(values_grad[..., None, :] - values_grad[..., :, None])
+    told_apart = (gaps.width == 0) & (spread > tolerance * xp.max(xp.abs(values_grad), axis=-1)[..., None, None])
+    # Over a narrow gap, what is left of terms that cancel is mostly their rounding.
+    cancelled = xp.abs(mixing) < tolerance**2 * reach
+    return first_marked(ctx, narrow & (cancelled | (gaps.tied & ((reach != 0) | told_apart | any_tie))), core_dims=2)
 
 
 def warn_of_ties(ctx: KernelContext, matrix: str) -> None:
     ctx.warn(
-        f"{matrix} has tied eigenvalues, and the loss uses their eigenvectors or tells them apart. The gradient is "
-        "finite, and a first derivative is exact if the loss depends only on the span of those eigenvectors. "
-        "For a function of the matrix, such as its square root, it is not: use ops.funmh",
+        f"{matrix} has tied eigenvalues, or nearly tied ones, and the loss uses their eigenvectors or tells them "
+        "apart. The gradient is finite, and at a tie a first derivative is exact if the loss depends only on the span "
+        "of those eigenvectors. For a function of the matrix, such as its square root, it is not: use ops.funmh",
         DegenerateSpectrumWarning,
     )
 
@@ -105,7 +139,7 @@ class DivideByGaps(OpMaker, type="divide_by_gaps", promote=common_dtype, linear_
 def divide_by_gaps(ctx: KernelContext, X: Array, Values: Array, Sensitivity: Array | None) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
-    gaps, tied = gaps_and_ties(ctx, Values, Sensitivity)
+    gaps, tied, _ = gaps_between(ctx, Values, Sensitivity)
     zero, one = (ctx.asarray(value, ctx.out.dtype) for value in (0, 1))
     return ctx.xp.where(tied, zero, X / ctx.xp.where(tied, one, gaps))
 
@@ -127,6 +161,7 @@ class CheckSpectralGradient(OpMaker, type="check_spectral_gradient", promote=com
     Values_GRAD = Input("... N", dtypes=INEXACT)
     Values = Input("... N", dtypes=INEXACT)
     Projection = Input("... N N", dtypes=INEXACT, doc="The eigenvectors' conjugate transpose times their gradient.")
+    Mixing = Input("... N N", dtypes=INEXACT, doc="What is made of that to be divided by the gaps.")
     Sensitivity = DivideByGaps.Sensitivity
     Out = Output("... N")
     any_tie: bool = Attr(False, doc="Warn of every tie, as a second derivative must.")
@@ -138,40 +173,38 @@ def check_spectral_gradient(
     Values_GRAD: Array,
     Values: Array,
     Projection: Array,
+    Mixing: Array,
     Sensitivity: Array | None,
     *,
     any_tie: bool,
 ) -> Array:
-    xp, size = ctx.xp, Values.shape[-1]
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
-    tolerance = asymmetry_tolerance(ctx.out.dtype)
-    gaps, tied = gaps_and_ties(ctx, Values, Sensitivity)
-    tied = tied & ~ctx.asarray(np.eye(size, dtype=bool))
+    xp, tolerance = ctx.xp, asymmetry_tolerance(ctx.out.dtype)
     if is_complex(ctx.out.dtype) and not ctx.is_zero("Projection"):
         turning = xp.max(xp.abs(xp.imag(xp.linalg.diagonal(Projection))), axis=-1)
         if matrix := first_marked(ctx, turning > tolerance * xp.max(xp.abs(Projection), axis=(-2, -1))):
             raise phase_error(matrix)
-    if xp.any(tied):
-        # Only exact ties are held to equal gradients: across a gap of rounding, a steep loss has unequal ones.
-        spread = xp.abs(Values_GRAD[..., None, :] - Values_GRAD[..., :, None])
-        told_apart = (gaps == 0) & (spread > tolerance * xp.max(xp.abs(Values_GRAD), axis=-1)[..., None, None])
-        vector_used = xp.any(Projection != 0, axis=-2, keepdims=True)
-        if matrix := first_marked(ctx, xp.any(tied if any_tie else tied & (vector_used | told_apart), axis=(-2, -1))):
-            warn_of_ties(ctx, matrix)
+
+    def vectors() -> tuple[Array, Array]:
+        return xp.max(xp.abs(Projection), axis=-2, keepdims=True), Mixing
+
+    if matrix := first_on_a_tie(ctx, gaps_between(ctx, Values, Sensitivity), Values_GRAD, vectors, any_tie):
+        warn_of_ties(ctx, matrix)
     return passed_on(ctx, Values_GRAD)
 
 
 class CheckSpectralGradientGradOpMaker(GradOpMaker, op=CheckSpectralGradient):
     def apply(self, op: ForwardOp) -> Gradients:
         unused = ops.zero_gradient(op.Projection.shape, op.Projection.dtype)
-        checked = CheckSpectralGradient.call(op.grad("Out"), op.Values, unused, op.Sensitivity, any_tie=True)
-        return {"Values_GRAD": checked, "Values": None, "Projection": None, "Sensitivity": None}
+        checked = CheckSpectralGradient.call(op.grad("Out"), op.Values, unused, unused, op.Sensitivity, any_tie=True)
+        return dict.fromkeys(["Values", "Projection", "Mixing", "Sensitivity"]) | {"Values_GRAD": checked}
 
 
 @samples(CheckSpectralGradient)
 def check_spectral_gradient_samples(draw: Draw) -> Samples:
-    yield {"Values_GRAD": draw(2, 3), "Values": draw(2, 3), "Projection": with_real_diagonal(draw(2, 3, 3))}
+    projection = with_real_diagonal(draw(2, 3, 3))
+    yield {"Values_GRAD": draw(2, 3), "Values": draw(2, 3), "Projection": projection, "Mixing": draw(2, 3, 3)}
 
 
 def with_real_diagonal(projection: Array) -> Array:

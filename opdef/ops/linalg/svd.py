@@ -29,7 +29,8 @@ from opdef.ops.linalg.batches import first_marked, identities, nan_where, passed
 from opdef.ops.linalg.spectrum import (
     DivideByGaps,
     asymmetry_tolerance,
-    gaps_and_ties,
+    first_on_a_tie,
+    gaps_between,
     rounding_level,
     standard_phases,
     tie_tolerance,
@@ -175,26 +176,26 @@ def check_singular_gradient(
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
     xp, count = ctx.xp, S.shape[-1]
-    left_used = right_used = ctx.zeros((count,), "bool")
+    left = right = ctx.zeros((count,), ctx.out.dtype)
     if with_vectors := not (ctx.is_zero("U_GRAD") and ctx.is_zero("V_GRAD")):
         left, right = xp.max(xp.abs(U_GRAD), axis=-2), xp.max(xp.abs(V_GRAD), axis=-2)
         along = xp.sum(xp.conj(U) * U_GRAD, axis=-2) + xp.sum(xp.conj(V) * V_GRAD, axis=-2)
         refuse_turning(ctx, along, xp.max(xp.maximum(left, right), axis=-1), "a singular vector")
-        left_used, right_used = left > 0, right > 0
 
-    gaps, tied = gaps_and_ties(ctx, S)
-    tied = tied & ~ctx.asarray(np.eye(count, dtype=bool))
-    visible = asymmetry_tolerance(ctx.out.dtype) * xp.max(xp.abs(S_GRAD), axis=-1, keepdims=True)
-    told_apart = (gaps == 0) & (xp.abs(S_GRAD[..., None, :] - S_GRAD[..., None]) > visible[..., None])
-    depends = (left_used | right_used)[..., None, :] | told_apart | any_tie
-    if matrix := first_marked(ctx, xp.any(tied & depends, axis=(-2, -1))):
+    def vectors() -> tuple[Array, Array]:
+        together = xp.conj(U).mT @ U_GRAD + xp.conj(V).mT @ V_GRAD
+        return xp.maximum(left, right)[..., None, :], together - xp.conj(together).mT
+
+    if matrix := first_on_a_tie(ctx, gaps_between(ctx, S), S_GRAD, vectors, any_tie):
         ctx.warn(
-            f"{matrix} has tied singular values, and the loss uses their vectors or tells them apart. The gradient "
-            "is finite, and a first derivative is exact if the loss depends only on the span of those vectors. "
-            "For a function of the matrix it may not be: use ops.polar or ops.funmh",
+            f"{matrix} has tied singular values, or nearly tied ones, and the loss uses their vectors or tells them "
+            "apart. The gradient is finite, and at a tie a first derivative is exact if the loss depends only on the "
+            "span of those vectors. For a function of the matrix it may not be: use ops.polar or ops.funmh",
             DegenerateSpectrumWarning,
         )
     # At zero a left and a right vector are no longer a pair, and on the longer side neither is determined.
+    left_used, right_used = left > 0, right > 0
+    visible = asymmetry_tolerance(ctx.out.dtype) * xp.max(xp.abs(S_GRAD), axis=-1, keepdims=True)
     loose = (left_used & (U.shape[-2] > count)) | (right_used & (V.shape[-2] > count)) | (left_used & right_used)
     loose = loose | ((xp.abs(S_GRAD) > visible) & with_vectors) | any_tie
     if matrix := first_marked(ctx, xp.any(zero_values(ctx, S) & loose, axis=-1)):

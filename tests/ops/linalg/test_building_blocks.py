@@ -91,7 +91,7 @@ CASES = {
     "finite_slopes": (lambda: ops.finite_slopes(A.real, W), lambda: A.real),
     "check_full_rank": (lambda: ops.check_full_rank(S), lambda: S),
     "check_extra_columns": (lambda: ops.check_extra_columns(U[:, 1:2], U[:, :1]), lambda: U[:, 1:2]),
-    "check_spectral_gradient": (lambda: ops.check_spectral_gradient(WEIGHTS, W, K.real), lambda: WEIGHTS),
+    "check_spectral_gradient": (lambda: ops.check_spectral_gradient(WEIGHTS, W, K.real, K.imag), lambda: WEIGHTS),
     "check_singular_gradient": (lambda: ops.check_singular_gradient(U, S, V, U, WEIGHTS, V), lambda: WEIGHTS),
 }
 

@@ -36,7 +36,7 @@ def run(request):
         copies = np.broadcast_to(x, (-(-TUNED_BATCH * x.shape[-1] ** 2 // x.size), *x.shape))
         program, feed, outputs = helpers.build(function, copies)
         executor = opdef.Executor()
-        assert "lanes_eigh" in executor.explain(program, feed, outputs)
+        assert "lanes_eig" in executor.explain(program, feed, outputs)
         results = [result[0] for result in executor.run(program, feed, outputs)]
         return results[0] if isinstance(outputs, opdef.Operand) else results
 
@@ -141,6 +141,22 @@ def test_a_matrix_function_whose_vectors_get_no_gradient_still_warns(run):
 
     with pytest.warns(opdef.DegenerateSpectrumWarning, match="funmh"):
         run(gradient_of(log_of_matrix), np.eye(2))
+
+
+@pytest.mark.parametrize(("dtype", "gap"), [("float64", 1e-13), ("complex128", 1e-11), ("float32", 3e-5)])
+def test_just_outside_a_tie_only_terms_that_cancel_warn(run, rng, dtype, gap):
+    x, weights = with_spectrum(rng, [1, 1 + gap, 4], dtype), hermitian(rng, (3, 3), dtype)
+
+    def projection_on(count):
+        def loss(x):
+            v = ops.eigh(x).eigenvectors[..., :count]
+            return ((v @ v.mH) * weights).real
+
+        return gradient_of(loss)
+
+    assert 0.01 < abs(run(projection_on(1), x)).max() * gap < 10
+    with pytest.warns(opdef.DegenerateSpectrumWarning, match="nearly tied"):
+        run(projection_on(2), x)
 
 
 def test_a_second_derivative_at_a_tie_warns(run):

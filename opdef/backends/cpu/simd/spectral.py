@@ -16,6 +16,7 @@ def eigh_grad(operands: Any) -> int:
     w, v, dw, dv, out, m, with_vectors, tie_tolerance, asymmetry_tolerance = operands[0]
     size, zero = len(w), like(w[0], 0)
     level, visible = tie_tolerance * largest(w), asymmetry_tolerance * largest(dw)
+    narrow_level = asymmetry_tolerance**2 * largest(w)
     on_tie = on_phase = zero > zero
     if with_vectors:
         multiply(v.H, dv, m)
@@ -25,11 +26,14 @@ def eigh_grad(operands: Any) -> int:
         on_phase = turning > asymmetry_tolerance * scale
     for i in range(size):
         for j in range(i):
-            tied = abs(w[j] - w[i]) <= level
-            if any_lane(tied):
+            narrow = abs(w[j] - w[i]) <= narrow_level
+            if any_lane(narrow):
+                tied = abs(w[j] - w[i]) <= level
                 on_tie |= tied & (w[j] == w[i]) & (abs(dw[j] - dw[i]) > visible)
                 for k in range(size if with_vectors else 0):
                     on_tie |= tied & (abs1(m[k, i]) + abs1(m[k, j]) != 0)
+                    reach = larger(abs1(m[k, i]), abs1(m[k, j]))
+                    on_tie |= narrow & (abs1(m[i, j] - conj(m[j, i])) < asymmetry_tolerance**2 * reach)
     if with_vectors:
         for i in range(size):
             m[i, i] = dw[i]

@@ -98,7 +98,7 @@ def svd_grad(operands: Any) -> int:
     for i in range(count):
         doubtful |= s[i] <= zero_level
         for j in range(i):
-            doubtful |= abs(s[j] - s[i]) <= tie_level
+            doubtful |= abs(s[j] - s[i]) <= asymmetry_tolerance**2 * s[0]
     if not len(du):
         scale_columns(u, ds, columns)
         multiply(columns, v.H, out)

@@ -1,0 +1,54 @@
+"""Through a decomposition, a derivative is accurate or comes with a warning, however close two values are."""
+
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import opdef
+from opdef import ops
+from tests.helpers import build, hermitian, with_spectrum
+
+
+def by_eigh(x):
+    w, v = ops.eigh(x)
+    return (v * w**2) @ v.mH
+
+
+def by_eigh_generalized(x):
+    w, v = ops.eigh_generalized(x, np.eye(3, dtype=x.dtype) / 2)
+    return (v * w**2) @ v.mH / 8
+
+
+def by_eig(x):
+    w, v = ops.eig(x)
+    return (v * w**2) @ ops.inv(v)
+
+
+def by_svd(x):
+    u, s, _ = ops.svd(x)
+    return (u * s**2) @ u.mH
+
+
+def by_a_gradient(x):
+    return opdef.gradients(ops.eigvalsh(x) ** 3 / 3, [x])[0]
+
+
+@pytest.mark.parametrize("square", [by_eigh, by_eigh_generalized, by_eig, by_svd, by_a_gradient])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_the_gradient_of_a_square(rng, square, dtype):
+    weights, rounding = hermitian(rng, (3, 3), dtype), np.finfo(dtype).eps
+    program, _, outputs = build(lambda x: opdef.gradients((square(x) * weights.conj()).real, [x]), weights)
+    executor, warned_gaps = opdef.Executor(), []
+    for gap in np.geomspace(rounding, 0.1, 40):
+        a = with_spectrum(rng, [1, 1 + gap, 2], dtype)
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always", opdef.DegenerateSpectrumWarning)
+            (found,) = executor.run(program, {"x0": a}, outputs)
+        if warned:
+            warned_gaps.append(gap)
+        else:
+            expected = 2 * weights @ a if square is by_svd else weights @ a + a @ weights
+            assert_allclose(found, expected, atol=10 * np.cbrt(rounding) * abs(expected).max())
+    assert max(warned_gaps) < 3 * rounding ** (2 / 3)
