@@ -88,6 +88,9 @@ def eigh_grad(
     return (v * stretch[..., None, :] + v @ rotation) @ v.mH
 
 
+# The rest is for `check_op`: what no choice of phase changes, and a valid call of the gradient op.
+
+
 @invariants(Eigh)
 def eigh_invariants(Eigenvalues: Operand, Eigenvectors: Operand, *, UPLO: Triangle) -> list[Operand]:
     return [Eigenvalues, projectors(Eigenvectors)]

@@ -1,4 +1,4 @@
-"""Each case runs on the reference kernels, on the tuned ones (in a batch large enough for them), and on a GPU."""
+"""Each case runs on the reference kernels, on the tuned ones, and on a GPU."""
 
 import functools
 
@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import opdef
 from opdef import ops
 from tests import helpers
+from tests.backends.lanes import COUNT, at_once
 from tests.helpers import finite_difference, hermitian, random, with_spectrum
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
 N = np.array([[1.0, 99.0], [2.0, 4.0]])
-TUNED_BATCH = 20_000
 
 
 @pytest.fixture(
@@ -33,11 +33,12 @@ def run(request):
 
     def run_in_large_batch(function, x):
         x = np.asarray(x)
-        copies = np.broadcast_to(x, (-(-TUNED_BATCH * x.shape[-1] ** 2 // x.size), *x.shape))
+        copies = np.broadcast_to(x, (COUNT, *x.shape))
         program, feed, outputs = helpers.build(function, copies)
         executor = opdef.Executor()
-        assert "lanes_eig" in executor.explain(program, feed, outputs)
-        results = [result[0] for result in executor.run(program, feed, outputs)]
+        with at_once():
+            assert "lanes_eig" in executor.explain(program, feed, outputs)
+            results = [result[0] for result in executor.run(program, feed, outputs)]
         return results[0] if isinstance(outputs, opdef.Operand) else results
 
     return run_in_large_batch

@@ -8,27 +8,28 @@ from numpy.testing import assert_allclose
 
 import opdef
 from opdef import ops
+from tests.backends.lanes import COUNT
 from tests.helpers import build, hermitian, with_spectrum
 
 
 def by_eigh(x):
     w, v = ops.eigh(x)
-    return (v * w**2) @ v.mH
+    return (v * w[..., None, :] ** 2) @ v.mH
 
 
 def by_eigh_generalized(x):
     w, v = ops.eigh_generalized(x, np.eye(3, dtype=x.dtype) / 2)
-    return (v * w**2) @ v.mH / 8
+    return (v * w[..., None, :] ** 2) @ v.mH / 8
 
 
 def by_eig(x):
     w, v = ops.eig(x)
-    return (v * w**2) @ ops.inv(v)
+    return (v * w[..., None, :] ** 2) @ ops.inv(v)
 
 
 def by_svd(x):
     u, s, _ = ops.svd(x)
-    return (u * s**2) @ u.mH
+    return (u * s[..., None, :] ** 2) @ u.mH
 
 
 def by_a_gradient(x):
@@ -37,12 +38,15 @@ def by_a_gradient(x):
 
 @pytest.mark.parametrize("square", [by_eigh, by_eigh_generalized, by_eig, by_svd, by_a_gradient])
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
-def test_the_gradient_of_a_square(rng, square, dtype):
+@pytest.mark.parametrize("batch", [(), (COUNT,)], ids=["reference", "tuned"])
+def test_the_gradient_of_a_square(rng, square, dtype, batch, with_numba):
     weights, rounding = hermitian(rng, (3, 3), dtype), np.finfo(dtype).eps
-    program, _, outputs = build(lambda x: opdef.gradients((square(x) * weights.conj()).real, [x]), weights)
-    executor, warned_gaps = opdef.Executor(), []
+    program, _, outputs = build(
+        lambda x: opdef.gradients((square(x) * weights.conj()).real, [x]), np.zeros((*batch, 3, 3), dtype)
+    )
+    executor, warned_gaps = opdef.Executor(optimize=bool(batch)), []
     for gap in np.geomspace(rounding, 0.1, 40):
-        a = with_spectrum(rng, [1, 1 + gap, 2], dtype)
+        a = np.broadcast_to(with_spectrum(rng, [1, 1 + gap, 2], dtype), (*batch, 3, 3))
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always", opdef.DegenerateSpectrumWarning)
             (found,) = executor.run(program, {"x0": a}, outputs)
