@@ -31,6 +31,9 @@ def read_feeds(program: Program, options: Sequence[str]) -> dict[str, Any]:
             _add(by_name, name, _value(name, source))
             continue
         with _opened(source) as contents:
+            # `numpy.savez(file, array)` gives its one array this name.
+            if isinstance(contents, Mapping) and list(contents) == ["arr_0"] and "arr_0" not in names:
+                contents = contents["arr_0"]
             if isinstance(contents, Mapping):
                 for key in contents:
                     if key in names:

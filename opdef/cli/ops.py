@@ -1,6 +1,7 @@
 """`opdef ops` and `opdef describe`."""
 
 import inspect
+import re
 from typing import Annotated, Any
 
 import typer
@@ -19,13 +20,18 @@ from opdef.graph.json_schema import attr_schema
 
 @app.command()
 def ops(
-    text: Annotated[str, typer.Argument(metavar="[FILTER]", help="Part of a type or of its summary.")] = "",
+    text: Annotated[
+        str, typer.Argument(metavar="[FILTER]", help="Part of a type, or the start of a word in its summary.")
+    ] = "",
     as_json: AsJson = False,
     imports: Imports = None,
 ) -> None:
     """List the registered ops."""
     summaries = {op.type: reference.summary(op.doc) for op in registry.all_ops()}
-    found = {name: summary for name, summary in summaries.items() if text.casefold() in f"{name} {summary}".casefold()}
+    word_start = re.compile(rf"(?<!\w){re.escape(text)}", re.IGNORECASE)
+    found = {
+        name: about for name, about in summaries.items() if text.lower() in name.lower() or word_start.search(about)
+    }
     if as_json:
         say_json([{"type": name, "summary": summary} for name, summary in found.items()])
     elif found:

@@ -12,7 +12,7 @@ from typing import IO, Any
 from numpy.lib.format import read_array, read_array_header_1_0, read_array_header_2_0, read_magic, write_array
 from numpy.typing import NDArray
 
-from opdef.core.errors import InvalidArgumentError, ResourceExhaustedError
+from opdef.core.errors import InvalidArgumentError, OpdefError, ResourceExhaustedError
 from opdef.core.flags import current_flags
 
 _MOST_INFLATION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
@@ -92,5 +92,7 @@ def _reading(name: str, kind: str) -> Iterator[None]:
         yield
     except MemoryError as error:
         raise ResourceExhaustedError(f"{name} does not fit in memory: {error}") from None
+    except OpdefError:
+        raise
     except Exception as error:  # A damaged file fails in zipfile, zlib, tokenize or NumPy, each in its own way.
         raise InvalidArgumentError(f"{name} cannot be read as a NumPy {kind} file of numbers: {error}") from None

@@ -30,7 +30,8 @@ class Problem:
     error_type: type[OpdefError] = field(default=InvalidArgumentError, repr=False, compare=False)
 
     def __str__(self) -> str:
-        source = ":".join(str(part) for part in (self.file, self.line) if part)
+        line = None if self.place.startswith(f"line {self.line},") else self.line
+        source = ":".join(str(part) for part in (self.file, line) if part)
         label = "warning" if self.severity == "warning" else ""
         return ": ".join(filter(None, [source, label, self.place, self.message]))
 

@@ -155,6 +155,28 @@ def test_values_that_json_or_npy_cannot_name(cli):
     assert np.load("out.npy").tolist() == [-1.5, -np.inf]
 
 
+@pytest.mark.parametrize("feed", ["x=lists.json", "lists.json", "named.json", "x=named.json", "one.npz", "more.npz"])
+def test_feed_files_as_people_save_them(cli, feed):
+    x = [[[2, 1], [1, 2.0]]]
+    Path("lists.json").write_text(json.dumps(x, indent=1), encoding="utf-8-sig", newline="\r\n")
+    Path("named.json").write_text(json.dumps({"x": x}), encoding="utf-16")
+    np.savez("one.npz", np.asfortranarray(x, ">f4"))
+    np.savez_compressed("more.npz", x=x, notes={"pickled": True})
+    assert cli("run", SPREAD, "--feed", feed, "--json").json["results"]["w"]["value"] == [pytest.approx([1, 3])]
+
+
+@pytest.mark.parametrize(("value", "shown"), [('"NA"', "'NA'"), ('"1.5"', "'1.5'"), ("null", "None")])
+def test_a_feed_names_what_is_no_number(cli, value, shown):
+    assert f"{shown} is not a number" in cli("run", SPREAD, "--feed", f"x=[[[1, {value}]]]").err
+
+
+def test_a_script_gets_the_line_of_a_syntax_error(cli):
+    Path("bad.json").write_text('{\n"format": True}')
+    (problem,) = cli("validate", "bad.json", "--json").json
+    assert (problem["line"], problem["place"]) == (2, "line 2, column 11")
+    assert cli("validate", "bad.json").out.startswith("bad.json: line 2, column 11: this is not valid JSON: write true")
+
+
 def test_convert_completes_a_typed_file(cli):
     assert cli("convert", SPREAD, "full.json").code == 0
     assert '{"name": "w", "kind": "result", "dtype": "float64", "shape": ["B", "N"]}' in Path("full.json").read_text()
@@ -206,10 +228,10 @@ def test_schema_export_and_diff(cli):
 
 def test_names_cannot_drive_the_terminal(cli):
     with opdef.program_guard(opdef.Program()) as program:
-        opdef.save(program, "p.json", [opdef.parameter("[red]\x1b[2J", 1.0)])
+        opdef.save(program, "p.json", [opdef.parameter("[red]\x1b[2J\n", 1.0)])
     for command in ("show", "run"):
         out = cli(command, "p.json").out
-        assert "[red]\\x1b[2J" in out
+        assert "[red]\\x1b[2J\\n" in out
         assert "\x1b" not in out
 
 

@@ -55,12 +55,14 @@ def node(reads, writes):
 def test_files_past_a_limit_are_refused_under_a_cap_on_memory_and_time(tmp_path):
     names = [f"n{index}" for index in range(300)]
     knot = [node([f"v{index + 1}" if index < 9999 else "v0", f"v{index // 2}"], f"v{index}") for index in range(10000)]
+    split = json.dumps({"type": "split", "inputs": {"X": "x"}, "attrs": {"indices_or_sections": 10**12}})
     cases = {
         "at most 536,870,912 bytes": "",
         "at most 1,000,000 ops": HEADER + '"ops": [' + '{"type": "abs"},' * limits.MAX_OPS + '{"type": "abs"}]}]}',
         "at most 20,000,000 lists and objects": "[" + "[]," * limits.MAX_JSON_CONTAINERS + "0]",
         "nested more than 64 levels": HEADER + '"vars": [{"value": ' + "[" * 100_000,
         "stopped after 10,000 errors": HEADER + '"ops": [' + "0," * 100_000 + "0]}]}",
+        "sections must be from 1 to 65536": f'{HEADER}"vars": [{{"name": "x", "shape": [0]}}], "ops": [{split}]}}]}}',
         "at most 64 dims": with_shape(*[1] * 100_000),
         "at most 2**63 - 1": with_shape(2**63),
         "at most 2**256": with_shape("N*" + "9" * 900),

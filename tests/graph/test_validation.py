@@ -268,6 +268,33 @@ def test_loading_imports_and_unpickles_nothing(typed, tmp_path):
     assert "Object arrays" in only_problem(typed([{"name": "w", "tensor": "w"}], [], tensors=tensors)).message
 
 
+def test_names_that_differ_only_in_how_accents_are_encoded_are_told_apart(typed):
+    problem = only_problem(typed([{"name": "entr\xe9e", "shape": []}], [negative("entre\u0301e", "y")]))
+    assert "did you mean 'entr\\xe9e'? It looks the same as 'entre\\u0301e'" in problem.message
+
+
+def test_a_key_repeated_inside_an_entry_on_one_line_is_found(tmp_path):
+    path = tmp_path / "twice.json"
+    node = '{"type": "eigh", "inputs": {"X": "x"}, "attrs": {"UPLO": "L", "UPLO": "U"}}'
+    path.write_text(
+        f'{{"format": "opdef", "version": 1, "blocks": [{{"vars": [{json.dumps(X)}],\n"ops": [\n{node}]}}]}}'
+    )
+    problem = only_problem(path)
+    assert (problem.line, problem.place) == (3, f"{OP}.attrs.UPLO")
+
+
+def test_separate_cycles_along_one_chain_are_separate_problems(typed):
+    def join(reads, writes):
+        return {"type": "concat", "inputs": {"X": list(reads)}, "outputs": {"Out": writes}}
+
+    nodes = [join("b", "a"), join("ac", "b"), join("de", "c"), join("c", "d"), join("cf", "e"), join("f", "f")]
+    assert [problem.message.partition(": ")[2] for problem in opdef.validate(typed([], nodes))] == [
+        "'a' needs 'b' needs 'a'",
+        "'c' needs 'd' needs 'c'",
+        "'f' needs 'f'",
+    ]
+
+
 def test_paths_and_programs(tmp_path):
     assert "no such file" in only_problem(tmp_path / "missing.json").message
     assert "folder" in only_problem(tmp_path).message

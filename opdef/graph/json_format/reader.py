@@ -39,7 +39,7 @@ def read_program(path: Path) -> tuple[Program | None, list[Problem]]:
     try:
         root = _parsed(read_within_limit(path))
     except JsonSyntaxError as error:
-        return None, [Problem(error.place, error.reason)]
+        return None, [Problem(error.place, error.reason, line=error.line)]
     check_is_ours(root)
     report = Report(root)
     try:

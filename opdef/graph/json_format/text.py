@@ -35,7 +35,7 @@ class Array(list[Any]):
 
 class JsonSyntaxError(InvalidArgumentError):
     def __init__(self, line: int, column: int, reason: str) -> None:
-        self.place, self.reason = f"line {line}, column {column}", reason
+        self.line, self.place, self.reason = line, f"line {line}, column {column}", reason
         super().__init__(f"{self.place}: {reason}")
 
 

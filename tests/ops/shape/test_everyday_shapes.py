@@ -114,7 +114,6 @@ def test_symbolic_shapes_stay_readable():
         (lambda x: ops.pad(x, 1, constant_values=1j), "constant_values is 1j, which float32 cannot hold"),
         (lambda x: ops.split(x, 4, 1), "size 6, which is no multiple of 4"),
         (lambda x: ops.split(x, 0), "sections must be from 1"),
-        (lambda x: ops.split(x, 10**12), "sections must be from 1"),
         (lambda x: ops.squeeze(x, 0), "dim 0 of X must have size 1"),
         (lambda x: ops.expand_dims(x, (0, 0)), "names a dim twice"),
         (lambda x: ops.full(-1, 0), "negative dim"),
