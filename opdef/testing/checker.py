@@ -42,8 +42,8 @@ def check_op(
             places is quicker than one call for each.
         order: The highest order of gradient to check.
         seed: Another seed draws other values.
-        quick: Give a tuned kernel one large call, not one in each dtype, as each may cost a compilation. Leave
-            the second gradient, saving and eager mode out of calls that differ from another only in shape.
+        quick: Give a tuned kernel one large call with no gradient, not one in each dtype, as each may cost a
+            compilation. Leave the second gradient, saving and eager mode out of calls that differ only in shape.
         call: Check only the call with this number, as a failure gives it.
 
     Raises:

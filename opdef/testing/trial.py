@@ -68,6 +68,9 @@ class Trial:
         costly = thorough and not (quick and self.case.resized)
         yield "layout", functools.partial(self.layout, device)
         if self.case.large:
+            # A gradient may take a tuned kernel's arbitrary choices for those of another kernel or the composite.
+            if self.order and not quick and has_gradient(self.graph):
+                yield "gradient", lambda: self._optimised_gradient(self._backward, device, 1)
             return
         if thorough:
             yield "batch independence", functools.partial(self.batch_independence, device)
@@ -187,7 +190,7 @@ class Trial:
 
     def gradient(self, device: Device, each_alone: bool) -> bool:
         if device is not HOST:
-            return self._gradient_on_device(self._backward, device, 1)
+            return self._optimised_gradient(self._backward, device, 1)
         exact = self._exact_backward
         if self._widened:
             found = self._gradients
@@ -202,7 +205,7 @@ class Trial:
 
     def second_gradient(self, device: Device) -> bool:
         if device is not HOST:
-            return self._gradient_on_device(self._backward.next_order, device, 2)
+            return self._optimised_gradient(self._backward.next_order, device, 2)
         if self.compared[HOST, 1]:
             floor = magnitude(itertools.chain(*self.expected))
             self.compared[HOST, 2] = gradient_checks.against_finite_differences(self._exact_backward.next_order, floor)
@@ -277,10 +280,10 @@ class Trial:
                     claim = f"{slot.name} is inferred as {value.meta}, against its pattern {slot.pattern}"
                     raise Fault(f"{claim}; declare it as Output(), with no pattern", "shape")
 
-    def _gradient_on_device(self, backward: Backward, device: Device, order: int) -> bool:
+    def _optimised_gradient(self, backward: Backward, device: Device, order: int) -> bool:
         built = backward.whole()
         found = dict(zip(built, self.graph.run(built.values(), place=device.name, optimize=True), strict=True))
-        require_equal(self.call, found, backward.values(built), "the gradient is not that on cpu")
+        require_equal(self.call, found, backward.values(built), "the optimised gradient is not the reference on cpu")
         self.compared[device, order] = set(backward.sources)
         return True
 

@@ -20,3 +20,8 @@ MODES = {
 def compute(request):
     """`function(*arrays)` in a program with known dims, in one with unknown dims, and eagerly."""
     return MODES[request.param]
+
+
+@pytest.fixture
+def x():
+    return opdef.to_tensor([1.0, 2.0, 3.0], requires_grad=True)

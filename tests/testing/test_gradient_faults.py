@@ -104,6 +104,14 @@ def test_a_quick_check_on_two_places_finds_them_too(slope, check, strict_place):
     only_failure(square(slope=slope), check, quick=True, place=["cpu", strict_place])
 
 
+def test_a_tuned_kernel_whose_sign_is_not_that_of_the_composite_that_gives_the_gradient():
+    op = square(slope=None, dtypes=["float64"])
+    opdef.composite(op)(lambda X: X * X)
+    opdef.invariants(op)(lambda Out: [Out * Out])
+    opdef.kernel(op, when=lambda X: X.size > 100)(lambda ctx, X: -X * X)
+    assert "optimised gradient" in only_failure(op, "gradient").message
+
+
 class TestArbitraryOutputs:
     @staticmethod
     def eigenvectors(error=1.0):
