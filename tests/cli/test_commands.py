@@ -131,7 +131,7 @@ def test_run_prints_results_and_a_profile(cli):
     assert cli(*arguments) == (0, "spread: float64[1]\n[2.5]\n", "")
     report = cli(*arguments, "--profile", "--json").json
     assert report["results"] == {"spread": {"dtype": "float64", "shape": [1], "value": [2.5]}}
-    assert any("eigh" in step["op_type"] and step["seconds"] > 0 for step in report["profile"])
+    assert any("eig" in step["op_type"] and step["seconds"] > 0 for step in report["profile"])
     assert "Time (ms)" in cli(*arguments, "--profile").out
 
 

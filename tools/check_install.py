@@ -1,0 +1,137 @@
+"""Installs the last commit as users would, outside the checkout, and uses it: `python tools/check_install.py PYTHON...`.
+
+For each Python it installs the wheel with no extra and with each, and from a git URL with none and with all. The
+first Python also gets the lowest versions that pyproject.toml allows. This needs `uv` and a package index, and
+takes some minutes, so CI does not run it.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+EXTRAS = tuple(PROJECT["optional-dependencies"])
+PRELUDE = """
+import sys
+import numpy as np
+import opdef
+from opdef import ops
+
+assert opdef.__file__.startswith(sys.prefix), opdef.__file__
+with opdef.program_guard(opdef.Program()) as program:
+    x = opdef.data("x", ["B", 3, 3], "float64")
+    w = ops.eigh(x).eigenvalues
+    opdef.save(program, "program.json", [w])
+    (dx,) = opdef.gradients(w * w, [x])
+
+def run(count, **options):
+    a = np.random.default_rng(0).normal(size=(count, 3, 3))
+    executor, feed = opdef.Executor(**options), {"x": a + a.mT}
+    np.testing.assert_allclose(executor.run(program, feed, [dx])[0], 2 * feed["x"], atol=1e-10)
+    return executor.explain(program, feed, [dx])
+
+run(10)
+"""
+USES = {
+    "dask": 'run(10_000, place="dask")',
+    "dev": "import pytest, mypy",
+    "examples": "import skimage.data, sklearn.datasets; skimage.data.astronaut(); sklearn.datasets.load_digits()",
+    "fast": 'assert "lanes" in run(3_000_000)',
+    "gpu": 'import cupy\ntry: run(10, place="gpu")\nexcept opdef.PreconditionNotMetError as error: print(error)',
+    "paddle": 'opdef.save(opdef.load("program.json"), "m.pdmodel"); assert opdef.load("m.pdmodel").feed_names == ["x"]',
+    "plot": "import shutil; assert program._repr_svg_() or not shutil.which('dot')",
+}
+COMMANDS = [
+    ["--help"],
+    ["describe", "eigh"],
+    ["validate", "program.json", "examples/spread.json"],
+    ["show", "program.json", "--out", "graph.dot"],
+    ["run", "program.json", "--feed", "x=[[[1, 0, 0], [0, 2, 0], [0, 0, 3]]]", "--profile"],
+    ["check", "examples/plugin/opdef_spd_sqrt.py", "--quick"],
+    ["schema", "export", "exported"],
+    ["schema", "diff", "schema", "exported"],
+]
+
+
+class Case(NamedTuple):
+    python: str
+    source: str
+    extras: tuple[str, ...]
+    lowest: bool = False
+
+    def __str__(self) -> str:
+        extras = "all extras" if self.extras == EXTRAS else ", ".join(self.extras) or "no extras"
+        return f"{self.python}: {self.source}, {extras}{', lowest versions' * self.lowest}"
+
+
+def cases(pythons: Sequence[str]) -> Iterator[Case]:
+    for python in pythons:
+        yield from (Case(python, "wheel", extras) for extras in [(), *((extra,) for extra in EXTRAS)])
+        yield from (Case(python, "git", extras) for extras in [(), EXTRAS])
+    yield from (Case(pythons[0], "wheel", extras, lowest=True) for extras in [(), EXTRAS])
+
+
+def lowest_versions() -> str:
+    groups = [PROJECT["dependencies"], *PROJECT["optional-dependencies"].values()]
+    bounds = (re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", requirement) for group in groups for requirement in group)
+    return "".join(f"{bound[1]}=={bound[2]}\n" for bound in bounds if bound)
+
+
+def call(folder: Path, *command: str | Path) -> None:
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+
+def check(case: Case, clone: Path, folder: Path, tests: Sequence[str]) -> None:
+    """`folder` gets everything of the clone but the package, which must then come from the installation."""
+    shutil.copytree(clone, folder, ignore=lambda parent, _: ["opdef", ".git", "dist"] if Path(parent) == clone else [])
+    (folder / "lowest.txt").write_text(lowest_versions() if case.lowest else "")
+    url = f"git+{clone.as_uri()}" if case.source == "git" else next(clone.glob("dist/*.whl")).as_uri()
+    scripts = folder / "venv" / ("Scripts" if os.name == "nt" else "bin")
+    install = ["uv", "pip", "install", "--python", "venv", "--constraint", "lowest.txt"]
+    call(folder, "uv", "venv", "--python", case.python, "venv")
+    call(folder, *install, f"opdef[{','.join(case.extras)}] @ {url}")
+    call(folder, scripts / "python", "-c", "\n".join([PRELUDE, *(USES[extra] for extra in case.extras)]))
+    for command in COMMANDS if case.extras in [(), EXTRAS] else COMMANDS[:1]:
+        call(folder, scripts / "opdef", *command)
+    call(folder, *install, "pytest")
+    call(folder, scripts / "pytest", "-q", "tests/test_docs.py::test_snippets_run[README.md]")
+    if tests and case.extras == EXTRAS:
+        call(folder, scripts / "pytest", "-q", "--tb=short", *tests)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pythons", nargs="+", metavar="PYTHON", help="Interpreters, the oldest first.")
+    parser.add_argument("--only", default="", metavar="REGEX", help="Only the cases whose line matches.")
+    parser.add_argument("--tests", nargs="+", default=[], metavar="PATH", help="Run these too, with all extras.")
+    arguments = parser.parse_args()
+    failed = False
+    with tempfile.TemporaryDirectory() as scratch:
+        clone, folder = Path(scratch, "clone"), Path(scratch, "user")
+        call(ROOT, "git", "clone", ROOT, clone)
+        call(clone, "uv", "build")
+        for case in cases(arguments.pythons):
+            if not re.search(arguments.only, str(case)):
+                continue
+            try:
+                check(case, clone, folder, arguments.tests)
+                print(f"ok      {case}", flush=True)
+            except subprocess.CalledProcessError as error:
+                print(f"FAILED  {case}\n{error.stdout.decode(errors='replace')}", flush=True)
+                failed = True
+            shutil.rmtree(folder)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
