@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
-from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
 
+from opdef.core.deferred import Deferred
 from opdef.core.dim_parser import as_dim
 from opdef.core.dims import Dim, DimLike, substitute
 from opdef.core.dtypes import BY_NAME, NAMES, as_dtype
@@ -23,21 +23,21 @@ class Accepts:
 
 DTypeAttr: TypeAlias = Annotated[
     np.dtype[Any],
-    PlainValidator(as_dtype),
-    PlainSerializer(lambda dtype: NAMES[dtype]),
-    WithJsonSchema({"enum": list(BY_NAME)}),
+    Deferred("PlainValidator", as_dtype),
+    Deferred("PlainSerializer", lambda dtype: NAMES[dtype]),
+    Deferred("WithJsonSchema", {"enum": list(BY_NAME)}),
     Accepts("DTypeLike"),
 ]
 DimAttr: TypeAlias = Annotated[
     int | Dim,
-    PlainValidator(as_dim),
-    PlainSerializer(lambda dim: dim if isinstance(dim, int) else str(dim)),
-    WithJsonSchema({"type": ["integer", "string"]}),
+    Deferred("PlainValidator", as_dim),
+    Deferred("PlainSerializer", lambda dim: dim if isinstance(dim, int) else str(dim)),
+    Deferred("WithJsonSchema", {"type": ["integer", "string"]}),
     Accepts("DimLike | str"),
 ]
 ShapeAttr: TypeAlias = Annotated[
     tuple[DimAttr, ...],
-    BeforeValidator(lambda shape: shape if isinstance(shape, tuple) else (shape,)),
+    Deferred("BeforeValidator", lambda shape: shape if isinstance(shape, tuple) else (shape,)),
     Accepts("DimLike | Sequence[DimLike | str]"),
 ]
 

@@ -14,8 +14,8 @@ from typing import Annotated, Any, Literal, Union
 
 import numpy as np
 import pydantic
-import pydantic_core
 
+from opdef.core.deferred import Deferred
 from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
 
 REQUIRED: Any = ...
@@ -54,17 +54,26 @@ class AttrField:
         self.keyword_only = spec.keyword_only
         self.constraints = spec.constraints
         self.required = spec.default is REQUIRED
-        checked = _immutable(annotation)
+        self._given_default = spec.default
+
+    def verify(self) -> None:
+        """Refuse a type that pydantic cannot validate, or a default that does not fit it."""
+        _ = self.adapter, self.default
+
+    @functools.cached_property
+    def adapter(self) -> pydantic.TypeAdapter[Any]:
+        checked = _immutable(self.annotation)
         try:
-            self.adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(
-                Annotated[checked, pydantic.Field(**spec.constraints)] if spec.constraints else checked,
+            return pydantic.TypeAdapter(
+                Annotated[checked, pydantic.Field(**self.constraints)] if self.constraints else checked,
                 config=pydantic.ConfigDict(strict=True),
             )
         except pydantic.PydanticUserError as error:
-            raise InvalidArgumentError(f"attr {name} cannot have the type {annotation!r}") from error
-        except pydantic_core.SchemaError as error:
-            raise InvalidArgumentError(f"attr {name} cannot have the constraints {spec.constraints}") from error
-        self.default = REQUIRED if self.required else self.parse(spec.default, f"the default of attr {name}")
+            raise InvalidArgumentError(f"attr {self.name} cannot have the type {self.annotation!r}") from error
+
+    @functools.cached_property
+    def default(self) -> Any:
+        return REQUIRED if self.required else self.parse(self._given_default, f"the default of attr {self.name}")
 
     def parse(self, value: Any, subject: str | None = None) -> Any:
         """The checked, immutable form of `value`."""
@@ -101,7 +110,8 @@ def _immutable(annotation: Any) -> Any:
     if origin in (Union, types.UnionType):
         return functools.reduce(operator.or_, map(_immutable, args))
     if origin is Annotated:
-        return Annotated[(_immutable(args[0]), *args[1:])]
+        extras = (extra.resolve() if isinstance(extra, Deferred) else extra for extra in args[1:])
+        return Annotated[(_immutable(args[0]), *extras)]
     if origin is Literal and any(isinstance(choice, int) for choice in args):
         return Annotated[annotation, pydantic.BeforeValidator(functools.partial(_of_same_type, args))]
     if isinstance(annotation, enum.EnumType):

@@ -5,25 +5,22 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import typing
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydantic
 
 from opdef.core.errors import InvalidArgumentError, suggestion
 
-Positive = Annotated[int, pydantic.Field(gt=0)]
-
 
 class Flags(NamedTuple):
     use_stride_kernel: bool = True
     check_nan_inf: bool = False
     host_fallback: bool = True
-    num_threads: Positive | None = None
-    memory_limit: Positive | None = None
+    num_threads: int | None = None
+    memory_limit: int | None = None
 
 
 _overrides: ContextVar[Flags | None] = ContextVar("opdef_flags", default=None)
@@ -69,7 +66,8 @@ def _from_environment() -> Flags:
 
 @functools.cache
 def _adapter(name: str) -> pydantic.TypeAdapter[Any]:
-    return pydantic.TypeAdapter(typing.get_type_hints(Flags, include_extras=True)[name])
+    is_switch = isinstance(Flags._field_defaults[name], bool)
+    return pydantic.TypeAdapter(bool if is_switch else pydantic.PositiveInt | None)
 
 
 def _parse(name: str, subject: str, value: Any, strict: bool) -> Any:

@@ -1,14 +1,10 @@
 """OpMaker: the class whose body declares an op."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import typing
 from collections.abc import Mapping
 from typing import Any, ClassVar
-
-from pydantic.fields import FieldInfo
 
 from opdef.core.attrs import REQUIRED, AttrField, AttrSpec
 from opdef.core.call import call_op
@@ -76,7 +72,7 @@ def read_schema(cls: type[OpMaker], op_type: str, version: int = 1) -> OpSchema:
     for name, value in members.items():
         if isinstance(value, tuple) and len(value) == 1 and isinstance(value[0], Slot | AttrSpec):
             raise InvalidArgumentError(f"the line that declares {name} ends in a comma, which makes it a tuple")
-        if isinstance(value, FieldInfo):
+        if type(value).__module__ == "pydantic.fields":
             raise InvalidArgumentError(f"declare attr {name} with opdef.Attr, which takes the constraints of Field")
         if isinstance(value, AttrSpec) and name not in annotations:
             raise InvalidArgumentError(f"attr {name} needs a type, as in `{name}: float = Attr(...)`")
@@ -89,6 +85,9 @@ def read_schema(cls: type[OpMaker], op_type: str, version: int = 1) -> OpSchema:
         value = members.get(name, REQUIRED)
         if typing.get_origin(annotation) is not ClassVar and not isinstance(value, Slot):
             attrs[name] = AttrField(name, annotation, value if isinstance(value, AttrSpec) else AttrSpec(value))
+            # Building every built-in validator would double the time of `import opdef`; generating schema/ does it.
+            if not cls.__module__.startswith("opdef."):
+                attrs[name].verify()
     return OpSchema(
         type=op_type,
         doc=inspect.cleandoc(cls.__doc__ or ""),

@@ -16,7 +16,9 @@ from opdef.core.in_place import in_place_twins
 from opdef.core.plain_functions import plain_functions
 
 
-def __getattr__(name: str) -> Callable[..., Any]:
+def __getattr__(name: str) -> Any:
+    if name == "__all__":
+        return __dir__()
     if name.endswith("_") and (twin := in_place_twins().get(name)):
         return twin
     try:
@@ -36,4 +38,3 @@ def _import_declarations() -> None:
 
 
 _import_declarations()
-__all__ = __dir__()

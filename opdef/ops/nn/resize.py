@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from opdef.core import (
     Array,
@@ -23,13 +22,14 @@ from opdef.core import (
     kernel,
     samples,
 )
+from opdef.core.deferred import Deferred
 from opdef.core.dims import DimLike, bounds
 from opdef.core.meta import Shape, format_shape, unify_shapes
 from opdef.core.rows import row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.nn.windows import NN_DTYPES, ImageSize, image_by_image, pair
 
-Factor: TypeAlias = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Factor: TypeAlias = Annotated[float, Deferred("Field", gt=0, allow_inf_nan=False)]
 Scale: TypeAlias = Factor | tuple[Factor, Factor] | None
 Mode: TypeAlias = Literal["nearest", "bilinear", "area"]
 Alignment: TypeAlias = Literal["centers", "corners", "origins"]

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
-from pydantic import Field
-
 from opdef.core import (
     Array,
     Attr,
@@ -21,6 +19,7 @@ from opdef.core import (
     kernel,
     samples,
 )
+from opdef.core.deferred import Deferred
 from opdef.core.dims import DimLike, bounds, max_dim
 from opdef.core.dtypes import FLOATING, HALF
 from opdef.core.errors import UnimplementedError
@@ -30,8 +29,8 @@ from opdef.grad import ForwardOp, Gradients, GradOpMaker
 
 NN_DTYPES = HALF + FLOATING
 
-Count: TypeAlias = Annotated[int, Field(ge=1)]
-Cells: TypeAlias = Annotated[int, Field(ge=0)]
+Count: TypeAlias = Annotated[int, Deferred("Field", ge=1)]
+Cells: TypeAlias = Annotated[int, Deferred("Field", ge=0)]
 Pair: TypeAlias = Count | tuple[Count, Count]
 Padding: TypeAlias = Cells | tuple[Cells, Cells] | tuple[Cells, Cells, Cells, Cells] | Literal["valid", "same"]
 ImageSize: TypeAlias = tuple[DimAttr, DimAttr]

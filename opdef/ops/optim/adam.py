@@ -4,15 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Annotated, TypeAlias
 
-import pydantic
-
 from opdef import ops
 from opdef.core import Attr, Input, Operand, Output, composite, same_as
+from opdef.core.deferred import Deferred
 from opdef.core.domains import Domain
 from opdef.core.dtypes import is_complex, real_dtype
 from opdef.ops.optim.update import STATE_DTYPE, Update, decayed, descended
 
-Decay: TypeAlias = Annotated[float, pydantic.Field(ge=0, lt=1)]
+Decay: TypeAlias = Annotated[float, Deferred("Field", ge=0, lt=1)]
 NO_NEGATIVE_PART = Domain(
     "not negative, in either part", lambda x: abs(x.real) + 1j * abs(x.imag) if x.dtype.kind == "c" else abs(x)
 )

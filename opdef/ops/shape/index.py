@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
-from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
-
 from opdef.core.attr_types import Accepts
+from opdef.core.deferred import Deferred
 from opdef.core.dim_parser import as_dim
 from opdef.core.dims import DimLike, bounds, max_dim, min_dim
 from opdef.core.errors import InvalidArgumentError
@@ -70,13 +69,13 @@ def _entry_json(entry: Any) -> int | str | None:
 Index: TypeAlias = tuple[Any, ...]
 _Entry: TypeAlias = Annotated[
     Any,
-    PlainValidator(_parse_entry),
-    PlainSerializer(_entry_json),
-    WithJsonSchema({"type": ["integer", "string", "null"]}),
+    Deferred("PlainValidator", _parse_entry),
+    Deferred("PlainSerializer", _entry_json),
+    Deferred("WithJsonSchema", {"type": ["integer", "string", "null"]}),
 ]
 IndexAttr: TypeAlias = Annotated[
     tuple[_Entry, ...],
-    BeforeValidator(lambda index: index if type(index) is tuple else (index,)),
+    Deferred("BeforeValidator", lambda index: index if type(index) is tuple else (index,)),
     Accepts("Any"),
 ]
 

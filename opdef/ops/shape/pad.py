@@ -3,7 +3,6 @@
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
-from pydantic import BeforeValidator
 
 from opdef import ops
 from opdef.core import (
@@ -23,6 +22,7 @@ from opdef.core import (
     samples,
 )
 from opdef.core.attr_types import Accepts
+from opdef.core.deferred import Deferred
 from opdef.core.dims import bounds
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.shape.scalar import Scalar, ScalarAttr, scalar_array
@@ -43,9 +43,9 @@ class Pad(OpMaker, type="pad"):
 
     X = Input(arg="array")
     Out = Output()
-    pad_width: Annotated[tuple[tuple[DimAttr, DimAttr], ...], BeforeValidator(_as_pairs), Accepts("Any")] = Attr(
-        doc="A pair (before, after) for each dim; one pair or one number serves them all."
-    )
+    pad_width: Annotated[
+        tuple[tuple[DimAttr, DimAttr], ...], Deferred("BeforeValidator", _as_pairs), Accepts("Any")
+    ] = Attr(doc="A pair (before, after) for each dim; one pair or one number serves them all.")
     mode: Mode = Attr("constant", doc="What the new elements hold, as in `numpy.pad`.")
     constant_values: ScalarAttr = Attr(0, keyword_only=True, doc='One number, for the mode "constant".')
 

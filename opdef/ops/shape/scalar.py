@@ -5,9 +5,9 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from opdef.core.attr_types import Accepts
+from opdef.core.deferred import Deferred
 from opdef.core.dim_parser import as_dim
 from opdef.core.dims import Dim
 from opdef.core.dtypes import DType, as_dtype, is_differentiable
@@ -47,16 +47,16 @@ def _to_json(value: Scalar) -> Any:
 
 ScalarAttr: TypeAlias = Annotated[
     complex | Dim,
-    PlainValidator(_parse),
-    PlainSerializer(_to_json),
-    WithJsonSchema({"type": ["boolean", "number", "string", "object"]}),
+    Deferred("PlainValidator", _parse),
+    Deferred("PlainSerializer", _to_json),
+    Deferred("WithJsonSchema", {"type": ["boolean", "number", "string", "object"]}),
     Accepts("Any"),
 ]
 FiniteAttr: TypeAlias = Annotated[
     float | Dim,
-    PlainValidator(_parse_finite),
-    PlainSerializer(_to_json),
-    WithJsonSchema({"type": ["number", "string"]}),
+    Deferred("PlainValidator", _parse_finite),
+    Deferred("PlainSerializer", _to_json),
+    Deferred("WithJsonSchema", {"type": ["number", "string"]}),
     Accepts("float | DimLike | str"),
 ]
 
