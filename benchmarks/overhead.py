@@ -26,9 +26,10 @@ def import_time() -> None:
         script = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
         return float(subprocess.check_output([sys.executable, "-c", script]))
 
-    rounds = [(seconds("import opdef"), seconds("import numpy, pydantic")) for _ in range(15)]
-    ours, theirs = map(min, zip(*rounds, strict=True))
-    print(f"import opdef: {ours * 1e3:.0f} ms, which is {ours / theirs:.2f}× import numpy, pydantic")
+    statements = ["import numpy, pydantic", "import opdef", "import opdef; opdef.ops.eigh; opdef.Executor()"]
+    best = list(map(min, zip(*(map(seconds, statements) for _ in range(15)), strict=True)))
+    for statement, time in zip(statements, best, strict=True):
+        print(f"{statement}: {time * 1e3:.0f} ms, {time / best[0]:.2f}×")
 
 
 def chain_memory() -> None:

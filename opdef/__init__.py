@@ -3,9 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from opdef import backends as _backends  # noqa: F401  (registers tuned kernels and devices)
 from opdef import interop as _interop  # noqa: F401  (registers file formats)
-from opdef import ops
 from opdef.core.attr_types import DimAttr, DTypeAttr, ShapeAttr
 from opdef.core.attrs import Attr
 from opdef.core.context import KernelContext
@@ -37,20 +35,21 @@ from opdef.grad.training import append_backward
 from opdef.graph.building import constant, data, parameter, program_guard
 from opdef.graph.program import Program
 from opdef.graph.variable import Variable
-from opdef.runtime.executor import Executor
 
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from opdef import optim, testing
+    from opdef import ops, optim, testing
     from opdef.graph.files import load, save, validate
+    from opdef.runtime.executor import Executor
 else:
     # Imported on first use, which keeps `import opdef` quick.
     def __getattr__(name: str) -> Any:
-        if name in ("optim", "testing"):
+        if name in ("ops", "optim", "testing"):
             return importlib.import_module(f"opdef.{name}")
-        if name in ("load", "save", "validate"):
-            return getattr(importlib.import_module("opdef.graph.files"), name)
+        if name in ("Executor", "load", "save", "validate"):
+            module = "opdef.runtime.executor" if name == "Executor" else "opdef.graph.files"
+            return globals().setdefault(name, getattr(importlib.import_module(module), name))
         raise AttributeError(f"module 'opdef' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

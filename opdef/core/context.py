@@ -46,14 +46,15 @@ class KernelContext:
         self._place = place
         self._shown_type = shown_type
         self._wanted = wanted
-        self._zeros = [bool(group) and all(value.known_zero for value in group) for group in node.operands]
+        self._operands = node.operands
         self.xp = place.xp
         self.device = place.sample.device
-        self.out: TensorMeta = next(value.meta for group in node.results for value in group)
+        self.out: TensorMeta = (node.results[0] or node.all_results())[0].meta
 
     def is_zero(self, slot: str) -> bool:
         """Whether an input is known to hold only zeros, so that the kernel need not read it."""
-        return self._zeros[self._schema.input_index(slot)]
+        group = self._operands[self._schema.input_index(slot)]
+        return bool(group) and all(value.known_zero for value in group)
 
     def wants(self, slot: str) -> bool:
         """Whether an output will be used. A kernel may return None for an optional one that is not."""
@@ -98,12 +99,12 @@ def warn_user(source: object, warning: Warning) -> None:
 
 
 def check_result(kernel: Kernel, place: Device, slot: str, result: Any, inferred: TensorMeta) -> None:
-    if not (isinstance(result, np.ndarray | np.generic) if place is HOST else place.holds(result)):
+    if not (isinstance(result, (np.ndarray, np.generic)) if place is HOST else place.holds(result)):
         raise PreconditionNotMetError(
             f"kernel {kernel.name} returned {type(result).__name__} for {slot}, not an array on {place.name}"
         )
-    returned = TensorMeta(result.shape, result.dtype) if place is HOST else place.meta_of(result)
-    if returned != inferred:
+    if (result.shape, result.dtype) != inferred if place is HOST else place.meta_of(result) != inferred:
+        returned = TensorMeta(result.shape, result.dtype) if place is HOST else place.meta_of(result)
         raise PreconditionNotMetError(
             f"kernel {kernel.name} returned {returned} for {slot}, but {inferred} was inferred"
         )

@@ -14,6 +14,7 @@ from opdef.core.dtypes import ALL, as_dtypes, format_dtypes
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.kernels import Kernel
 from opdef.core.op_maker import OpMaker, schema_of
+from opdef.core.plugins import load_built_ins
 from opdef.core.schema import OpSchema
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -73,6 +74,8 @@ def kernel(
         if when is not None:
             check_signature(schema, when, "kernel's `when`", _input_names(schema))
         new = Kernel(function, backend, layout, served, when)
+        if not new.is_builtin:
+            load_built_ins()
         rivals = [old for old in schema.kernels if new.rivals(old)]
         for old in rivals:
             registry.check_may_replace(old.function, function, f"the {schema.type} kernel {old.key}", replace)

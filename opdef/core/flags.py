@@ -39,7 +39,8 @@ def flags(**values: Any) -> Iterator[None]:
         check_nan_inf: Stop at the first op that returns NaN or infinity.
         host_fallback: An op with no kernel for the device runs on the host. When False it is refused.
         num_threads: The most threads a run uses; by default, the CPUs that the process may use.
-        memory_limit: Refuse a run whose predicted peak is more than this many bytes.
+        memory_limit: Refuse a run whose predicted peak is more than this many bytes; by default, on the CPU,
+            what the machine or container has.
     """
     for name in values.keys() - Flags._fields:
         raise InvalidArgumentError(f"there is no flag {name!r}{suggestion(name, Flags._fields)}")

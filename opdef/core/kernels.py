@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from opdef.core.dtypes import NAMES, DType, format_dtypes
 from opdef.core.errors import PreconditionNotMetError, UnimplementedError
 from opdef.core.flags import current_flags
 from opdef.core.meta import TensorMeta
-from opdef.core.registry import qualified_name
+from opdef.core.registry import is_builtin, qualified_name
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
 
@@ -33,9 +34,9 @@ class Kernel:
     def name(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
-    @property
+    @functools.cached_property
     def is_builtin(self) -> bool:
-        return self.function.__module__.startswith("opdef.")
+        return is_builtin(self.function)
 
     @property
     def is_view(self) -> bool:

@@ -41,6 +41,8 @@ class Node:
 
     def read_operands(self) -> list[Operand]:
         """The operands whose values matter, not only their shapes."""
+        if not self.schema.has_shape_only_input:
+            return [value for group in self.operands for value in group]
         slots = zip(self.schema.inputs, self.operands, strict=True)
         return [value for slot, group in slots if not slot.shape_only for value in group]
 

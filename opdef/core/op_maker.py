@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from opdef.core.attrs import REQUIRED, AttrField, AttrSpec
 from opdef.core.call import call_op
 from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
-from opdef.core.registry import register_op
+from opdef.core.registry import is_builtin, register_op
 from opdef.core.schema import OpSchema, Traits
 from opdef.core.slots import Input, Output, Slot
 
@@ -86,7 +86,7 @@ def read_schema(cls: type[OpMaker], op_type: str, version: int = 1) -> OpSchema:
         if typing.get_origin(annotation) is not ClassVar and not isinstance(value, Slot):
             attrs[name] = AttrField(name, annotation, value if isinstance(value, AttrSpec) else AttrSpec(value))
             # Building every built-in validator would double the time of `import opdef`; generating schema/ does it.
-            if not cls.__module__.startswith("opdef."):
+            if not is_builtin(cls):
                 attrs[name].verify()
     return OpSchema(
         type=op_type,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextvars
+import functools
+import importlib
 import inspect
 import os
 import sys
@@ -27,6 +29,13 @@ class PluginWarning(RuntimeWarning):
     """An installed plugin could not be loaded."""
 
 
+@functools.cache
+def load_built_ins() -> None:
+    """The built-in ops, tuned kernels and devices come first, and like plugins, only when something needs them."""
+    importlib.import_module("opdef.ops")
+    importlib.import_module("opdef.backends")
+
+
 def load_plugins() -> None:
     """Load each plugin, once. Whatever looks up an op or a device calls this, so `import opdef` need not."""
     global _loading, _finished
@@ -35,6 +44,7 @@ def load_plugins() -> None:
         return
     from importlib.metadata import entry_points
 
+    load_built_ins()
     with _lock:
         if _loading or _finished:
             return

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from opdef.core.errors import InvalidArgumentError, NotFoundError, suggestion
-from opdef.core.plugins import load_plugins
+from opdef.core.plugins import load_built_ins, load_plugins
 from opdef.core.schema import OpSchema
 
 _schemas: dict[str, OpSchema] = {}
@@ -26,6 +26,10 @@ def qualified_name(definition: Any) -> str:
     return f"{definition.__module__}.{getattr(definition, '__qualname__', type(definition).__name__)}"
 
 
+def is_builtin(definition: Any) -> bool:
+    return qualified_name(definition).startswith("opdef.")
+
+
 def check_may_replace(old: Any, new: Any, what: str, replace: bool) -> None:
     """A definition may run again, as in a notebook cell. Taking another's place needs `replace`."""
     if old is not None and not replace and qualified_name(old) != qualified_name(new):
@@ -35,6 +39,8 @@ def check_may_replace(old: Any, new: Any, what: str, replace: bool) -> None:
 
 
 def register_op(schema: OpSchema, replace: bool) -> None:
+    if not is_builtin(schema.declared_by):
+        load_built_ins()
     if old := _schemas.get(schema.type):
         check_may_replace(old.declared_by, schema.declared_by, "this op type", replace)
     _schemas[schema.type] = schema

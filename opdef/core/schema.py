@@ -94,6 +94,15 @@ class OpSchema:
         return any(slot.variadic for slot in self.inputs)
 
     @functools.cached_property
+    def has_shape_only_input(self) -> bool:
+        return any(slot.shape_only for slot in self.inputs)
+
+    @functools.cached_property
+    def has_plain_inputs(self) -> bool:
+        """Whether each input is exactly one tensor."""
+        return not any(slot.variadic or slot.optional for slot in self.inputs)
+
+    @functools.cached_property
     def has_one_result(self) -> bool:
         return len(self.outputs) == 1 and not self.outputs[0].variadic and not self.outputs[0].optional
 

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from opdef.core.flags import current_flags
+from opdef.core.machine import cpu_count
 
 T = TypeVar("T")
 # More ranges than threads, so that a core that something else slows down does not hold up the rest.
@@ -27,8 +28,7 @@ def thread_count() -> int:
     """How many threads this code may use: one, if it is itself a share of threaded work."""
     if _sharing.get():
         return 1
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return current_flags().num_threads or available
+    return current_flags().num_threads or cpu_count()
 
 
 def map_ranges(work: Callable[[int, int], T], count: int, grain: int, most: int | None = None) -> list[T]:

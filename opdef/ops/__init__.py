@@ -6,7 +6,6 @@ mypy read the functions from `__init__.pyi`, which is generated from the same de
 
 import importlib
 import pkgutil
-from collections.abc import Callable
 from typing import Any
 
 from opdef.core import registry

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from opdef.core.collector import collector_paused
 from opdef.core.devices import Device
 from opdef.core.jit import planning_for
@@ -13,6 +15,10 @@ from opdef.runtime.passes import run_passes
 from opdef.runtime.plan import Plan
 from opdef.runtime.planner import make_plan
 from opdef.runtime.scope import Scope
+
+# A training step gets its kernels once, as if for this many runs. If they changed on the way, a run that
+# was resumed from a file would round otherwise than one that went on.
+TRAINING_RUNS = 20
 
 
 class CachedPlan:
@@ -45,12 +51,17 @@ class CachedPlan:
         if plan and plan.assumed and any(scope._read(p) is not value for p, value in plan.assumed.items()):
             self._parameters_are_steady, plan = False, None
         if plan is None or self.runs + 1 >= self._reconsider_at:
-            with planning_for(self.runs + 1) as count, collector_paused():
-                graph = lower(self._program, self._fetches, self._feeds, self._place)
-                run_passes(graph, self._optimize, scope if self._parameters_are_steady else None)
-                views = [position for position, fetch in enumerate(self._fetches) if _is_view_of_data(fetch)]
-                plan = make_plan(graph, self._feeds, self._return_numpy, views)
-            self._plan, self._reconsider_at = plan, count.reconsider_at
+            with collector_paused():
+                plan = self._make(scope)
+        return plan
+
+    def _make(self, scope: Scope) -> Plan:
+        graph = lower(self._program, self._fetches, self._feeds, self._place)
+        with planning_for(TRAINING_RUNS if graph.updates else self.runs + 1) as count:
+            run_passes(graph, self._optimize, scope if self._parameters_are_steady else None, count)
+        views = [position for position, fetch in enumerate(self._fetches) if _is_view_of_data(fetch)]
+        plan = make_plan(graph, self._feeds, self._return_numpy, views)
+        self._plan, self._reconsider_at = plan, math.inf if graph.updates else count.reconsider_at
         return plan
 
 

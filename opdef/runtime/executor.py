@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from opdef.core import registry
-from opdef.core.devices import Array, get_device
+from opdef.core.devices import HOST, Array, get_device
 from opdef.core.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from opdef.core.flags import Flags, current_flags
+from opdef.core.machine import memory_bytes
 from opdef.core.threads import limit_blas_threads
 from opdef.graph.program import Program, Reference
 from opdef.runtime.cached_plan import CachedPlan
@@ -47,6 +49,7 @@ class Executor:
         self._place = device.name
         self._remote = device.runner(optimize) if isinstance(device, RemoteDevice) else None
         self._optimize = optimize
+        self._default_memory_limit = memory_bytes() if device is HOST else math.inf
         self.scope = Scope()
         self._cached_plan = functools.lru_cache(PLAN_CACHE_SIZE)(CachedPlan)
 
@@ -97,9 +100,11 @@ class Executor:
         cached, arrays = self._prepare(program, feed, fetch_list, return_numpy, flags)
         plan = cached.for_next_run(self.scope)
         cached.runs += 1
-        if flags.memory_limit is not None and plan.peak_bytes > flags.memory_limit:
+        limit = flags.memory_limit or self._default_memory_limit
+        if plan.peak_bytes > limit:
+            source = "" if flags.memory_limit else ", what this machine or container has"
             raise ResourceExhaustedError(
-                f"the run needs {plan.peak_bytes:,} bytes at its peak, but memory_limit is {flags.memory_limit:,}; "
+                f"the run needs {plan.peak_bytes:,} bytes at its peak, but memory_limit is {limit:,}{source}; "
                 "feed smaller batches or raise the limit"
             )
         if flags.num_threads is None:

@@ -46,10 +46,23 @@ class Leaf(Operand):
 class LoweredNode(Node):
     """`owner` is the program's operator, of which the node may be only a part. Selection sets the rest."""
 
-    __slots__ = ("device", "kernel", "owner")
+    __slots__ = ("_read", "device", "kernel", "owner")
     device: Device
     kernel: Kernel
     owner: Node
+
+    def __init__(self, schema: OpSchema, operands: Slots[Operand], attrs: Mapping[str, Any], owner: Node) -> None:
+        super().__init__(schema, operands, attrs, owner.origin)
+        self.owner = owner
+        self._read = super().read_operands()
+
+    def read_operands(self) -> list[Operand]:
+        return self._read
+
+    def replace_operands(self, replaced: Mapping[Operand, Operand]) -> None:
+        if self.schema.has_shape_only_input or not replaced.keys().isdisjoint(self._read):
+            self.operands = tuple([tuple([replaced.get(x, x) for x in group]) for group in self.operands])
+            self._read = super().read_operands()
 
     def request(self) -> KernelRequest:
         return KernelRequest(self.schema, metas_of(self.operands), metas_of(self.results), self.attrs)
@@ -99,7 +112,7 @@ class LoweredGraph(Builder):
         changed = False
         for node in old_nodes:
             if replaced:
-                node.operands = tuple([tuple([replaced.get(x, x) for x in group]) for group in node.operands])
+                node.replace_operands(replaced)
             results = rule(node)
             if results is None:
                 self.nodes.append(node)
@@ -127,8 +140,7 @@ class LoweredGraph(Builder):
     def append(
         self, schema: OpSchema, operands: Slots[Operand], attrs: Mapping[str, Any], metas: Slots[TensorMeta]
     ) -> LoweredNode:
-        node = LoweredNode(schema, operands, attrs, self.owner.origin)
-        node.owner = self.owner
+        node = LoweredNode(schema, operands, attrs, self.owner)
         node.results = tuple([tuple([self._result(meta, node) for meta in group]) for group in metas])
         self.nodes.append(node)
         return node

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
@@ -43,7 +42,7 @@ class _Planner:
         self._memory: list[_Memory] = []
         self._registers: dict[Operand, dict[Device, int]] = {}
         self._handed_over: set[int] = set()
-        self._readers = graph.readers()
+        self._read = {*graph.roots(), *[value for node in graph.nodes for value in node.read_operands()]}
         for node in graph.nodes:
             self._add_kernel(node)
 
@@ -66,7 +65,9 @@ class _Planner:
     def _register(self, value: Operand, device: Device) -> int:
         """Where `value` is on `device`. It is copied there once, when it is first needed."""
         homes = self._registers.setdefault(value, {})
-        if device not in homes and isinstance(value, Leaf):
+        if device in homes:
+            return homes[device]
+        if isinstance(value, Leaf):
             self._load(value, device)
         if device not in homes:
             ((home, source),) = homes.items()
@@ -91,13 +92,13 @@ class _Planner:
             self._plan.feeds.append((source.name, homes[fed_on], fed_on))
 
     def _add_kernel(self, node: LoweredNode) -> None:
-        inputs = tuple(
-            tuple(
-                self._new_register(initial=value.meta) if slot.shape_only else self._register(value, node.device)
-                for value in group
-            )
-            for slot, group in zip(node.schema.inputs, node.operands, strict=True)
-        )
+        device, inputs = node.device, []
+        for slot, group in zip(node.schema.inputs, node.operands, strict=True):
+            registers = []
+            for value in group:
+                register = self._new_register(initial=value.meta) if slot.shape_only else self._register(value, device)
+                registers.append(register)
+            inputs.append(registers)
         shared = None
         if node.kernel.is_view:
             viewed = [self._memory[register] for group in inputs for register in group]
@@ -106,15 +107,19 @@ class _Planner:
                 borrowed=not viewed or any(memory.borrowed for memory in viewed),
                 feed=viewed[0].feed if len(viewed) == 1 else "",
             )
-        for value in node.all_results():
-            self._registers[value] = {node.device: self._new_register(shared, size_in_bytes(value))}
-        outputs = tuple(tuple(self._registers[value][node.device] for value in group) for group in node.results)
+        outputs, wanted = [], set()
+        for output, group in zip(node.schema.outputs, node.results, strict=True):
+            registers = []
+            for value in group:
+                registers.append(self._new_register(shared, size_in_bytes(value)))
+                self._registers[value] = {device: registers[-1]}
+                if value in self._read:
+                    wanted.add(output.name)
+            outputs.append(registers)
         if isinstance(node.kernel.function, GroupKernel):
             self._plan.steps.append(GroupStep(node, node.kernel.function, inputs[0], outputs[0]))
-            return
-        slots = zip(node.schema.outputs, node.results, strict=True)
-        wanted = frozenset(slot.name for slot, group in slots if any(self._readers[x] for x in group))
-        self._plan.steps.append(KernelStep(node, inputs, outputs, wanted))
+        else:
+            self._plan.steps.append(KernelStep(node, inputs, outputs, frozenset(wanted)))
 
     def _result(self, value: Operand, device: Device, may_view_feed: bool) -> Result:
         if value.dtype not in device.native_dtypes:
@@ -141,7 +146,7 @@ class _Planner:
 
         The scratch space of ordinary kernels is not known, and not counted.
         """
-        holders: Counter[int] = Counter()
+        holders = [0] * len(self._memory)
         # Only built-in kernels are known not to return, or keep, a hidden view of what they read.
         exposed: set[int] = set()
         live = peak = 0
@@ -151,7 +156,7 @@ class _Planner:
                     owner for register in (*step.reads, *step.writes) for owner in self._memory[register].owners
                 )
             saved = 0
-            if isinstance(step, GroupStep):
+            if type(step) is GroupStep:
                 spare = {r for r in step.frees if self._memory[r].size and holders[r] == 1 and r not in exposed}
                 saved = step.overwrite(spare) - step.group.scratch_bytes
             for register in step.writes:

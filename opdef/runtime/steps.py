@@ -5,12 +5,12 @@ from __future__ import annotations
 import abc
 import textwrap
 from collections.abc import Container, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from opdef.core.checked import check_finite, run_checked
-from opdef.core.context import KernelContext, as_opdef_error
+from opdef.core.context import KernelContext, as_opdef_error, check_result
 from opdef.core.devices import HOST, Device
 from opdef.core.dtypes import NAMES
 from opdef.core.errors import OpdefError
@@ -19,6 +19,8 @@ from opdef.core.slots import Slots
 from opdef.graph.printing import format_node
 from opdef.runtime.lowered import GroupKernel, LoweredNode, size_in_bytes
 
+Registers: TypeAlias = Sequence[Sequence[int]]
+"""Slot by slot."""
 # Keeps the search for a buffer to reuse linear in the size of a group.
 _MAX_CANDIDATES = 16
 
@@ -70,7 +72,7 @@ class CopyStep(Step):
 
 
 class KernelStep(Step):
-    def __init__(self, node: LoweredNode, inputs: Slots[int], outputs: Slots[int], wanted: frozenset[str]) -> None:
+    def __init__(self, node: LoweredNode, inputs: Registers, outputs: Registers, wanted: frozenset[str]) -> None:
         super().__init__([r for group in inputs for r in group], [r for group in outputs for r in group])
         self.node, self.is_builtin = node, node.kernel.is_builtin
         self.op_type, self.kernel_name = node.schema.type, node.kernel.name
@@ -80,9 +82,7 @@ class KernelStep(Step):
         self._context = KernelContext(node, node.device, node.owner.schema.type, wanted)
         self._function = node.kernel.function
         self._on_host = node.device is HOST
-        self._plain_inputs = not any(slot.variadic or slot.optional for slot in node.schema.inputs)
-        first = node.schema.outputs[0]
-        self._plain_output = len(outputs) == 1 and not first.variadic and not first.optional
+        self._plain_inputs, self._plain_output = node.schema.has_plain_inputs, node.schema.has_one_result
 
     def run(self, registers: list[Any]) -> None:
         if self._plain_inputs:
@@ -100,6 +100,13 @@ class KernelStep(Step):
 
     def run_checked(self, registers: list[Any]) -> None:
         node = self.node
+        if self.is_builtin and self._plain_output:
+            # check_op has shown that built-in kernels leave their inputs alone.
+            self.run(registers)
+            check_result(
+                node.kernel, node.device, node.schema.outputs[0].name, registers[self.writes[0]], self._context.out
+            )
+            return
         inputs = tuple([tuple([registers[register] for register in group]) for group in self._inputs])
         self._store(registers, run_checked(node.kernel, self._context, node.device, node, inputs, self._wanted))
 

@@ -11,6 +11,7 @@ from opdef.backends.cpu.fusion.recipes import COPY, RECIPES, TO_BOOL, Recipe
 from opdef.core import jit
 from opdef.core.devices import HOST
 from opdef.core.node import Node
+from opdef.core.operand import Operand
 from opdef.core.rewrites import plan_only
 from opdef.ops.math.sum import Sum
 from opdef.runtime.lowered import Group, LoweredGraph, LoweredNode
@@ -42,6 +43,9 @@ def fuse_elementwise(graph: LoweredGraph) -> None:
             if recipe:
                 recipes[node] = TO_BOOL if recipe is COPY and node.results[0][0].dtype == _BOOL else recipe
 
+    def joins(producer: Node, _: Operand, reader: Node) -> bool:
+        return producer in recipes and spaces[producer] == spaces[reader]
+
     def cost(nodes: list[LoweredNode]) -> int:
         return sum(recipes[node].cost if node in recipes else _SUM_COST for node in nodes)
 
@@ -56,7 +60,7 @@ def fuse_elementwise(graph: LoweredGraph) -> None:
     members = [node for node in graph.nodes if node in spaces]
     if not jit.repays_jit(sum(seconds([node]) for node in members), len(members) * _NODE_SECONDS):
         return
-    groups = find_groups(graph, members, lambda before, _, after: before in recipes and spaces[before] == spaces[after])
+    groups = find_groups(graph, members, joins, kind=spaces.get)
     kernels = [(g, FusedKernel(g, recipes, spaces[g.nodes[0]], cost(g.nodes))) for g in groups if repays_call(g)]
     merge_groups(graph, Fused.schema, kernels)
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from opdef.core.errors import PreconditionNotMetError
 from opdef.core.flags import current_flags
-from opdef.runtime.lowered import LoweredGraph
+from opdef.core.jit import RunCount
+from opdef.runtime.lowered import LoweredGraph, size_in_bytes
 from opdef.runtime.passes.broadcasts import delay_broadcasts
 from opdef.runtime.passes.constants import fold_constants
 from opdef.runtime.passes.duplicates import merge_duplicates
@@ -16,14 +17,17 @@ from opdef.runtime.scope import Scope
 from opdef.runtime.selection import expand_composites, select_kernels
 
 MAX_ROUNDS = 100
+_LONG_NODES, _LIGHT_BYTES = 2000, 4096
 FUSION_PASSES: list[Callable[[LoweredGraph], None]] = []
 """A backend adds the pass that merges nodes into its own kernels."""
 
 
-def run_passes(graph: LoweredGraph, optimize: bool, steady_scope: Scope | None) -> None:
+def run_passes(graph: LoweredGraph, optimize: bool, steady_scope: Scope | None, count: RunCount) -> None:
     """`steady_scope` holds parameters that are not expected to change, and may be folded like constants."""
     # Every node must run as it was written for `check_nan_inf` to name the right one.
     simplify = optimize and not current_flags().check_nan_inf
+    if simplify and count.runs == 1 and _is_long_and_light(graph):
+        simplify, count.reconsider_at = False, 2
     for _ in range(MAX_ROUNDS):
         rewritten = False
         if simplify:
@@ -43,3 +47,10 @@ def run_passes(graph: LoweredGraph, optimize: bool, steady_scope: Scope | None) 
         for fuse in FUSION_PASSES:
             fuse(graph)
         group_stretches(graph)
+
+
+def _is_long_and_light(graph: LoweredGraph) -> bool:
+    """Such a graph runs many times sooner than it is simplified, so that waits for its second run."""
+    return len(graph.nodes) > _LONG_NODES and all(
+        size_in_bytes(value) <= _LIGHT_BYTES for node in graph.nodes for group in node.results for value in group
+    )

@@ -31,8 +31,13 @@ class NodeGroup(NamedTuple):
     """What is read outside the group."""
 
 
-def find_groups(graph: LoweredGraph, members: Sequence[LoweredNode], joins: Joins) -> list[NodeGroup]:
-    """Groups of `members`, each of which is in exactly one."""
+def find_groups(
+    graph: LoweredGraph, members: Sequence[LoweredNode], joins: Joins, kind: Callable[[Node], object] | None = None
+) -> list[NodeGroup]:
+    """Groups of `members`, each of which is in exactly one.
+
+    With `kind`, nodes of one kind that read the same array are joined too, where their levels allow it.
+    """
     eligible: set[Node] = set(members)
     consumers: defaultdict[Node, list[tuple[Node, bool]]] = defaultdict(list)
     level: dict[Node, int] = {}
@@ -59,6 +64,11 @@ def find_groups(graph: LoweredGraph, members: Sequence[LoweredNode], joins: Join
             if joined and level[reader] == latest:
                 level[node] = latest
                 leader[find(reader)] = find(node)
+    first_readers: dict[object, Node] = {}
+    for node in members if kind else ():
+        for value in node.read_operands():
+            if kind and value.ndim:
+                leader[find(node)] = find(first_readers.setdefault((id(value), level[node], kind(node)), node))
     by_leader: defaultdict[Node, list[LoweredNode]] = defaultdict(list)
     for node in members:
         by_leader[find(node)].append(node)
@@ -79,8 +89,8 @@ def merge_groups(graph: LoweredGraph, schema: OpSchema, merged: Sequence[tuple[N
         return
     position = {node: index for index, node in enumerate(graph.nodes)}
     for group, kernel in merged:
-        node = LoweredNode(schema, (tuple(group.inputs),), {}, group.nodes[0].origin)
-        node.owner, node.device, node.kernel = group.nodes[0].owner, HOST, Kernel(kernel, HOST.name, "any", ALL, None)
+        node = LoweredNode(schema, (tuple(group.inputs),), {}, group.nodes[0].owner)
+        node.device, node.kernel = HOST, Kernel(kernel, HOST.name, "any", ALL, None)
         node.results = (tuple(group.outputs),)
         for value in group.outputs:
             value.producer = node
