@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Union
 
 import numpy as np
 import pydantic
+import pydantic_core
 
 from opdef.core.deferred import Deferred
 from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
@@ -70,6 +71,8 @@ class AttrField:
             )
         except pydantic.PydanticUserError as error:
             raise InvalidArgumentError(f"attr {self.name} cannot have the type {self.annotation!r}") from error
+        except pydantic_core.SchemaError as error:
+            raise InvalidArgumentError(f"attr {self.name} cannot have the constraints {self.constraints}") from error
 
     @functools.cached_property
     def default(self) -> Any:
