@@ -1,4 +1,4 @@
-"""Installs the last commit as users would, outside the checkout, and uses it: `python tools/check_install.py PYTHON...`.
+"""Installs the last commit outside the checkout, and uses it: `python tools/check_install.py PYTHON...`.
 
 For each Python it installs the wheel with no extra and with each, and from a git URL with none and with all. The
 first Python also gets the lowest versions that pyproject.toml allows. This needs `uv` and a package index, and
@@ -69,15 +69,15 @@ class Case(NamedTuple):
     lowest: bool = False
 
     def __str__(self) -> str:
-        extras = "all extras" if self.extras == EXTRAS else ", ".join(self.extras) or "no extras"
+        extras = "all extras" if len(self.extras) > 1 else ", ".join(self.extras) or "no extras"
         return f"{self.python}: {self.source}, {extras}{', lowest versions' * self.lowest}"
 
 
-def cases(pythons: Sequence[str]) -> Iterator[Case]:
+def cases(pythons: Sequence[str], every: tuple[str, ...]) -> Iterator[Case]:
     for python in pythons:
-        yield from (Case(python, "wheel", extras) for extras in [(), *((extra,) for extra in EXTRAS)])
-        yield from (Case(python, "git", extras) for extras in [(), EXTRAS])
-    yield from (Case(pythons[0], "wheel", extras, lowest=True) for extras in [(), EXTRAS])
+        yield from (Case(python, "wheel", extras) for extras in [(), *((extra,) for extra in every)])
+        yield from (Case(python, "git", extras) for extras in [(), every])
+    yield from (Case(pythons[0], "wheel", extras, lowest=True) for extras in [(), every])
 
 
 def lowest_versions() -> str:
@@ -101,11 +101,11 @@ def check(case: Case, clone: Path, folder: Path, tests: Sequence[str]) -> None:
     call(folder, "uv", "venv", "--python", case.python, "venv")
     call(folder, *install, f"opdef[{','.join(case.extras)}] @ {url}")
     call(folder, scripts / "python", "-c", "\n".join([PRELUDE, *(USES[extra] for extra in case.extras)]))
-    for command in COMMANDS if case.extras in [(), EXTRAS] else COMMANDS[:1]:
+    for command in COMMANDS[:1] if len(case.extras) == 1 else COMMANDS:
         call(folder, scripts / "opdef", *command)
     call(folder, *install, "pytest")
-    call(folder, scripts / "pytest", "-q", "tests/test_docs.py::test_snippets_run[README.md]")
-    if tests and case.extras == EXTRAS:
+    call(folder, scripts / "pytest", "-q", "--noconftest", "tests/test_docs.py::test_snippets_run[README.md]")
+    if tests and len(case.extras) > 1:
         call(folder, scripts / "pytest", "-q", "--tb=short", *tests)
 
 
@@ -114,13 +114,14 @@ def main() -> int:
     parser.add_argument("pythons", nargs="+", metavar="PYTHON", help="Interpreters, the oldest first.")
     parser.add_argument("--only", default="", metavar="REGEX", help="Only the cases whose line matches.")
     parser.add_argument("--tests", nargs="+", default=[], metavar="PATH", help="Run these too, with all extras.")
+    parser.add_argument("--without", nargs="+", default=[], choices=EXTRAS, help="Extras to leave out.")
     arguments = parser.parse_args()
     failed = False
     with tempfile.TemporaryDirectory() as scratch:
         clone, folder = Path(scratch, "clone"), Path(scratch, "user")
         call(ROOT, "git", "clone", ROOT, clone)
         call(clone, "uv", "build")
-        for case in cases(arguments.pythons):
+        for case in cases(arguments.pythons, tuple(extra for extra in EXTRAS if extra not in arguments.without)):
             if not re.search(arguments.only, str(case)):
                 continue
             try:

@@ -21,10 +21,10 @@ app = typer.Typer(
 )
 
 
-def _import_all(modules: list[str] | None) -> list[str] | None:
+def _import_all(modules: list[str] | None) -> list[str]:
     for module in modules or ():
         import_user_module(module)
-    return modules
+    return modules or []
 
 
 def _show_version(wanted: bool) -> None:

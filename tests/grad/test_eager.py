@@ -1,6 +1,5 @@
 """Eager mode: running ops and their kernels, and meeting programs."""
 
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal

@@ -3,7 +3,6 @@ import errno
 import json
 import math
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -231,7 +230,9 @@ opdef.save(program, sys.argv[1], [value])
 @pytest.mark.parametrize("name", ["model.json", "modèle [1].json"])
 def test_saving_again_removes_only_tensors_that_nothing_names(tmp_path, name):
     opdef.save(holding([1.0]), tmp_path / name)
-    shutil.copy(tmp_path / name, tmp_path / "backup.json")
+    # With sorted keys and a long comment, the backup names its tensors at its very end.
+    backup = json.loads((tmp_path / name).read_bytes()) | {"comment": "-" * 200_000}
+    (tmp_path / "backup.json").write_text(json.dumps(backup, sort_keys=True))
     for value in (2.0, 3.0, 3.0):
         opdef.save(holding([value]), tmp_path / name)
     assert len(contents(tmp_path)) == 4
