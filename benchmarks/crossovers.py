@@ -2,7 +2,8 @@
 
     python benchmarks/crossovers.py [op ...] [--dtypes float64 complex128] [--sizes 2 3 4]
 
-Both run through the optimising executor, on the same threads. A size at which the kernel is not chosen is in brackets.
+Both run through the optimising executor, on the same threads, and are timed by the processor time they use.
+A size at which the kernel is not chosen is in brackets.
 """
 
 from __future__ import annotations
@@ -100,10 +101,10 @@ def measure(op: str, dtype: str, size: int) -> str:
             executor.run(program, feed, fetches)
     seconds = np.empty((REPEATS, 2))
     for index in np.ndindex(seconds.shape):
-        start = time.perf_counter()
+        start = time.process_time()
         executors[index[1]].run(program, feed, fetches)
-        seconds[index] = time.perf_counter() - start
-    reference, tuned = np.median(seconds, axis=0)
+        seconds[index] = time.process_time() - start
+    reference, tuned = seconds.min(axis=0)
     return f"{reference / tuned:.1f}" if within_limits[0] else f"({reference / tuned:.1f})"
 
 

@@ -19,6 +19,8 @@ from opdef.runtime.piecewise import PiecewiseKernel
 
 # The largest value of a piece. Smaller pieces fit the cache better, but each costs Python time under the GIL.
 PIECE_BYTES = 2**19
+# Tuned kernels keep their own work in the cache, and many take batch entries 16 at a time.
+TUNED_PIECE_BYTES, TUNED_ROWS = 2**21, 16
 # Below these sizes, threads and the copy of each piece's results cost more than they save.
 MIN_ELEMENTWISE_BYTES = 2**22
 MIN_MATRIX_BYTES = 2**18
@@ -40,9 +42,16 @@ def group_stretches(graph: LoweredGraph) -> None:
             map(size_in_bytes, (value for node in group.nodes for value in _split_values(node, splits[node])))
         )
         if _repays_pieces(group, largest):
-            pieces = max(thread_count(), -(-largest // PIECE_BYTES))
-            merged.append((group, PiecewiseKernel(group, splits, rows, piece_rows=-(-rows // pieces))))
+            merged.append((group, PiecewiseKernel(group, splits, rows, _piece_rows(group, rows, largest))))
     merge_groups(graph, Stretch.schema, merged)
+
+
+def _piece_rows(group: NodeGroup, rows: int, largest: int) -> int:
+    threads = thread_count()
+    if not any(node.kernel.when for node in group.nodes):
+        return -(-rows // max(threads, -(-largest // PIECE_BYTES)))
+    even = -(-rows // (threads * -(-largest // (threads * TUNED_PIECE_BYTES))))
+    return even - even % TUNED_ROWS if TUNED_ROWS < even < TUNED_ROWS**2 else even
 
 
 def stretches_of(graph: LoweredGraph, splits: dict[Node, Split]) -> list[NodeGroup]:

@@ -138,12 +138,15 @@ def _diagonalise(d: Any, e: Any, v: Any, rows: int, turns: Any) -> Any:
             r = (d[i] - lower) * s + 2 * beside * c
             p, g = s * r, c * r - beside
             d[i + 1], e[i + 1] = where(inside, lower + p, d[i + 1]), where(inside & ~starts, length, e[i + 1])
-            d[i], e[i] = where(top == i, d[i] - p, d[i]), where(top == i, g, e[i])
+            # The shift of a 2×2 block is its eigenvalue, so what is left of its coupling is rounding.
+            d[i], e[i] = where(top == i, d[i] - p, d[i]), where(top == i, where(starts, 0, g), e[i])
             turns[i, 0], turns[i, 1] = where(inside, c, 1), where(inside, s, 0)
-        for k in range(rows):
-            carried = v[k, size - 1]
+        # Two rows at a time share the loads of the rotations. An odd one at the end is computed twice.
+        for k in range(0, rows, 2):
+            row, other = v[k], v[min(k + 1, rows - 1)]
+            x, y = row[size - 1], other[size - 1]
             for i in range(size - 2, first - 1, -1):
-                entry, c, s = v[k, i], turns[i, 0], turns[i, 1]
-                v[k, i + 1], carried = s * entry + c * carried, c * entry - s * carried
-            v[k, first] = carried
+                a, b, c, s = row[i], other[i], turns[i, 0], turns[i, 1]
+                row[i + 1], other[i + 1], x, y = s * a + c * x, s * b + c * y, c * a - s * x, c * b - s * y
+            row[first], other[first] = x, y
     return failed | unfinished

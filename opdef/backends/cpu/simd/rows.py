@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from opdef.backends.cpu.simd.compiler import compiled
 from opdef.backends.cpu.simd.lanes import WIDTH, like, sum_of_lanes
-from opdef.backends.cpu.simd.memory import load_run
+from opdef.backends.cpu.simd.runs import load_run
 from opdef.core.threads import map_ranges
 
 # Summing a run at a time keeps the rounding error of a very long row small.
@@ -30,9 +30,9 @@ def _dot_rows(x: Any, y: Any, out: Any, start: int, stop: int) -> None:
     for row in range(start, stop):
         total = 0.0
         for first in range(0, whole, RUN):
-            sums = like(load_run(x, row, first), 0)
+            sums = like(load_run(x, 0), 0)
             for at in range(first, min(first + RUN, whole), WIDTH):
-                sums += load_run(x, row, at) * load_run(y, row, at)
+                sums += load_run(x, row * length + at) * load_run(y, row * length + at)
             total += sum_of_lanes(sums)
         for at in range(whole, length):
             total += x[row, at] * y[row, at]
