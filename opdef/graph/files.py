@@ -93,7 +93,9 @@ def read(path: PathLike) -> tuple[Program | None, list[Problem]]:
 
 def _read_claimed(path: Path) -> tuple[Program | None, list[Problem]]:
     if not path.exists():
-        raise NotFoundError("there is no such file or folder")
+        # Paddle's own loaders take a model's name without its extension.
+        longer = [path.name + one.suffix for one in all_formats() if os.path.isfile(f"{path}{one.suffix}")]
+        raise NotFoundError("there is no such file or folder" + (f"; did you mean {longer[-1]}?" if longer else ""))
     for file_format in all_formats():
         if file_format.claims(path):
             return file_format.read(path)

@@ -9,6 +9,7 @@ import numpy as np
 
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.meta import UNKNOWN, TensorMeta
+from opdef.graph.program import check_op_count
 from opdef.interop.paddle.codes import DTYPES, code_of
 from opdef.interop.paddle.messages import DecodeError, ProgramDesc
 
@@ -67,6 +68,7 @@ def parse_graph(data: bytes) -> LegacyGraph:
         raise InvalidArgumentError(
             f"this is not a whole legacy Paddle graph: its {len(data):,} bytes are truncated, or of another format"
         )
+    check_op_count(sum(len(block.ops) for block in program.blocks))
     graph = LegacyGraph([[_parse_op(op) for op in block.ops] for block in program.blocks])
     for variable in program.blocks[0].vars:
         tensor, name = variable.type.lod_tensor.tensor, _text(variable.name)
@@ -120,7 +122,10 @@ def serialize_graph(graph: LegacyGraph) -> bytes:
             for name, value in op.attrs.items():
                 kind = _attr_field(value)
                 plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-                written.attrs.add(name=name, type=_ATTR_FIELDS.index(kind), **{kind: plain})
+                try:
+                    written.attrs.add(name=name, type=_ATTR_FIELDS.index(kind), **{kind: plain})
+                except ValueError:
+                    raise UnimplementedError(f"attr {name} of the legacy op {op.type} cannot hold {plain}") from None
     variables = program.blocks[0].vars
     variables.add(name="feed", type={"type": _FEED_LIST}, persistable=True)
     variables.add(name="fetch", type={"type": _FETCH_LIST}, persistable=True)

@@ -21,7 +21,7 @@ from opdef.graph.disk import read_within_limit
 from opdef.graph.problems import FileOrigin, Problem, errors_among
 from opdef.graph.program import Program
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, parse_graph
-from opdef.interop.paddle.sizes import holds_sizes
+from opdef.interop.paddle.sizes import holds_sizes, remembering_sizes
 from opdef.interop.paddle.table import READINGS, settle_squeezes
 from opdef.interop.paddle.weights import read_weights
 
@@ -50,6 +50,14 @@ class _Reader:
         """The latest value of each of the file's variables, which may be written more than once."""
         self._writes_left = Counter(name for op in graph.blocks[0] for name in _written(op))
         self._taken = {*graph.declared, *self._writes_left}
+        self._spare_numbers: Counter[str] = Counter()
+        self._scratch = {
+            name: f"output {slot} of {op.type}"
+            for op in graph.blocks[0]
+            if op.type in READINGS
+            for slot in op.outputs.keys() - READINGS[op.type].outputs
+            for name in op.outputs[slot]
+        }
         self._weights = set(graph.weights)
         self._unknown: set[str] = set()
         """Variables behind an op that could not be read. Errors that they cause are not reported."""
@@ -61,7 +69,7 @@ class _Reader:
         program, main = self._program, self._graph.blocks[0]
         settle_squeezes(self._graph)
         fetched: list[tuple[int, Operand]] = []
-        with program.global_block()._edit() as edit:
+        with program.global_block()._edit() as edit, remembering_sizes():
             self._declare_feeds(sorted((op for op in main if op.type == _FEED), key=_column))
             self._declare_weights(weights)
             for index, op in enumerate(main):
@@ -116,10 +124,8 @@ class _Reader:
     def _value(self, name: str) -> Operand:
         if name in self._values:
             return self._values[name]
-        for op in self._graph.blocks[0]:
-            for slot, names in op.outputs.items():
-                if name in names and op.type in READINGS and slot not in READINGS[op.type].outputs:
-                    raise UnimplementedError(f"it reads output {slot} of {op.type}, which is not supported")
+        if name in self._scratch:
+            raise UnimplementedError(f"it reads {self._scratch[name]}, which is not supported")
         raise NotFoundError(f"it reads {name!r}, which no earlier op writes")
 
     def _check_support(self, op: LegacyOp, place: str) -> bool:
@@ -157,7 +163,7 @@ class _Reader:
             results = reading.build(*map(inputs.get, reading.inputs), **reading.parse_attrs(op))
         except OpdefError:
             raise
-        except (ValueError, IndexError, OverflowError) as error:
+        except (ValueError, IndexError, ArithmeticError) as error:
             raise InvalidArgumentError(f"its attrs do not fit each other or its inputs: {error}") from error
         built = set(edit.ops)
         named: dict[Operand, str] = {}
@@ -191,9 +197,8 @@ class _Reader:
                 edit.rename(value, name)
 
     def _spare_name(self, stem: str) -> str:
-        number = 0
-        while (name := f"{stem}@{number}") in self._taken:
-            number += 1
+        while (name := f"{stem}@{self._spare_numbers[stem]}") in self._taken:
+            self._spare_numbers[stem] += 1
         self._taken.add(name)
         return name
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from opdef.core.dtypes import INTEGER
 from opdef.core.errors import UnimplementedError
 from opdef.core.limits import MAX_RANK
 from opdef.core.meta import is_concrete
-from opdef.core.node import ancestors
+from opdef.core.node import Node, ancestors
 from opdef.core.operand import Operand
 from opdef.graph.variable import Variable
 from opdef.ops.shape.index import array_index
@@ -48,6 +50,19 @@ _ON_DIMS: dict[str, Callable[..., Any]] = {
 }
 
 
+_known: ContextVar[dict[Operand, NDArray[Any] | None]] = ContextVar("opdef_known_sizes")
+
+
+@contextlib.contextmanager
+def remembering_sizes() -> Iterator[None]:
+    """Evaluate each tensor once, however many later ones depend on it."""
+    token = _known.set({})
+    try:
+        yield
+    finally:
+        _known.reset(token)
+
+
 def holds_sizes(value: Operand) -> bool:
     return value.dtype in INTEGER and is_concrete(value.shape) and value.meta.size <= MAX_RANK
 
@@ -58,13 +73,16 @@ def _stored(value: Operand) -> NDArray[Any] | None:
 
 def known_values(tensor: Operand) -> NDArray[Any] | None:
     """The tensor as an array of ints and dims, unless it depends on the values of a feed."""
-    known: dict[Operand, NDArray[Any] | None] = {}
+    known = _known.get({})
+
+    def unknown_inputs(node: Node) -> list[Operand]:
+        return [value for value in node.read_operands() if holds_sizes(value) and value not in known]
 
     def look_up(value: Operand) -> NDArray[Any] | None:
         stored = _stored(value) if holds_sizes(value) else None
         return known.get(value) if stored is None else stored.astype(object)
 
-    for node in ancestors([tensor], lambda node: filter(holds_sizes, node.read_operands())):
+    for node in ancestors([tensor], unknown_inputs):
         result, inputs = node.all_results()[0], tuple(tuple(map(look_up, group)) for group in node.operands)
         if (
             node.schema.type in _ON_DIMS
@@ -73,6 +91,8 @@ def known_values(tensor: Operand) -> NDArray[Any] | None:
         ):
             values = _ON_DIMS[node.schema.type](result.shape, *node.schema.pack_inputs(inputs), **node.attrs)
             known[result] = np.array(values, object)
+        else:
+            known[result] = None
     return look_up(tensor)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opdef.core.errors import InvalidArgumentError, NotFoundError
+from opdef.core.limits import MAX_RANK
 from opdef.core.meta import UNKNOWN, TensorMeta, format_shape
 from opdef.interop.paddle.codes import DTYPES
 from opdef.interop.paddle.format import WEIGHTS_SUFFIX, graphs_in
@@ -18,6 +19,8 @@ from opdef.interop.paddle.graph import LegacyGraph, tensor_fields
 from opdef.interop.paddle.messages import DecodeError, TensorDesc
 
 _OLD_WEIGHTS_NAMES = ("__params__", "params")
+# An element type, and at most 11 bytes for each dim.
+_MAX_HEADER_BYTES = 11 * (MAX_RANK + 1)
 
 
 def read_weights(graph: LegacyGraph, graph_path: Path) -> dict[str, NDArray[Any]]:
@@ -104,19 +107,27 @@ class _Records:
 
     def header(self) -> TensorMeta:
         version, levels = self._numbers("<IQ")
-        if version:
+        if version or levels > MAX_RANK:
             raise DecodeError
         for _ in range(levels):
             self._bytes(*self._numbers("<Q"))
         version, length = self._numbers("<II")
+        if version or length > _MAX_HEADER_BYTES:
+            raise DecodeError
         tensor = TensorDesc.FromString(self._bytes(length))
-        if version or not tensor.IsInitialized() or tensor.data_type not in DTYPES or min(tensor.dims, default=0) < 0:
+        if not tensor.IsInitialized() or tensor.data_type not in DTYPES or min(tensor.dims, default=0) < 0:
             raise DecodeError
         return TensorMeta(tuple(tensor.dims), DTYPES[tensor.data_type])
 
     def values(self, meta: TensorMeta) -> NDArray[Any]:
         data = self._bytes(math.prod(meta.shape) * meta.dtype.itemsize)
-        return np.frombuffer(data, meta.dtype).reshape(meta.shape)
+        try:
+            array = np.frombuffer(data, meta.dtype).reshape(meta.shape)
+        except ValueError:
+            raise DecodeError from None
+        if meta.dtype == bool and array.view(np.uint8).max(initial=0) > 1:
+            raise DecodeError
+        return array
 
     def _numbers(self, layout: str) -> tuple[int, ...]:
         return struct.unpack(layout, self._bytes(struct.calcsize(layout)))

@@ -138,6 +138,8 @@ class Writer(Builder):
 
     def _compute_size(self, dim: DimLike) -> Operand:
         if isinstance(dim, int):
+            if abs(dim) > np.iinfo(_SIZE).max:
+                raise UnimplementedError(f"legacy Paddle computes sizes in 32 bits, which cannot hold {dim}")
             return self._constant(np.array([dim], _SIZE))
         if dim in self._holders:
             tensor, axis = self._holders[dim]

@@ -21,7 +21,7 @@ from opdef.interop.paddle.table.shape import known_or_open
 from opdef.ops.nn.conv import transposed_size
 from opdef.ops.nn.pool import pool_sliding
 from opdef.ops.nn.resize import scaled
-from opdef.ops.nn.windows import Padding, margins, pair, slides
+from opdef.ops.nn.windows import Count, Padding, margins, pair, slides
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.writer import Writer
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 ChannelsFirst = Literal["NCHW", "AnyLayout"]
 Algorithm = Literal["EXPLICIT", "VALID", "SAME"]
 Two = tuple[int, int]
+Counts = tuple[Count, Count]
 Paddings = Two | tuple[int, int, int, int]
 
 
@@ -337,14 +338,14 @@ def _corners_first(paddings: Ints) -> Any:
 
 
 @reads("unfold", "unfold2d", outputs="Y")
-def read_unfold(X: Operand, *, kernel_sizes: Two, strides: Two, paddings: Ints, dilations: Two) -> Operand:
+def read_unfold(X: Operand, *, kernel_sizes: Counts, strides: Counts, paddings: Ints, dilations: Counts) -> Operand:
     windows = ops.unfold2d(X, strides, _corners_first(paddings), dilations, window=kernel_sizes)
     return ops.reshape(windows, (X.shape[0], product(windows.shape[1:4]), product(windows.shape[4:])))
 
 
 @reads("fold", "fold2d", outputs="Y")
 def read_fold(
-    X: Operand, *, output_sizes: Two, kernel_sizes: Two, strides: Two, paddings: Ints, dilations: Two
+    X: Operand, *, output_sizes: Two, kernel_sizes: Counts, strides: Counts, paddings: Ints, dilations: Counts
 ) -> Operand:
     padding = _corners_first(paddings)
     steps = [slide.steps for slide in slides(output_sizes, kernel_sizes, strides, padding, dilations)]

@@ -142,8 +142,8 @@ def read_range(Start: Operand, End: Operand, Step: Operand) -> Operand:
 @writes("arange", "range")
 def write_arange(out: Writer, *, start: Any, stop: Any, step: Any, dtype: DType | None) -> Operand:
     start, stop = (0, start) if stop is None else (start, stop)
-    if not isinstance(start, Dim) and not isinstance(stop, Dim):
-        return constant(np.arange(start, stop, step).astype(out.result.dtype))
+    if is_concrete(out.result.shape) and out.result.size <= _MAX_INLINE_SIZE and not isinstance(start, Dim):
+        return constant((start + np.arange(out.result.size) * step).astype(out.result.dtype))
     counting = {"Start": out.size(0), "End": out.size(out.result.shape[0]), "Step": out.size(1)}
     steps = out.op("range", counting, TensorMeta(out.result.shape, out.size(0).dtype))
     return ops.add(steps.astype("int64") * step, start).astype(out.result.dtype)
