@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,11 @@ from opdef.core.plain_functions import plain_functions
 from opdef.core.schema import OpSchema
 from opdef.graph.json_schema import schema_files
 from opdef.graph.reference import reference_page
+from opdef.interop.paddle.table import READINGS, WRITINGS
 
 ROOT = Path(__file__).parent.parent
 STUB = "opdef/ops/__init__.pyi"
+PADDLE_PAGE = "docs/paddle.md"
 STUB_HEADER = """\
 # Generated from the op declarations by `python tools/generate.py`. Do not edit.
 import builtins
@@ -61,10 +63,39 @@ def ops_stub() -> str:
     return source
 
 
+def op_table(entries: Mapping[str, tuple[str, str]], heading: str) -> str:
+    """`entries` has each op's counterparts and note. Ops that only keep their name share one paragraph."""
+
+    def quoted(names: Iterable[str]) -> str:
+        return ", ".join(f"`{name}`" for name in names)
+
+    rows: dict[tuple[str, str], list[str]] = {}
+    for name, entry in sorted(entries.items()):
+        rows.setdefault(("", "") if entry == (name, "") else entry, []).append(name)
+    plain = textwrap.fill(f"Under the same name: {quoted(rows.pop(('', '')))}.", 120)
+    lines = [f"| {quoted(names)} | {quoted(other.split())} | {note} |" for (other, note), names in rows.items()]
+    return "\n".join([plain, "", heading, "| --- | --- | --- |", *lines])
+
+
+def paddle_page() -> str:
+    """The page as it is up to its tables, which are made anew."""
+    heading = "## Ops that are read\n"
+    prose = (ROOT / PADDLE_PAGE).read_text(encoding="utf-8").partition(heading)[0]
+    parts = [
+        "<!-- From here on, `python tools/generate.py` writes this page from opdef/interop/paddle/table/. -->",
+        op_table({name: (one.native, one.note) for name, one in READINGS.items()}, "| Legacy op | Becomes | Notes |"),
+        "## Ops that are written",
+        "Other ops are written if they are composites of these.",
+        op_table({name: (one.legacy, one.note) for name, one in WRITINGS.items()}, "| Op | Mainly as | Notes |"),
+    ]
+    return f"{prose}{heading}\n" + "\n\n".join(parts) + "\n"
+
+
 def generated_files() -> dict[str, str]:
     ops = registry.all_ops()
     return {
         STUB: ops_stub(),
+        PADDLE_PAGE: paddle_page(),
         "docs/ops.md": reference_page(ops, plain_functions),
         **{f"schema/{name}": text for name, text in schema_files(ops).items()},
     }
