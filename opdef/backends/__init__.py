@@ -1,5 +1,5 @@
 """Kernels and devices beyond the portable reference ones. Importing this loads none of their libraries."""
 
-from opdef.backends import cpu, gpu
+from opdef.backends import cpu, dask, gpu
 
-__all__ = ["cpu", "gpu"]
+__all__ = ["cpu", "dask", "gpu"]

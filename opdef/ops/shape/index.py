@@ -80,7 +80,7 @@ IndexAttr: TypeAlias = Annotated[
 ]
 
 
-def _spelled_out(index: Index, shape: Shape) -> Index:
+def spelled_out(index: Index, shape: Shape) -> Index:
     """`index` with a full slice for each dim that `...`, or its end, leaves whole."""
     explicit = sum(entry is not None and entry is not ... for entry in index)
     ellipses = [position for position, entry in enumerate(index) if entry is ...]
@@ -95,7 +95,7 @@ def _spelled_out(index: Index, shape: Shape) -> Index:
 def indexed_shape(shape: Shape, index: Index) -> Shape:
     result: list[DimLike] = []
     sizes = iter(enumerate(shape))
-    for entry in _spelled_out(index, shape):
+    for entry in spelled_out(index, shape):
         if entry is None:
             result.append(1)
             continue
@@ -110,7 +110,7 @@ def indexed_shape(shape: Shape, index: Index) -> Shape:
 def array_index(index: Index, shape: tuple[int, ...]) -> Index:
     """The index as every array API library takes it: bounds in range, and a view even with no dims left."""
     sizes = iter(shape)
-    entries = [entry if entry is None else _in_range(entry, next(sizes)) for entry in _spelled_out(index, shape)]
+    entries = [entry if entry is None else _in_range(entry, next(sizes)) for entry in spelled_out(index, shape)]
     return (*entries, ...)
 
 

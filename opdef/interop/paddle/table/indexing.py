@@ -12,7 +12,7 @@ from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import Ints, Tensors, reads, twin, writes
 from opdef.interop.paddle.sizes import fixed, sizes_of
 from opdef.interop.paddle.table.shape import known_or_open
-from opdef.ops.shape.index import Index, Span, _spelled_out
+from opdef.ops.shape.index import Index, Span, spelled_out
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.writer import Writer
@@ -76,7 +76,7 @@ def write_slice(out: Writer, X: Operand, *, index: Index) -> Operand:
     result = out.result
     if 0 in result.shape:
         return ops.zeros(*result)
-    entries = [entry for entry in _spelled_out(index, X.shape) if entry is not None]
+    entries = [entry for entry in spelled_out(index, X.shape) if entry is not None]
     for axis, entry in enumerate(entries):
         span = entry if isinstance(entry, Span) else Span(entry, None if entry == -1 else entry + 1, 1)
         X = _sliced(out, X, axis, span, entry.length(X.shape[axis]) if isinstance(entry, Span) else 1)

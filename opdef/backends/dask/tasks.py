@@ -1,0 +1,161 @@
+"""Writes the Dask graph of a run."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import dask.array as da
+import distributed
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from numpy.typing import NDArray
+
+from opdef.backends.dask.cutting import Chunks, Layout, chunks_of
+from opdef.backends.dask.labels import Combine
+from opdef.backends.dask.moving import move
+from opdef.backends.dask.planning import BlockStep, DaskPlan
+from opdef.backends.dask.shipping import Parcel
+from opdef.backends.dask.staging import Stage
+from opdef.core.call import call_named
+from opdef.core.devices import Array
+from opdef.core.operand import Operand
+from opdef.core.origin import Origin
+from opdef.grad.eager import to_tensor
+
+Key: TypeAlias = tuple[Any, ...]
+# How many partial results one task combines.
+_FAN_IN = 4
+
+
+class Notice(NamedTuple):
+    """A warning on its way to the user's process, which alone may have the source of the user's line."""
+
+    message: str
+    origin: Origin | None
+    category: type[Warning]
+
+    def warning(self) -> Warning:
+        return self.category(f"{self.message}\n  {self.origin}" if self.origin else self.message)
+
+
+Notices: TypeAlias = dict[Hashable, Notice]
+
+
+class TaskGraph:
+    """A Dask array for each value that a stage stores."""
+
+    def __init__(self, plan: DaskPlan, leaves: Mapping[Operand, Array], returns_warnings: bool) -> None:
+        """Without `returns_warnings`, nobody waits for the tasks, and they warn by themselves."""
+        self._plan, self._returns_warnings = plan, returns_warnings
+        self._arrays: dict[Operand, Array] = dict(leaves)
+        self._rechunked: dict[tuple[Operand, Chunks], Array] = {}
+        self.notices: list[Array] = []
+        """For each stage, an array whose one chunk is its `Notices`."""
+        for stage, step in plan.steps:
+            if step:
+                self._add_blocks(stage, step)
+            else:
+                self._add_move(stage)
+
+    def array(self, value: Operand, layout: Layout | None = None) -> Array:
+        source = self._arrays[value]
+        if layout is None and isinstance(source, da.Array):
+            return source
+        chunks = chunks_of(value, layout or (None,) * value.ndim)
+        if (value, chunks) not in self._rechunked:
+            # A name made from the contents would cost a pass over them.
+            cut = source.rechunk(chunks) if isinstance(source, da.Array) else da.from_array(source, chunks, name=False)
+            self._rechunked[value, chunks] = cut
+        return self._rechunked[value, chunks]
+
+    def _add_move(self, stage: Stage) -> None:
+        (node,) = stage.nodes
+        placement = self._plan.placements[node]
+        operands = list(map(self.array, node.all_operands(), placement.inputs))
+        results = move(node, operands, self._plan.block_sizes.usual)
+        for value, layout, array in zip(node.all_results(), placement.outputs, results, strict=True):
+            self._arrays[value] = array.rechunk(chunks_of(value, layout))
+
+    def _add_blocks(self, stage: Stage, step: BlockStep) -> None:
+        parcel = Parcel(step.runner, step.schemas)
+        if self._plan.resources.is_cluster:
+            parcel.pack()
+        name = f"opdef_{stage.nodes[0].owner.schema.type}-{uuid.uuid4().hex}"
+        inputs = [(self.array(value, layout), layout) for value, layout in step.inputs]
+        spans = [list(itertools.pairwise(itertools.accumulate(cut.sizes, initial=0))) for cut in stage.grid]
+        tasks: dict[Key, tuple[Any, ...]] = {}
+        for index in itertools.product(*(range(len(cut.sizes)) for cut in stage.grid)):
+            held = [range(*span[position]) for span, position in zip(spans, index, strict=True)]
+            run = functools.partial(_run_block, parcel, held, None if self._returns_warnings else name)
+            tasks[(name, *index)] = (run, *((x.name, *_within(stage, index, layout)) for x, layout in inputs))
+        graph = HighLevelGraph.from_collections(name, tasks, [array for array, _ in inputs])
+
+        for position, (value, (layout, combine)) in enumerate(zip(stage.outputs, step.outputs, strict=True)):
+            parts = defaultdict(list)
+            for key in tasks:
+                parts[_within(stage, key[1:], layout)].append(key)
+            fold = functools.partial(_combined, combine)
+            self._arrays[value] = _gathered(graph, name, position, parts, fold, chunks_of(value, layout), value.dtype)
+        if self._returns_warnings:
+            self.notices.append(_gathered(graph, name, len(stage.outputs), {(): list(tasks)}, _merged, (), object))
+
+
+def _within(stage: Stage, index: Sequence[int], layout: Layout) -> tuple[int, ...]:
+    """The chunk of a value that belongs to a block of the grid."""
+    return tuple(index[stage.grid.index(cut)] if cut else 0 for cut in layout)
+
+
+def _gathered(
+    graph: HighLevelGraph,
+    source: str,
+    position: int,
+    parts: Mapping[tuple[int, ...], list[Key]],
+    fold: Callable[..., Any],
+    chunks: Chunks,
+    dtype: Any,
+) -> Array:
+    """An array of the entries at `position` of the tasks' results. Where a chunk has several, a tree folds them."""
+    name, numbers = f"opdef_result-{uuid.uuid4().hex}", itertools.count()
+    tasks: dict[Key, tuple[Any, ...]] = {}
+    for index, keys in parts.items():
+        pending: list[tuple[Any, ...]] = [(operator.itemgetter(position), key) for key in keys]
+        while pending[1:]:
+            stored = {(f"partial_{name}", next(numbers)): task for task in pending}
+            tasks.update(stored)
+            keys = list(stored)
+            pending = [(fold, *keys[start : start + _FAN_IN]) for start in range(0, len(keys), _FAN_IN)]
+        tasks[(name, *index)] = pending[0]
+    graph = HighLevelGraph({**graph.layers, name: tasks}, {**graph.dependencies, name: {source}})
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+def _run_block(parcel: Parcel, held: list[range], warns_as: str | None, *blocks: Any) -> tuple[Any, ...]:
+    results, warnings = parcel.open().run(held, blocks)
+    notices: Notices = {}
+    for (schema, origin, category), warning in warnings.items():
+        notices[schema.type, origin, category] = Notice(str(warning).removesuffix(f"\n  {origin}"), origin, category)
+    for key, notice in notices.items() if warns_as else ():
+        if next(_times_warned(warns_as, key)) == 0:
+            distributed.warn(notice.warning())
+    return (*results, notices)
+
+
+@functools.lru_cache(1024)
+def _times_warned(*_key: Hashable) -> itertools.count[int]:
+    return itertools.count()
+
+
+def _combined(combine: Combine | None, *parts: NDArray[Any]) -> NDArray[Any]:
+    assert combine is not None
+    return np.asarray(call_named(combine.op_type, to_tensor(np.stack(parts)), axis=0, **combine.attrs).numpy())
+
+
+def _merged(*parts: Notices) -> Notices:
+    """Of each node's warnings, that of the earliest block."""
+    return functools.reduce(operator.or_, reversed(parts))
