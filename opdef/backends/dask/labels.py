@@ -58,7 +58,7 @@ def labelling(*ops: type[OpMaker]) -> Callable[[Rule], Rule]:
 
 def is_labelled(node: Node) -> bool:
     """Whether the op says anything about its dims. If not, its composite may."""
-    return node.schema in _RULES or is_batched(node.schema)
+    return node.schema in _RULES or is_batched(node.schema) or split_of(node) is not None
 
 
 def labels_of(node: Node) -> Labels:

@@ -17,7 +17,6 @@ from opdef.core.meta import normalize_axis
 from opdef.core.node import metas_of
 from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
-from opdef.core.slots import Slots
 from opdef.ops.linalg.dot import Dot
 from opdef.ops.linalg.einsum import Einsum
 from opdef.ops.linalg.matmul import Matmul
@@ -36,22 +35,29 @@ from opdef.runtime.passes import MAX_ROUNDS
 def restate(graph: LoweredGraph, block_bytes: int) -> None:
     """Composites open here, where sizes are those of whole arrays: `mean` must not divide by a block's."""
 
-    def opened(node: LoweredNode) -> Slots[Operand]:
-        return expand_composite(graph, node.schema, node.operands, node.attrs, metas_of(node.results))
-
     def replace(node: LoweredNode) -> Replacement:
-        results: Replacement = None
-        if node.schema.composite and not is_labelled(node):
-            results = graph.on_behalf_of(node.owner, "its composite", functools.partial(opened, node))
-        elif node.schema in _FORMS and has_only_builtin_kernels(node.schema) and _cuts_badly(node, block_bytes):
-            result = graph.on_behalf_of(node.owner, "a pass", functools.partial(_FORMS[node.schema], node))
-            results = None if result is None else ((result.astype(node.results[0][0].dtype),),)
+        results: Replacement = graph.on_behalf_of(
+            node.owner, "its composite", lambda: _restated(graph, node, block_bytes)
+        )
         return results
 
     for _ in range(MAX_ROUNDS):
         if not graph.transform(replace):
             return
     raise PreconditionNotMetError(f"composites still lead to others after {MAX_ROUNDS} rounds")
+
+
+def _restated(graph: LoweredGraph, node: LoweredNode, block_bytes: int) -> Replacement:
+    schema, is_ours = node.schema, has_only_builtin_kernels(node.schema)
+    # A user's kernel gives way to the composite only where it would need a large array whole.
+    if schema.composite and not is_labelled(node) and (is_ours or _cuts_badly(node, block_bytes)):
+        return expand_composite(graph, schema, node.operands, node.attrs, metas_of(node.results))
+    if schema not in _FORMS or not is_ours:
+        return None
+    result = as_scatter_along_axis(node)
+    if result is None and _cuts_badly(node, block_bytes):
+        result = _FORMS[schema](node)
+    return None if result is None else ((result.astype(node.results[0][0].dtype),),)
 
 
 def _cuts_badly(node: LoweredNode, block_bytes: int) -> bool:
@@ -72,11 +78,6 @@ def _in_single_precision(node: LoweredNode) -> Operand | None:
         return apply_op(node.schema, node.operands, {**node.attrs, "dtype": accumulator_dtype(dtype)})[0][0]
     operands = tuple(tuple(widened(x) if x.dtype in HALF else x for x in group) for group in node.operands)
     return apply_op(node.schema, operands, dict(node.attrs))[0][0]
-
-
-def _scattering(node: LoweredNode) -> Operand | None:
-    along_axis = as_scatter_along_axis(node)
-    return _in_single_precision(node) if along_axis is None else along_axis
 
 
 def _below_peak(node: LoweredNode) -> Operand:
@@ -103,8 +104,7 @@ def _first_position(extremum: Callable[..., Operand], node: LoweredNode) -> Oper
 
 
 _FORMS: dict[OpSchema, Callable[[LoweredNode], Operand | None]] = {
-    **{op.schema: _in_single_precision for op in (Sum, Prod, LogSumExp, VectorNorm, Matmul, Dot, Einsum)},
-    ScatterAdd.schema: _scattering,
+    **{op.schema: _in_single_precision for op in (Sum, Prod, LogSumExp, VectorNorm, Matmul, Dot, Einsum, ScatterAdd)},
     Softmax.schema: _softmax,
     LogSoftmax.schema: _log_softmax,
     ArgMax.schema: functools.partial(_first_position, ops.max),

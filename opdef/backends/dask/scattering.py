@@ -15,7 +15,7 @@ from opdef.core.node import Node
 from opdef.core.rewrites import plan_only
 from opdef.ops.shape.fill import Arange
 from opdef.ops.shape.reshape import Reshape
-from opdef.ops.shape.take import TakeAlongAxis
+from opdef.ops.shape.take import ScatterAdd, TakeAlongAxis
 
 
 @plan_only("scatter_along_axis")
@@ -40,6 +40,8 @@ def scatter_along_axis(Values: Operand, Indices: Operand, *, axis: int, shape: t
 
 def as_scatter_along_axis(scatter: Node) -> Operand | None:
     """The result of a `scatter_add` node, if that is the composite above."""
+    if scatter.schema is not ScatterAdd.schema:
+        return None
     target, positions, values = scatter.all_operands()
     take = _made_by(positions, TakeAlongAxis)
     if take is None or take.attrs["axis"] is None or scatter.attrs["axis"] is not None or not target.known_zero:
