@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 from collections.abc import Mapping, Sequence
@@ -149,13 +150,6 @@ def _bare(node: Node) -> Node:
     return bare
 
 
-@dataclass
-class _BlockPlan:
-    plan: Plan
-    data: list[Variable]
-    reconsider_at: float
-
-
 class BlockRunner:
     """Runs a recipe in one process, with a plan for each size of block."""
 
@@ -163,40 +157,31 @@ class BlockRunner:
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
-        self._runs = 0
-        self._plans: dict[tuple[int, ...], _BlockPlan] = {}
+        self._cached_plan = functools.lru_cache(_MAX_PLANS)(self._make_plan)
 
-    def flags(self) -> Any:
-        return flags(**self.recipe.flags._asdict())
-
-    def plan_for(self, sizes: tuple[int, ...]) -> _BlockPlan:
-        # Every block will come to some worker, so all of them count towards compiling a kernel.
-        runs = max(self.recipe.blocks, self._runs + 1)
-        found = self._plans.get(sizes)
-        if found is None or runs >= found.reconsider_at:
-            with self._planning, planning_for(runs) as count:
-                plan, data = self._make_plan(sizes)
-                if len(self._plans) >= _MAX_PLANS:
-                    self._plans.clear()
-                found = self._plans[sizes] = _BlockPlan(plan, data, count.reconsider_at)
-        return found
+    def plan_for(self, sizes: tuple[int, ...]) -> tuple[Plan, list[Variable]]:
+        with self._planning, flags(**self.recipe.flags._asdict()):
+            return self._cached_plan(sizes)
 
     def _make_plan(self, sizes: tuple[int, ...]) -> tuple[Plan, list[Variable]]:
         graph, data = self.recipe.lower(sizes)
-        run_passes(graph, self.recipe.optimize, None)
+        # Every worker chooses the same kernels, so a block that is computed again comes out the same.
+        with planning_for(self.recipe.blocks) as count:
+            run_passes(graph, self.recipe.optimize, None, count)
         return make_plan(graph, {x: FeedSignature(x.shape, HOST) for x in data}, return_numpy=True), data
 
     def run(self, held: Sequence[range], blocks: Sequence[Any]) -> tuple[list[NDArray[Any]], dict[Any, Warning]]:
         """The outputs for the block that holds these indices of the grid's dims, and the warnings."""
-        recipe = self.recipe
-        with self.flags(), limit_blas_threads(recipe.flags.num_threads or 1):
-            found = self.plan_for(tuple(map(len, held)))
-            self._runs += 1
-            inputs = zip(recipe.inputs, found.data, blocks, strict=True)
-            feeds = {data.name: _checked(recipe.values[index].name, data, block) for index, data, block in inputs}
-            with running_piece(range(0)) as piece:
-                piece.batches = recipe.batches(held)
-                return found.plan.run(feeds, Scope(), recipe.flags.check_nan_inf), piece.warnings
+        recipe, (plan, data) = self.recipe, self.plan_for(tuple(map(len, held)))
+        inputs = zip(recipe.inputs, data, blocks, strict=True)
+        feeds = {x.name: _checked(recipe.values[index].name, x, block) for index, x, block in inputs}
+        with (
+            flags(**recipe.flags._asdict()),
+            limit_blas_threads(recipe.flags.num_threads or 1),
+            running_piece(range(0)) as piece,
+        ):
+            piece.batches = recipe.batches(held)
+            return plan.run(feeds, Scope(), recipe.flags.check_nan_inf), piece.warnings
 
 
 def _checked(name: str, data: Variable, block: Any) -> NDArray[Any]:

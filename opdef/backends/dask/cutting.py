@@ -198,5 +198,5 @@ def _check_fits(node: LoweredNode, placement: Placement, resources: Resources) -
         f"{part or 'it '}needs {value.name!r}, which is {value.meta}, on one worker"
         + (f", whole along dim {', '.join(whole)}" if whole else "")
         + f"; that takes {needed:,} bytes with the other inputs and results, but the limit is "
-        f"{resources.task_bytes:,} ({resources.task_bytes_reason}). Reduce the array first, or allow more memory"
+        f"{resources.task_bytes:,.0f} ({resources.task_bytes_reason}). Reduce the array first, or allow more memory"
     ).at(node.owner.schema.type, node.origin)

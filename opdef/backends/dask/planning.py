@@ -110,8 +110,7 @@ class DaskPlan:
         for value, layout in step.inputs:
             if (wanted := chunks_of(value, layout)) != chunks.get(value, chunks_of(value, (None,) * value.ndim)):
                 yield f"rechunk {value.name} to {format_shape(tuple(map(max, wanted)))}"
-        with step.runner.flags():
-            yield from map(str, step.runner.plan_for(_largest(stage)).plan.steps)
+        yield from map(str, step.runner.plan_for(_largest(stage))[0].steps)
         for value, (layout, combine) in zip(stage.outputs, step.outputs, strict=True):
             if combine and not set(stage.grid) <= set(layout):
                 yield f"combine the blocks' {value.name} by {combine.op_type}"

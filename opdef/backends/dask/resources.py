@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import NamedTuple
 
 import dask.array as da
@@ -9,17 +10,16 @@ import dask.base
 import dask.config
 import distributed
 from dask.utils import parse_bytes
-from distributed.system import MEMORY_LIMIT
 
 from opdef.core.flags import Flags
-from opdef.core.threads import available_cpus
+from opdef.core.machine import cpu_count, memory_bytes
 
 # A task holds several blocks, and a worker the blocks that wait for their next task.
 _BLOCKS_PER_TASK = 8
 
 
 class Resources(NamedTuple):
-    task_bytes: int
+    task_bytes: float
     """The most that one op may read and write in one task."""
     task_bytes_reason: str
     block_bytes: int
@@ -36,13 +36,13 @@ def find_resources(flags: Flags) -> Resources:
     is_cluster = isinstance(client, distributed.Client)
     workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client and is_cluster else []
     # A cluster that has no worker yet is taken to be like this machine.
-    threads = [worker["nthreads"] for worker in workers] or [dask.config.get("num_workers", None) or available_cpus()]
-    memories = [worker["memory_limit"] or MEMORY_LIMIT for worker in workers] or [MEMORY_LIMIT]
-    task_bytes = min(memories) // 2
+    threads = [worker["nthreads"] for worker in workers] or [dask.config.get("num_workers", None) or cpu_count()]
+    memories = [worker["memory_limit"] or memory_bytes() for worker in workers] or [memory_bytes()]
+    task_bytes = min(memories) / 2
     reason = "half of the smallest worker's memory" if workers else "half of this machine's memory"
-    shared = min(memory // 2 // count for memory, count in zip(memories, threads, strict=True))
+    shared = min(memory / 2 / count for memory, count in zip(memories, threads, strict=True))
     if flags.memory_limit is not None:
         task_bytes, reason, shared = flags.memory_limit, "memory_limit", min(shared, flags.memory_limit)
     chunk_size = parse_bytes(dask.config.get("array.chunk-size"))
-    block_bytes = max(1, shared // _BLOCKS_PER_TASK)
+    block_bytes = max(1, int(min(shared, sys.maxsize)) // _BLOCKS_PER_TASK)
     return Resources(task_bytes, reason, block_bytes, chunk_size, min(threads), sum(threads), is_cluster)

@@ -13,7 +13,6 @@ import numpy as np
 from dask.array.core import slices_from_chunks
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
-from distributed.system import MEMORY_LIMIT
 from numpy.typing import NDArray
 
 from opdef.backends.dask.cutting import Chunks
@@ -25,6 +24,7 @@ from opdef.core.context import warn_user
 from opdef.core.devices import HOST, Array, Resident
 from opdef.core.errors import ResourceExhaustedError
 from opdef.core.flags import current_flags
+from opdef.core.machine import memory_bytes
 from opdef.core.operand import Operand
 from opdef.graph.variable import Variable
 from opdef.runtime.executor import PLAN_CACHE_SIZE
@@ -100,10 +100,10 @@ def _chunks(array: Array) -> Chunks:
 def _check_results_fit(fetches: Sequence[Operand]) -> None:
     needed, flag = sum(map(size_in_bytes, fetches)), current_flags().memory_limit
     # The chunks arrive beside the arrays that they are copied into.
-    limit, reason = (flag, "memory_limit") if flag else (MEMORY_LIMIT // 2, "half of this machine's memory")
+    limit, reason = (flag, "memory_limit") if flag else (memory_bytes() / 2, "half of this machine's memory")
     if needed > limit:
         raise ResourceExhaustedError(
-            f"the results take {needed:,} bytes in this process, but the limit is {limit:,} ({reason}); "
+            f"the results take {needed:,} bytes in this process, but the limit is {limit:,.0f} ({reason}); "
             "pass return_numpy=False and store the Dask arrays that come back"
         )
 
