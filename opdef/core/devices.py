@@ -61,7 +61,8 @@ class Device:
 
     def holds(self, value: object) -> bool:
         """Whether `value` is an array on this device."""
-        return isinstance(value, type(self.sample)) and value.device == self.sample.device
+        sample = self.sample
+        return isinstance(value, type(sample)) and value.device == sample.device
 
     def meta_of(self, array: Array) -> TensorMeta:
         dtype = self._numpy_dtypes.get(array.dtype)
@@ -122,7 +123,7 @@ def get_device(name: str) -> Device:
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

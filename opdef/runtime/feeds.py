@@ -31,14 +31,14 @@ def prepare_feed(variable: Variable, value: Any, place: Device) -> tuple[Array, 
     dtype = variable.meta.dtype
     if type(value) is np.ndarray and value.dtype == dtype:
         return value, HOST
-    subject = f"feed {variable.name!r}"
     if place is not HOST and place.holds(value):
         if value.dtype != place.native_dtypes.get(dtype):
-            _check_cast(subject, place.meta_of(value).dtype, variable)
+            _check_cast(place.meta_of(value).dtype, variable)
             if dtype not in place.native_dtypes:
                 return place.to_host(value).astype(dtype), HOST
             value = place.xp.astype(value, place.native_dtypes[dtype])
         return value, place
+    subject = f"feed {variable.name!r}"
     if type(value) in (bool, int, float, complex, list, tuple, range) or isinstance(value, np.ma.MaskedArray):
         return to_array(value, subject, dtype), HOST
     try:
@@ -46,15 +46,15 @@ def prepare_feed(variable: Variable, value: Any, place: Device) -> tuple[Array, 
         given = as_dtype(array.dtype)
     except (OpdefError, TypeError, ValueError, RuntimeError) as error:
         raise InvalidArgumentError(f"{subject} is a {type(value).__name__}, not an array of numbers: {error}") from None
-    _check_cast(subject, given, variable)
+    _check_cast(given, variable)
     return array.astype(dtype, copy=False), HOST
 
 
-def _check_cast(subject: str, given: Any, variable: Variable) -> None:
+def _check_cast(given: Any, variable: Variable) -> None:
     if not np.can_cast(given, variable.dtype, "safe"):
         declared = NAMES[variable.dtype]
         raise InvalidArgumentError(
-            f"{subject} is {NAMES[given]}, which does not cast safely to the declared {declared}; "
+            f"feed {variable.name!r} is {NAMES[given]}, which does not cast safely to the declared {declared}; "
             f"convert it with .astype({declared!r}), or declare the data as {NAMES[given]}"
         )
 

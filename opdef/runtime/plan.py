@@ -54,16 +54,23 @@ class Plan:
         self, feeds: Mapping[str, Array], scope: Scope, check_nan_inf: bool, clock: list[float] | None = None
     ) -> list[Array]:
         """With `clock`, the time before the first step and after each one is appended to it."""
+        if not self.updates:
+            return self._run(feeds, scope, check_nan_inf, clock)
+        with scope._updating:
+            return self._run(feeds, scope, check_nan_inf, clock)
+
+    def _run(
+        self, feeds: Mapping[str, Array], scope: Scope, check_nan_inf: bool, clock: list[float] | None
+    ) -> list[Array]:
         registers = self.registers.copy()
         for name, register, device in self.feeds:
             registers[register] = read_only(feeds[name]) if device is HOST else feeds[name]
-        read = {parameter.name: value for parameter, value in self.assumed.items()}
-        for parameter, register, device in self.parameters:
-            read[parameter.name] = stored = scope._read(parameter)
-            registers[register] = stored.on(device)
-        # Non-finite values are ordinary results; `check_nan_inf` is the way to find where they arise.
-        with np.errstate(all="ignore"):
-            self._run_steps(registers, check_nan_inf, clock)
+        read = {parameter.name: value for parameter, value in self.assumed.items()} if self.assumed else {}
+        if self.parameters:
+            read |= scope._read_together([parameter for parameter, _, _ in self.parameters])
+            for parameter, register, device in self.parameters:
+                registers[register] = read[parameter.name].on(device)
+        self._run_steps(registers, check_nan_inf, clock)
         results = [_hand_over(result, registers[result.register], feeds) for result in self.results]
         if read or self.updates:
             updated = {
@@ -81,6 +88,8 @@ class Plan:
         self._run_steps(registers, False, None)
         return [registers[result.register] for result in self.results]
 
+    # Non-finite values are ordinary results; `check_nan_inf` is the way to find where they arise.
+    @np.errstate(all="ignore")
     def _run_steps(self, registers: list[Any], check_nan_inf: bool, clock: list[float] | None) -> None:
         verified = self.verified
         if clock is not None:

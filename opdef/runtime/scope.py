@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +19,11 @@ class Scope(MutableMapping[str, NDArray[Any]]):
 
     def __init__(self) -> None:
         self._values: dict[str, Resident] = {}
+        self._updating = threading.RLock()
+        """Held through a run that updates parameters, so that no thread's step is lost."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scope, (), None, None, iter(self.items())
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._values:
@@ -45,8 +51,17 @@ class Scope(MutableMapping[str, NDArray[Any]]):
     def __repr__(self) -> str:
         return f"Scope({', '.join(f'{name!r}: {value.meta}' for name, value in self._values.items())})"
 
+    def _read_together(self, parameters: Iterable[Variable]) -> dict[str, Resident]:
+        """Their values at one moment, whatever another thread commits meanwhile."""
+        values = self._values.copy()
+        return {parameter.name: self._checked(parameter, values) for parameter in parameters}
+
     def _read(self, parameter: Variable) -> Resident:
-        value = self._values.get(parameter.name, parameter.stored)
+        return self._checked(parameter, self._values)
+
+    @staticmethod
+    def _checked(parameter: Variable, values: Mapping[str, Resident]) -> Resident:
+        value = values.get(parameter.name, parameter.stored)
         if value is None:
             raise PreconditionNotMetError(
                 f"parameter {parameter.name!r} has no value, as its model was loaded without weights; "

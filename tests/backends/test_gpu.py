@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 
 import opdef
 from opdef import ops
+from opdef.core import registry
+from opdef.testing import check_op
 from tests.helpers import build, hermitian, random, run
 
 pytestmark = pytest.mark.gpu
@@ -19,9 +21,10 @@ def cupy():
     cupy.get_default_memory_pool().free_all_blocks()
 
 
+@pytest.mark.parametrize(("count", "size"), [(1_000_000, 3), (100_000, 9)])
 @pytest.mark.parametrize("optimize", [True, False])
-def test_a_million_matrices(rng, optimize):
-    x = hermitian(rng, (1_000_000, 3, 3))
+def test_more_matrices_than_cusolver_takes_at_once(rng, optimize, count, size):
+    x = hermitian(rng, (count, size, size))
     x[-2, 1, 0] = np.nan
 
     def results(x):
@@ -33,6 +36,11 @@ def test_a_million_matrices(rng, optimize):
     x, w, v, gradient = (np.delete(part, -2, axis=0) for part in (x, w, v, gradient))
     assert_allclose(x @ v, v * w[:, None, :], atol=1e-13)
     assert_allclose(gradient, 2 * x, atol=1e-13)
+
+
+@pytest.mark.parametrize("op_type", [schema.type for schema in registry.all_ops()])
+def test_every_op_passes_the_checker(op_type):
+    assert check_op(op_type, place="gpu", quick=True).passed["kernels agree"]
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float32"])

@@ -17,7 +17,7 @@ from opdef.ops.linalg.dot import Dot
 _BLOCK = 128
 _WARP = 32
 _LOAD_BYTES = 16
-_THREADS_TO_FILL_THE_GPU = 2**17
+_THREADS_TO_FILL_THE_GPU = 2**18
 # The bounds on how many loads one thread adds up: fewer waste a launch, and more lose digits.
 _MIN_LOADS, _MAX_LOADS = 64, 1024
 

@@ -9,27 +9,38 @@ import numpy as np
 
 from opdef.backends.gpu.cuda import compiled
 from opdef.core import Array, KernelContext, TensorMeta, kernel
+from opdef.core.dtypes import real_dtype
 from opdef.ops.linalg.batches import matrix_at
+from opdef.ops.linalg.eigenvalues import Eigvalsh
 from opdef.ops.linalg.eigh import Eigh, EighGrad
 from opdef.ops.linalg.hermitian import Triangle
 from opdef.ops.linalg.spectrum import asymmetry_tolerance, phase_error, pivot_threshold, tie_tolerance, warn_of_ties
 
 _BLOCK = 64
 # Past this size the matrices no longer fit in a thread's registers.
-_MAX_SIZE = 8
+MAX_JACOBI_SIZE = 8
 
 
 def _fits_registers(matrices: TensorMeta) -> bool:
-    return bool(matrices.size and matrices.shape[-1] <= _MAX_SIZE)
+    return bool(matrices.size and matrices.shape[-1] <= MAX_JACOBI_SIZE)
+
+
+def jacobi(X: Array, upper: bool) -> tuple[Array, Array]:
+    size, count = X.shape[-1], math.prod(X.shape[:-2])
+    values, vectors = cupy.empty(X.shape[:-1], real_dtype(X.dtype)), cupy.empty(X.shape, X.dtype)
+    arguments = (cupy.ascontiguousarray(X), values, vectors, count, np.int32(upper), pivot_threshold(size))
+    compiled("eigh", "eigh", X.dtype, N=size)((-(-count // _BLOCK),), (_BLOCK,), arguments)
+    return values, vectors
 
 
 @kernel(Eigh, backend="gpu", when=lambda X, *, UPLO: _fits_registers(X))
 def cuda_eigh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> tuple[Array, Array]:
-    size, count = X.shape[-1], math.prod(X.shape[:-2])
-    values, vectors = cupy.empty(*ctx.out), cupy.empty(X.shape, X.dtype)
-    arguments = (cupy.ascontiguousarray(X), values, vectors, count, np.int32(UPLO == "U"), pivot_threshold(size))
-    compiled("eigh", "eigh", X.dtype, N=size)((-(-count // _BLOCK),), (_BLOCK,), arguments)
-    return values, vectors
+    return jacobi(X, UPLO == "U")
+
+
+@kernel(Eigvalsh, backend="gpu", when=lambda X, *, UPLO: _fits_registers(X))
+def cuda_eigvalsh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> Array:
+    return jacobi(X, UPLO == "U")[0]
 
 
 def _is_small_and_unbroadcast(

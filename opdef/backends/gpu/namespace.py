@@ -1,4 +1,4 @@
-"""CuPy as an array API namespace, with cuSOLVER's limits taken care of for every kernel at once."""
+"""CuPy as an array API namespace, with its own and cuSOLVER's limits taken care of for every kernel at once."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from opdef.backends.gpu.eigh import MAX_JACOBI_SIZE, jacobi
 from opdef.core import Array
+from opdef.core.dtypes import bfloat16
 
 # cuSOLVER's batched solver fails, or asks for more workspace than there is, on larger batches.
 _MAX_BATCH = 2**14
@@ -18,12 +20,28 @@ _MAX_BATCH_ELEMENTS = 2**24
 
 
 def namespace() -> Any:
-    linalg = SimpleNamespace(**{**vars(standard.linalg), "eigh": _eigh, "eigvalsh": _eigvalsh})
-    return SimpleNamespace(**{**vars(standard), "linalg": linalg})
+    linalg = SimpleNamespace(**{**vars(standard.linalg), "eigh": _eigh, "eigvalsh": _eigvalsh, "solve": _solve})
+    return SimpleNamespace(**{**vars(standard), "linalg": linalg, "where": _where})
+
+
+def _where(condition: Array, x: Array, y: Array) -> Array:
+    """CuPy's own widens bfloat16 to float32."""
+    chosen = cupy.where(condition, x, y)
+    dtypes = {part.dtype for part in (x, y) if isinstance(part, cupy.ndarray)}
+    return chosen.astype(bfloat16) if dtypes == {bfloat16} else chosen
+
+
+def _solve(a: Array, b: Array) -> Array:
+    """CuPy's own does not broadcast batch dims."""
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return cupy.linalg.solve(*(cupy.broadcast_to(part, batch + part.shape[-2:]) for part in (a, b)))
 
 
 def to_device(array: NDArray[Any]) -> Array:
-    return cupy.asarray(np.asarray(array, order="C"), blocking=True)
+    # `cupy.asarray` would copy to pinned memory first.
+    on_device = cupy.ndarray(array.shape, array.dtype)
+    on_device.set(np.asarray(array, order="C"))
+    return on_device
 
 
 def unit_scaled(matrices: Array) -> tuple[Array, Array]:
@@ -35,6 +53,9 @@ def unit_scaled(matrices: Array) -> tuple[Array, Array]:
 
 def _eigh(matrices: Array) -> tuple[Array, Array]:
     size = matrices.shape[-1]
+    # cuSOLVER loses the small eigenvalues of a graded matrix, which the CPU keeps.
+    if size <= MAX_JACOBI_SIZE:
+        return jacobi(matrices, upper=False)
     # Unlike LAPACK, cuSOLVER does not scale its input against overflow and underflow.
     scaled, scale = unit_scaled(matrices.reshape(-1, size, size))
     batch = max(1, min(_MAX_BATCH, _MAX_BATCH_ELEMENTS // size**2))

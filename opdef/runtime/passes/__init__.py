@@ -17,7 +17,7 @@ from opdef.runtime.scope import Scope
 from opdef.runtime.selection import expand_composites, select_kernels
 
 MAX_ROUNDS = 100
-_LONG_NODES, _LIGHT_BYTES = 2000, 4096
+_LONG_NODES, _LIGHT_BYTES = 2000, 1024
 FUSION_PASSES: list[Callable[[LoweredGraph], None]] = []
 """A backend adds the pass that merges nodes into its own kernels."""
 
@@ -51,6 +51,5 @@ def run_passes(graph: LoweredGraph, optimize: bool, steady_scope: Scope | None, 
 
 def _is_long_and_light(graph: LoweredGraph) -> bool:
     """Such a graph runs many times sooner than it is simplified, so that waits for its second run."""
-    return len(graph.nodes) > _LONG_NODES and all(
-        size_in_bytes(value) <= _LIGHT_BYTES for node in graph.nodes for group in node.results for value in group
-    )
+    sizes = (size_in_bytes(value) for node in graph.nodes for group in node.results for value in group)
+    return len(graph.nodes) > _LONG_NODES and sum(sizes) <= _LIGHT_BYTES * len(graph.nodes)
