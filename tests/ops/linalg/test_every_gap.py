@@ -36,9 +36,13 @@ def by_a_gradient(x):
     return opdef.gradients(ops.eigvalsh(x) ** 3 / 3, [x])[0]
 
 
-@pytest.mark.parametrize("square", [by_eigh, by_eigh_generalized, by_eig, by_svd, by_a_gradient])
+@pytest.mark.parametrize(
+    ("square", "batch"),
+    [(square, ()) for square in (by_eigh, by_eigh_generalized, by_eig, by_svd, by_a_gradient)]
+    # The tuned kernels of these two have the rule written out again.
+    + [(square, (COUNT,)) for square in (by_eigh, by_svd)],
+)
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
-@pytest.mark.parametrize("batch", [(), (COUNT,)], ids=["reference", "tuned"])
 def test_the_gradient_of_a_square(rng, square, dtype, batch, with_numba):
     weights, rounding = hermitian(rng, (3, 3), dtype), np.finfo(dtype).eps
     program, _, outputs = build(

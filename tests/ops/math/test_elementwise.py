@@ -75,7 +75,8 @@ def test_binary_ops_promote_and_broadcast_as_numpy_does(name):
 
     def pairs(*values):
         tensors = itertools.product(values[: len(columns)], values[len(columns) :])
-        numbers = [3] if BINARY[name][-1] == "int64" else [3, 2.5]
+        # Powers up to 4 become products, which may round otherwise, and have a test of their own.
+        numbers = [5] if BINARY[name][-1] == "int64" else [5, 2.5]
         mixed = [
             *tensors,
             *itertools.product(values[: len(columns)], numbers),
