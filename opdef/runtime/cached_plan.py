@@ -61,7 +61,8 @@ class CachedPlan:
             run_passes(graph, self._optimize, scope if self._parameters_are_steady else None, count)
         views = [position for position, fetch in enumerate(self._fetches) if _is_view_of_data(fetch)]
         plan = make_plan(graph, self._feeds, self._return_numpy, views)
-        self._plan, self._reconsider_at = plan, math.inf if graph.updates else count.reconsider_at
+        # Each kernel has its own moment, and planning anew for every one would cost more than it saves.
+        self._plan, self._reconsider_at = plan, math.inf if graph.updates else max(count.reconsider_at, 2 * count.runs)
         return plan
 
 

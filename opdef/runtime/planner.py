@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ class _Planner:
     def __init__(self, graph: LoweredGraph, feeds: Mapping[Variable, FeedSignature]) -> None:
         self._graph = graph
         self._feeds = feeds
+        self._feed_sizes = {variable.name: math.prod(feed.shape) for variable, feed in feeds.items()}
         self._plan = Plan(graph.place, assumed=graph.assumed)
         self._memory: list[_Memory] = []
         self._registers: dict[Operand, dict[Device, int]] = {}
@@ -126,7 +128,7 @@ class _Planner:
             device = HOST
         register = self._register(value, device)
         memory = self._memory[register]
-        if memory.feed and may_view_feed:
+        if memory.feed and may_view_feed and value.meta.size <= self._feed_sizes[memory.feed]:
             return Result(register, device, Handover.FEED_VIEW, memory.feed)
         # A broadcast view repeats its elements, so writing to one would change others.
         repeats = sum(self._memory[owner].size for owner in memory.owners) < size_in_bytes(value)

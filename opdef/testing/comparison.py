@@ -49,7 +49,8 @@ def difference(call: Call, found: Mapping[str, Values], expected: Mapping[str, V
 
 def _close(call: Call, found: Values, expected: Values) -> Values:
     inputs = call.arrays.values()
-    precision = coarsest([found.dtype, *(array.dtype for array in inputs)])
+    asked_for = (value for value in call.attrs.values() if isinstance(value, np.dtype))
+    precision = coarsest([found.dtype, *asked_for, *(array.dtype for array in inputs)])
     rounding = epsilon(precision)
     # Two sound algorithms differ by rounding times a condition number. Half precision has no digits to spare.
     relative = max(np.sqrt(epsilon(accumulator_dtype(precision))), 8 * rounding)

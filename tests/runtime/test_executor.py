@@ -132,8 +132,9 @@ def test_a_run_past_the_memory_limit_is_refused_before_it_allocates():
     program, feed, outer = build(lambda x: x[:, None] * x, np.ones(1000))
     with opdef.flags(memory_limit=10**6), pytest.raises(opdef.ResourceExhaustedError, match=r"8,000,000.*1,000,000"):
         opdef.Executor().run(program, feed, [outer])
-    with pytest.raises(opdef.ResourceExhaustedError, match="machine or container"):
-        run(lambda x: x[:, None] * x, np.broadcast_to(1.0, 2**25))
+    for function in (lambda x: x[:, None] * x, lambda x: ops.broadcast_to(x, (2**25, 2**25))):
+        with pytest.raises(opdef.ResourceExhaustedError, match="machine or container"):
+            run(function, np.broadcast_to(1.0, 2**25))
 
 
 @pytest.mark.parametrize(
