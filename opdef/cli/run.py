@@ -34,7 +34,7 @@ def run(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the results to an .npz, or the only one to an .npy.")
     ] = None,
-    place: Annotated[str, typer.Option(metavar="DEVICE", help="cpu, gpu, or a registered device.")] = "cpu",
+    place: Annotated[str, typer.Option(metavar="DEVICE", help="cpu, gpu, dask, or a registered device.")] = "cpu",
     profile: Annotated[bool, typer.Option("--profile", help="Run again, and time each step.")] = False,
     as_json: AsJson = False,
     imports: Imports = None,

@@ -59,7 +59,7 @@ def test_results_equal_the_local_ones(rng):
 
 
 def test_an_input_four_times_the_memory_of_the_workers_completes(client, executor):
-    rows, columns, chunks = 20_000, 100, 260
+    rows, columns, chunks = 36_000, 100, 140
     # Every element of chunk k is k.
     x = da.broadcast_to(da.arange(float(chunks), chunks=1)[:, None, None], (chunks, rows, columns)).map_blocks(np.array)
     assert x.nbytes > 4 * 2 * WORKER_BYTES
