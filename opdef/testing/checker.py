@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from opdef.core import registry
+from opdef.core.collector import collector_paused
 from opdef.core.devices import HOST, Device, get_device
 from opdef.core.errors import InvalidArgumentError, OpdefError, UnimplementedError
 from opdef.core.op_maker import OpMaker, schema_of
@@ -42,8 +43,7 @@ def check_op(
             places is quicker than one call for each.
         order: The highest order of gradient to check.
         seed: Another seed draws other values.
-        quick: Give a tuned kernel one large call with no gradient, not one in each dtype, as each may cost a
-            compilation. Leave the second gradient, saving and eager mode out of calls that differ only in shape.
+        quick: Make every kind of check, but on fewer combinations of dtype, shape and sample.
         call: Check only the call with this number, as a failure gives it.
 
     Raises:
@@ -61,7 +61,7 @@ def check_op(
     given = {"place": (place, HOST.name), "order": (order, 2), "seed": (seed, 0), "quick": (quick, False)}
     report = Report(schema.type, {name: value for name, (value, default) in given.items() if value != default})
     # Edge cases make NaN and ties on purpose.
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"), collector_paused():
         _Checker(schema, devices, order, quick, report).run(seed, call)
     if report.failures:
         raise CheckError(report)
@@ -77,12 +77,12 @@ class _Checker:
         self._report = report
 
     def run(self, seed: int, only: int | None) -> None:
-        selection = Selection(self._schema, seed)
+        selection = Selection(self._schema, seed, self._quick)
         tuned = {
             device: [k for k in self._schema.kernels if k.when and k.backend in (device.name, "any")]
             for device in self._devices
         }
-        selection.add_large_calls(dict.fromkeys(itertools.chain(*tuned.values())), every_dtype=not self._quick)
+        selection.add_large_calls(dict.fromkeys(itertools.chain(*tuned.values())))
         # Empty calls come last: they show little of a fault that other calls show too.
         cases = sorted(selection.cases, key=lambda case: (case.call.is_empty, case.call.size))
         if only is not None and only not in range(len(cases)):

@@ -47,11 +47,12 @@ class Case:
 class Selection:
     """The cases of an op, and words for each part of its declaration that they fail to reach."""
 
-    def __init__(self, schema: OpSchema, seed: int) -> None:
+    def __init__(self, schema: OpSchema, seed: int, quick: bool) -> None:
         self.schema = schema
         self.cases: list[Case] = []
         self.gaps: list[str] = []
         self._seed = seed
+        self._quick = quick
         self._tried: dict[tuple[str, int | None], bool] = {}
         self._refusals: list[tuple[Call, OpdefError]] = []
         self._dtypes = ALL if schema.key_input is None else schema.inputs[schema.key_input].dtypes
@@ -67,13 +68,13 @@ class Selection:
             self._add_attr_values(schema.attrs, self._add_generated(), sampled)
         self._find_gaps()
 
-    def add_large_calls(self, kernels: Iterable[Kernel], every_dtype: bool) -> None:
+    def add_large_calls(self, kernels: Iterable[Kernel]) -> None:
         """For each tuned kernel, the smallest enlarged call that its `when` accepts, if no case reaches it."""
         for kernel in kernels:
             dtypes = sorted(kernel.dtypes, key=lambda dtype: dtype != ordinary_dtype(kernel.dtypes))
             reached = False
             for dtype in dtypes:
-                if every_dtype or not reached:
+                if not (self._quick and reached):
                     reached |= self._reach(kernel, dtype)
             if not reached:
                 self.gaps.append(f"the `when` of kernel {kernel.name} accepted no call, small or large; {ADD_SAMPLES}")
@@ -129,10 +130,15 @@ class Selection:
         return self._tried[key]
 
     def _add_samples(self) -> None:
+        accepted: set[int] = set()
         for dtype in dict.fromkeys([*self._main_dtypes, *self._dtypes]):
+            is_main, enough = dtype in self._main_dtypes, False
             draw = seeded_draw(dtype, self._seed, "samples")
             for index, sample in enumerate(one for cases, _ in self.schema.samples.values() for one in cases(draw)):
-                self._add(self._read_sample(sample, index), thorough=dtype in self._main_dtypes)
+                if not (enough and index in accepted) and self._add(self._read_sample(sample, index), is_main):
+                    accepted.add(index)
+                    # Any sample may be the one that reaches a tuned kernel.
+                    enough = self._quick and not is_main and not any(kernel.when for kernel in self.schema.kernels)
 
     def _read_sample(self, sample: Mapping[str, Any], index: int) -> Call:
         schema = self.schema

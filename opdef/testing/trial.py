@@ -74,7 +74,7 @@ class Trial:
             return
         if thorough:
             yield "batch independence", functools.partial(self.batch_independence, device)
-        if self.order >= 1 and has_gradient(self.graph):
+        if self.order >= 1 and has_gradient(self.graph) and (on_host or costly or not thorough):
             yield "gradient", functools.partial(self.gradient, device, costly)
             if self.order >= 2 and costly:
                 yield "second gradient", functools.partial(self.second_gradient, device)
