@@ -21,6 +21,7 @@ from opdef.ops.linalg.subscripts import distinct, read_equation
 if TYPE_CHECKING:
     from opdef.interop.paddle.writer import Writer
 
+twin("kron", inputs="X Y")
 twin("dot", inputs="X Y")
 twin("fill_diagonal_tensor", inputs="X Y", offset=np.int64(0), dim1=0, dim2=1)
 twin("diagonal", inputs="Input", offset=0, axis1=0, axis2=1)
