@@ -12,7 +12,21 @@ from typing import Any
 from opdef.backends.cpu.simd.compiler import inlined
 from opdef.backends.cpu.simd.lanes import WIDTH, larger, smaller
 from opdef.backends.cpu.simd.runs import element, evens, load_part, load_run, store_part, store_run
-from opdef.backends.cpu.simd.tiles import FILTERS, WIDE_RUNS, grouped_tile, narrow_tile, wide_tile
+from opdef.backends.cpu.simd.tiles import (
+    FILTERS,
+    WIDE_RUNS,
+    narrow_grouped_tile,
+    narrow_tile,
+    wide_grouped_tile,
+    wide_tile,
+)
+
+
+@inlined
+def _cells(x: Any, start: int, at: int, width: int) -> Any:
+    if at >= 0 and at + WIDTH <= width:
+        return load_run(x, start + at)
+    return load_part(x, start + at, -at, width - at)
 
 
 @inlined
@@ -21,9 +35,9 @@ def _copy_row(x: Any, start: int, first: int, step: int, width: int, planes: Any
     column = 0
     while column < pitch:
         at = first + column * step
-        lanes = load_part(x, start + at, -at, width - at)
+        lanes = _cells(x, start, at, width)
         if step == 2:
-            lanes = evens(lanes, load_part(x, start + at + WIDTH, -at - WIDTH, width - at - WIDTH))
+            lanes = evens(lanes, _cells(x, start, at + WIDTH, width))
         # What is stored past the cells that count is overwritten next.
         store_run(planes, to + column, lanes)
         column += WIDTH if step <= 2 else 1
@@ -79,14 +93,16 @@ def convolve(
             starts = (a * depth, b * depth, c * depth, d * depth, e * depth, z * depth)
             at = 0
             while at < cells:
-                if groups[0] != groups[-1]:
-                    grouped_tile(arrays, groups, starts, at, length)
-                elif WIDE_RUNS > 1 and cells - at > WIDTH:
+                wide, one_group = WIDE_RUNS > 1 and cells - at > WIDTH, groups[0] == groups[-1]
+                if wide and one_group:
                     wide_tile(arrays, groups, starts, at, length)
-                    at += (WIDE_RUNS - 1) * WIDTH
-                else:
+                elif wide:
+                    wide_grouped_tile(arrays, groups, starts, at, length)
+                elif one_group:
                     narrow_tile(arrays, groups, starts, at, length)
-                at += WIDTH
+                else:
+                    narrow_grouped_tile(arrays, groups, starts, at, length)
+                at += WIDE_RUNS * WIDTH
 
             # Rows with no cells between them are finished as one.
             runs, run = (1, cells) if pitch == out_width else (rows, out_width)

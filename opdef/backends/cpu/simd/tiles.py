@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
 from opdef.backends.cpu.simd.lanes import WIDTH, splat, vector_type
 
 # The filters of a tile. With one run of lanes each, they take 12 of AVX2's 16 registers; AVX-512 has room for two.
 FILTERS = 6
-WIDE_RUNS = 2 if binding.get_host_cpu_features().get("avx512f") else 1
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+WIDE_RUNS = 2 if "+avx512f" in _FEATURES else 1
 
 
 def _tile(runs: int, one_group: bool) -> Callable[..., Any]:
@@ -61,4 +62,4 @@ def _tile(runs: int, one_group: bool) -> Callable[..., Any]:
 
 
 wide_tile, narrow_tile = _tile(WIDE_RUNS, one_group=True), _tile(1, one_group=True)
-grouped_tile = _tile(1, one_group=False)
+wide_grouped_tile, narrow_grouped_tile = _tile(WIDE_RUNS, one_group=False), _tile(1, one_group=False)
