@@ -98,6 +98,8 @@ def check(case: Case, clone: Path, folder: Path, tests: Sequence[str]) -> None:
     url = f"git+{clone.as_uri()}" if case.source == "git" else next(clone.glob("dist/*.whl")).as_uri()
     scripts = folder / "venv" / ("Scripts" if os.name == "nt" else "bin")
     install = ["uv", "pip", "install", "--python", "venv", "--constraint", "lowest.txt"]
+    # Compiling a dependency that has no wheel for a new Python could take an hour.
+    install += ["--only-binary", ":all:", *(["--no-binary", "opdef"] if case.source == "git" else [])]
     call(folder, "uv", "venv", "--python", case.python, "venv")
     call(folder, *install, f"opdef[{','.join(case.extras)}] @ {url}")
     call(folder, scripts / "python", "-c", "\n".join([PRELUDE, *(USES[extra] for extra in case.extras)]))
