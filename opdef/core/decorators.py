@@ -13,14 +13,14 @@ from opdef.core import registry
 from opdef.core.dtypes import ALL, as_dtypes, format_dtypes
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.kernels import Kernel
-from opdef.core.op_maker import OpMaker, schema_of
+from opdef.core.op_maker import OpReference, schema_of
 from opdef.core.plugins import load_built_ins
 from opdef.core.schema import OpSchema
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def infer_shape(op: type[OpMaker], *, replace: bool = False) -> Callable[[F], F]:
+def infer_shape(op: OpReference, *, replace: bool = False) -> Callable[[F], F]:
     """Register `def infer(X, *, axis)`, which gets and returns a `TensorMeta` per slot.
 
     The inputs have been checked against their patterns and dtypes before it runs.
@@ -28,7 +28,7 @@ def infer_shape(op: type[OpMaker], *, replace: bool = False) -> Callable[[F], F]
     return _registrar(schema_of(op), "infer", "InferShape function", replace)
 
 
-def composite(op: type[OpMaker], *, replace: bool = False) -> Callable[[F], F]:
+def composite(op: OpReference, *, replace: bool = False) -> Callable[[F], F]:
     """Register `def define(X, *, axis)`, which computes the op from other ops.
 
     It stands in where the op has no kernel or no GradOpMaker.
@@ -37,7 +37,7 @@ def composite(op: type[OpMaker], *, replace: bool = False) -> Callable[[F], F]:
 
 
 def kernel(
-    op: type[OpMaker],
+    op: OpReference,
     *,
     backend: str = "cpu",
     layout: Literal["any", "strided"] = "any",
@@ -95,7 +95,7 @@ class SavedNode:
     attrs: dict[str, Any]
 
 
-def upgrade(op: type[OpMaker], *, from_version: int, replace: bool = False) -> Callable[[F], F]:
+def upgrade(op: OpReference, *, from_version: int, replace: bool = False) -> Callable[[F], F]:
     """Register `def convert(node)`, which brings a saved node from `from_version` to the next version.
 
     It changes the dicts `node.inputs`, `node.outputs` and `node.attrs` in place. Loading applies one

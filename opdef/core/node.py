@@ -94,7 +94,7 @@ class building:
     # A class, because this is entered once a node and a generator would cost three times as much.
     __slots__ = ("_state", "_token")
 
-    def __init__(self, builder: Builder, origin: Origin | None = None) -> None:
+    def __init__(self, builder: Builder | None, origin: Origin | None = None) -> None:
         self._state = (builder, origin)
 
     def __enter__(self) -> None:

@@ -4,12 +4,12 @@ import dataclasses
 import inspect
 import typing
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 from opdef.core.attrs import REQUIRED, AttrField, AttrSpec
 from opdef.core.call import call_op
 from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
-from opdef.core.registry import is_builtin, register_op
+from opdef.core.registry import get_op, is_builtin, register_op
 from opdef.core.schema import OpSchema, Traits
 from opdef.core.slots import Input, Output, Slot
 
@@ -46,9 +46,15 @@ class OpMaker:
         return call_op(schema_of(cls), *args, **kwargs)
 
 
-def schema_of(op: type[OpMaker]) -> OpSchema:
+OpReference: TypeAlias = type[OpMaker] | str
+"""An op's class, or the type under which it is registered."""
+
+
+def schema_of(op: OpReference) -> OpSchema:
+    if isinstance(op, str):
+        return get_op(op)
     if not isinstance(op, type) or not issubclass(op, OpMaker) or "schema" not in vars(op):
-        raise InvalidArgumentError(f"{op!r} is not an op: declare it as class Name(OpMaker, type='name')")
+        raise InvalidArgumentError(f"{op!r} is not an op: give a class Name(OpMaker, type='name'), or an op's type")
     return op.schema
 
 

@@ -14,7 +14,7 @@ from opdef.core.decorators import check_signature
 from opdef.core.domains import Domain
 from opdef.core.dtypes import BOOL, INTEGER, UNSIGNED, DType, as_dtype, is_complex
 from opdef.core.errors import InvalidArgumentError
-from opdef.core.op_maker import OpMaker, schema_of
+from opdef.core.op_maker import OpReference, schema_of
 from opdef.core.registry import qualified_name
 
 Samples: TypeAlias = Iterator[dict[str, Any]]
@@ -46,7 +46,7 @@ F = TypeVar("F", bound=Callable[[Draw], Iterable[Mapping[str, Any]]])
 G = TypeVar("G", bound=Callable[..., Any])
 
 
-def samples(op: type[OpMaker], *, only: bool = False) -> Callable[[F], F]:
+def samples(op: OpReference, *, only: bool = False) -> Callable[[F], F]:
     """Register `def cases(draw)`, which yields calls for `check_op` to try beside its own.
 
     It is called once for each dtype of the op, with a `draw` that makes arrays of that dtype. An op may have
@@ -66,7 +66,7 @@ def samples(op: type[OpMaker], *, only: bool = False) -> Callable[[F], F]:
     return register
 
 
-def invariants(op: type[OpMaker]) -> Callable[[G], G]:
+def invariants(op: OpReference) -> Callable[[G], G]:
     """Register `def observe(Values, Vectors, **attrs)` for an op whose outputs are partly arbitrary.
 
     It uses ops to turn the outputs into a list of tensors that no choice of sign, phase, order or basis

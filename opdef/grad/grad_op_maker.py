@@ -11,7 +11,7 @@ from opdef.core.call import known_zeros
 from opdef.core.errors import InvalidArgumentError, suggestion
 from opdef.core.inference import promoted_dtype
 from opdef.core.node import Builder, Node
-from opdef.core.op_maker import OpMaker, schema_of
+from opdef.core.op_maker import OpReference, schema_of
 from opdef.core.operand import Operand
 
 Gradients: TypeAlias = Mapping[str, Any]
@@ -81,7 +81,7 @@ class ForwardOp:
 class GradOpMaker:
     """Declares the gradient of an op: `class CubeGradOpMaker(GradOpMaker, op=Cube)`."""
 
-    def __init_subclass__(cls, *, op: type[OpMaker] | None = None, replace: bool = False) -> None:
+    def __init_subclass__(cls, *, op: OpReference | None = None, replace: bool = False) -> None:
         if op is None:
             return
         schema = schema_of(op)

@@ -8,13 +8,18 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import pydantic
+
 from opdef.core.attrs import AttrField
 from opdef.core.errors import InvalidArgumentError
 
 
 def values_of(attr: AttrField) -> list[Any]:
     """Valid values other than the default: every choice of an enum, a few of a number or a list."""
-    schema = attr.adapter.json_schema()
+    try:
+        schema = attr.adapter.json_schema()
+    except pydantic.PydanticInvalidForJsonSchema:
+        return []  # Only samples can give it values, and saving will say what is wrong with its type.
     found: dict[str, Any] = {}
     for candidate in _candidates(schema, schema.get("$defs", {}), attr.default):
         with contextlib.suppress(InvalidArgumentError):

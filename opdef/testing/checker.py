@@ -10,11 +10,11 @@ from typing import Literal
 
 import numpy as np
 
-from opdef.core import registry
 from opdef.core.collector import collector_paused
 from opdef.core.devices import HOST, Device, get_device
 from opdef.core.errors import InvalidArgumentError, OpdefError, UnimplementedError
-from opdef.core.op_maker import OpMaker, schema_of
+from opdef.core.node import building
+from opdef.core.op_maker import OpReference, schema_of
 from opdef.core.schema import OpSchema
 from opdef.testing.calls import Call
 from opdef.testing.coverage import GRADIENT_CHECKS, gradient_gaps
@@ -27,7 +27,7 @@ MAY_BE_UNIMPLEMENTED = (*GRADIENT_CHECKS.values(), "symbolic shapes")
 
 
 def check_op(
-    op: type[OpMaker] | str,
+    op: OpReference,
     *,
     place: str | Sequence[str] = HOST.name,
     order: Literal[0, 1, 2] = 2,
@@ -50,7 +50,7 @@ def check_op(
         AssertionError: Names each failed check, the smallest call that fails it, and how to repeat that.
     """
     __tracebackhide__ = True
-    schema = registry.get_op(op) if isinstance(op, str) else schema_of(op)
+    schema = schema_of(op)
     if order not in (0, 1, 2):
         raise InvalidArgumentError(f"order is 0, 1 or 2, not {order!r}")
     if not isinstance(seed, int) or seed < 0:
@@ -61,7 +61,7 @@ def check_op(
     given = {"place": (place, HOST.name), "order": (order, 2), "seed": (seed, 0), "quick": (quick, False)}
     report = Report(schema.type, {name: value for name, (value, default) in given.items() if value != default})
     # Edge cases make NaN and ties on purpose.
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"), collector_paused():
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"), collector_paused(), building(None):
         _Checker(schema, devices, order, quick, report).run(seed, call)
     if report.failures:
         raise CheckError(report)

@@ -40,8 +40,8 @@ class Case:
     """Whether it gets the checks that do not depend on the dtype, too."""
     large: bool = False
     """Whether it is there only to reach a tuned kernel."""
-    resized: bool = False
-    """Whether it differs from an ordinary call only in its shapes."""
+    variant: bool = False
+    """Whether it shows no dtype, slot or value of an attr that others do not."""
 
 
 class Selection:
@@ -66,6 +66,10 @@ class Selection:
             self._add_attr_values(left_alone, [], sampled)
         else:
             self._add_attr_values(schema.attrs, self._add_generated(), sampled)
+            if base := self._base:
+                # Some faults show only when two attrs leave their defaults together.
+                changed = {name: values[0] for name, values in self._attr_values.items() if values}
+                self._add(base.but(attrs={**base.attrs, **changed}).make(seed), thorough=True, variant=True)
         self._find_gaps()
 
     def add_large_calls(self, kernels: Iterable[Kernel]) -> None:
@@ -115,7 +119,7 @@ class Selection:
             if size <= MOST_ELEMENTS and (long := recipe.make(self._seed)):
                 yield long
 
-    def _add(self, call: Call | None, thorough: bool = False, large: bool = False, resized: bool = False) -> bool:
+    def _add(self, call: Call | None, thorough: bool = False, large: bool = False, variant: bool = False) -> bool:
         """Keep the call unless the op refuses it. A crash is kept, as a failure to report."""
         if call is None:
             return False
@@ -126,7 +130,7 @@ class Selection:
             if isinstance(outcome, OpdefError) and not self._tried[key]:
                 self._refusals.append((call, outcome))
             else:
-                self.cases.append(Case(graph, call, outcome, thorough, large, resized))
+                self.cases.append(Case(graph, call, outcome, thorough, large, variant))
         return self._tried[key]
 
     def _add_samples(self) -> None:
@@ -161,7 +165,7 @@ class Selection:
         self._base = base = next((one for one in guesses if self._add(one.make(self._seed), thorough=True)), None)
         shapes = [base, *other_shapes(base)] if base else []
         for recipe in shapes[1:]:
-            self._add(recipe.make(self._seed), thorough=True, resized=recipe.counts == shapes[0].counts)
+            self._add(recipe.make(self._seed), thorough=True, variant=recipe.counts == shapes[0].counts)
         for recipe in other_dtypes(base) if base else ():
             if not self._add(recipe.make(self._seed), thorough=recipe.dtype in set(self._main_dtypes)):
                 # An attr that had to be guessed may be what does not suit this dtype.

@@ -65,7 +65,7 @@ class Trial:
         """By name, those that the case gets after `kernels` and `agreement`."""
         on_host, thorough = device is HOST, self.case.thorough
         # These fail for an op, an attr or a dtype, and hardly ever for one shape alone.
-        costly = thorough and not (quick and self.case.resized)
+        costly = thorough and not (quick and self.case.variant)
         yield "layout", functools.partial(self.layout, device)
         if self.case.large:
             # A gradient may take a tuned kernel's arbitrary choices for those of another kernel or the composite.

@@ -113,7 +113,7 @@ def test_a_mistake_in_the_class_statement(keywords, words):
         ("samples(Mine)(lambda: [])", "must take (draw)"),
         ("upgrade(Mine, from_version=1)", "no version 1 to upgrade from"),
         ("class Rule(GradOpMaker, op=Mine):\n def backward(self, op): ...", "must define apply(self, op)"),
-        ("class Rule(GradOpMaker, op='mine'):\n def apply(self, op): ...", "is not an op"),
+        ("class Rule(GradOpMaker, op=ops.mine):\n def apply(self, op): ...", "is not an op"),
         ("Mine([1.0])", "apply it with Mine.call"),
     ],
 )

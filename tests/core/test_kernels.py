@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import opdef
-from tests.helpers import run
+from tests.helpers import build, run
 
 
 @pytest.fixture
@@ -104,3 +104,15 @@ def test_a_composite_that_calls_itself_is_refused(which, call):
     opdef.composite(which)(lambda X: which.call(X))
     with pytest.raises(opdef.PreconditionNotMetError, match=r"which: .*without end"):
         call(which)
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_a_matrix_from_a_kernel_does_not_turn_products_into_matrix_products():
+    class AsMatrix(opdef.OpMaker, type="as_matrix"):
+        X = opdef.Input("N N", dtypes=["float64"])
+        Out = opdef.Output("N N")
+
+    opdef.kernel(AsMatrix)(lambda ctx, X: np.matrix(X))
+    executor, call = opdef.Executor(), build(lambda x: AsMatrix.call(x) * AsMatrix.call(x + 1), np.ones((2, 2)))
+    for found in (*executor.run(*call), *executor.run(*call), (AsMatrix.call(np.ones((2, 2))) ** 2 * 2).numpy()):
+        assert (type(found), found.tolist()) == (np.ndarray, [[2, 2], [2, 2]])

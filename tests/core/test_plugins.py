@@ -23,22 +23,20 @@ import array_api_strict as xp
 import numpy as np
 import opdef
 from opdef.ops import negative  # Looks up an op, which loads plugins, before `register` exists.
-from opdef.ops.math.arithmetic import Negative
 
 def register():
     opdef.register_device("toy", xp=xp, to_device=xp.asarray, to_host=np.asarray)
 
-    @opdef.kernel(Negative, backend="toy")
+    @opdef.kernel("negative", backend="toy")
     def toy_negative(ctx, X):
         return 0 - X
 """
 HALF_DONE = """
 import numpy as np
 import sound
-from opdef.ops.math.arithmetic import Negative
 
 opdef.register_device("half_done", xp=np, to_device=np.asarray, to_host=np.asarray)
-opdef.kernel(Negative)(lambda ctx, X: X + 99)
+opdef.kernel("negative")(lambda ctx, X: X + 99)
 raise RuntimeError("no licence")
 """
 

@@ -128,6 +128,12 @@ def test_a_failure_shows_the_smallest_input_and_a_line_that_reproduces_it():
     assert str(again.value) == text
 
 
+def test_inside_a_program_guard_it_adds_nothing_to_the_program():
+    with opdef.program_guard(opdef.Program()) as program:
+        assert check_op(square(), quick=True).passed["eager"]
+    assert program.ops == []
+
+
 def test_each_failed_check_is_named():
     op = square(lambda x: (x * x).ravel("K").reshape(x.shape), slope=lambda op: op.X)
     assert set(failures(op)) == {"layout", "gradient"}

@@ -68,6 +68,22 @@ def test_a_gradient_that_is_wrong_for_one_attr_value_and_the_smaller_output():
     assert "gradient of Small with respect to X" in failure.message
 
 
+def test_a_gradient_that_is_wrong_only_when_two_attrs_are_set():
+    class Scaled(opdef.OpMaker, type="scaled"):
+        X = opdef.Input("...", dtypes=["float64"])
+        Out = opdef.Output("...")
+        factor: float = 1.0
+        negate: bool = False
+
+    opdef.kernel(Scaled)(lambda ctx, X, *, factor, negate: X * (-factor if negate else factor))
+
+    class Rule(opdef.GradOpMaker, op=Scaled):
+        def apply(self, op):
+            return {"X": op.grad("Out") * (-1 if op.negate else op.factor)}
+
+    only_failure(Scaled, "gradient", quick=True)
+
+
 def test_a_rule_that_asks_needs_of_the_wrong_input():
     class Times(opdef.OpMaker, type="times"):
         X = opdef.Input("...", dtypes=["float64"])
