@@ -78,7 +78,7 @@ def test_what_is_provably_wrong_is_refused_each_time(signature, shapes, message)
         ("N -> M", "uses 'M', which no required input binds"),
         ("N -> ... N", "uses '...', which no required input binds"),
         ("2*N -> N", "before anything binds it"),
-        ("N; N -> N", "is not a dim"),
+        ("N; N -> N", "set apart by spaces"),
         ("(N -> N", "is not a dim"),
     ],
 )
