@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import contextvars
 import functools
@@ -9,7 +10,6 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from opdef.core.flags import current_flags
@@ -60,14 +60,16 @@ def map_ranges(work: Callable[[int, int], T], count: int, grain: int, most: int 
                 errors[part if isinstance(error, Exception) else -1] = error
                 waiting.clear()
 
-    helpers = [
-        _pool(threads - 1).submit(contextvars.copy_context().run, take_parts) for _ in range(min(threads, parts) - 1)
-    ]
+    helpers = []
+    # Once the main thread has ended, Python gives a pool no more work, and the caller takes every part.
+    with contextlib.suppress(RuntimeError):
+        for _ in range(min(threads, parts) - 1):
+            helpers.append(_pool(threads - 1).submit(contextvars.copy_context().run, take_parts))
     try:
         contextvars.copy_context().run(take_parts)
     finally:
         waiting.clear()
-        wait([helper for helper in helpers if not helper.cancel()])
+        concurrent.futures.wait([helper for helper in helpers if not helper.cancel()])
     if errors:
         raise errors[min(errors)]
     return [results[part] for part in range(parts)]
@@ -95,8 +97,8 @@ def _blas_controller(_with_scipy: bool) -> Any:
 
 
 @functools.lru_cache(maxsize=2)
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="opdef")
+def _pool(threads: int) -> concurrent.futures.Executor:
+    return concurrent.futures.ThreadPoolExecutor(threads, thread_name_prefix="opdef")
 
 
 if hasattr(os, "register_at_fork"):

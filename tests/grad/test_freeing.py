@@ -83,6 +83,7 @@ class TestFreeing:
             import gc, threading, weakref, opdef
 
             def work():
+                threading.main_thread().join()  # The first op of a process may come this late.
                 x = opdef.to_tensor([1.0, 2.0], requires_grad=True)
                 base = view = x.copy()
                 for _ in range(3000):
