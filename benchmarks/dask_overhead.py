@@ -19,7 +19,7 @@ import opdef
 from opdef import ops
 from opdef.core.machine import cpu_count
 
-ROUNDS = 7
+ROUNDS = 5
 # Each workload, whether its gradients are fetched, and the number of chunks along its batch.
 CASES = {
     "eigh3, 2M matrices": (eigh(2_000_000, 3), True, 8),
@@ -28,7 +28,7 @@ CASES = {
     "fused, 32M elements": (fused(32_000_000, "float32"), True, 8),
     "mlp, 65,536 rows": (mlp(65_536, 256, "float32"), True, 8),
     "fused, 200 elements": (fused(200, "float32"), True, 2),
-    "fused, 200 elements, cut finely": (fused(200, "float32"), True, 200),
+    "fused, 200 elements, cut finely": (fused(200, "float32"), True, 100),
 }
 
 
@@ -41,12 +41,11 @@ def runs_of(workload: Workload, gradients: bool, chunks: int, client: distribute
     rows = len(arrays["x0"])
     batches = {name: np.split(array, chunks) for name, array in arrays.items() if len(array) == rows}
 
-    def on(scheduler: Any, hold: Callable[[np.ndarray], Any]) -> Callable[[], Any]:
-        executor = opdef.Executor(place="dask")
-        feed = arrays | {
-            name: da.concatenate([da.from_delayed(hold(part), part.shape, part.dtype) for part in parts])
-            for name, parts in batches.items()
-        }
+    def on(scheduler: Any, hold: Callable[[list[np.ndarray]], Any]) -> Callable[[], Any]:
+        executor, feed = opdef.Executor(place="dask"), dict(arrays)
+        for name, parts in batches.items():
+            held = [da.from_delayed(one, parts[0].shape, parts[0].dtype) for one in hold(parts)]
+            feed[name] = da.concatenate(held).persist(scheduler=scheduler)
 
         def run() -> Any:
             with dask.config.set(scheduler=scheduler):
@@ -55,7 +54,8 @@ def runs_of(workload: Workload, gradients: bool, chunks: int, client: distribute
         return run
 
     local = opdef.Executor()
-    in_threads, on_cluster = on("threads", dask.delayed), on(client, lambda part: client.scatter(part, hash=False))
+    in_threads = on("threads", lambda parts: map(dask.delayed, parts))
+    on_cluster = on(client, lambda parts: client.scatter(parts, hash=False))
     return [lambda: local.run(program, arrays, fetches), in_threads, on_cluster]
 
 

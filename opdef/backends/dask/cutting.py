@@ -11,10 +11,11 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from opdef.backends.dask.labels import Dims, Labels, labels_of
+from opdef.backends.dask.labels import Dims, Labels, is_labelled, labels_of
 from opdef.backends.dask.moving import can_move
 from opdef.backends.dask.resources import Resources
 from opdef.core.errors import ResourceExhaustedError
+from opdef.core.kernels import has_only_builtin_kernels
 from opdef.core.operand import Operand
 from opdef.runtime.lowered import LoweredGraph, LoweredNode, size_in_bytes
 
@@ -185,18 +186,23 @@ def _subdivided(sizes: Sizes, most: int) -> Sizes:
 
 
 def _check_fits(node: LoweredNode, placement: Placement, resources: Resources) -> None:
-    used = {*node.read_operands(), *node.all_results()}
+    read, made = set(node.read_operands()), set(node.all_results())
     values = zip((*node.all_operands(), *node.all_results()), (*placement.inputs, *placement.outputs), strict=True)
-    blocks = {value: chunks_of(value, layout) for value, layout in values if value in used}
-    needed = sum(largest_block(value, chunks) for value, chunks in blocks.items())
+    chunks = {value: chunks_of(value, layout) for value, layout in values if value in read or value in made}
+    blocks = {value: largest_block(value, sizes) for value, sizes in chunks.items()}
+    # An input larger than a block is put together beside its parts.
+    needed = sum(blocks.values()) + sum(blocks[value] for value in read if blocks[value] > resources.block_bytes)
     if needed <= resources.task_bytes:
         return
-    value = max(blocks, key=lambda value: largest_block(value, blocks[value]))
-    whole = [str(axis) for axis, sizes in enumerate(blocks[value]) if len(sizes) == 1 and sizes[0] > 1]
-    part = "" if node.owner.schema is node.schema else f"its part {node.schema.type} "
+    value = max(blocks, key=blocks.__getitem__)
+    whole = [str(axis) for axis, sizes in enumerate(chunks[value]) if len(sizes) == 1 and sizes[0] > 1]
+    subject = "it" if node.owner.schema is node.schema else f"its part {node.schema.type}"
+    remedy = "Reduce the array first, or allow more memory"
+    if not is_labelled(node) and not has_only_builtin_kernels(node.schema):
+        remedy = "If the op treats each batch entry on its own, begin its shape patterns with '...'"
     raise ResourceExhaustedError(
-        f"{part or 'it '}needs {value.name!r}, which is {value.meta}, on one worker"
+        f"{subject} needs {value.name!r}, which is {value.meta}, on one worker"
         + (f", whole along dim {', '.join(whole)}" if whole else "")
-        + f"; that takes {needed:,} bytes with the other inputs and results, but the limit is "
-        f"{resources.task_bytes:,.0f} ({resources.task_bytes_reason}). Reduce the array first, or allow more memory"
+        + f"; that task takes {needed:,} bytes, but the limit is {resources.task_bytes:,.0f} "
+        f"({resources.task_bytes_reason}). {remedy}"
     ).at(node.owner.schema.type, node.origin)

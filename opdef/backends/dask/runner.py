@@ -26,6 +26,7 @@ from opdef.core.errors import ResourceExhaustedError
 from opdef.core.flags import current_flags
 from opdef.core.machine import memory_bytes
 from opdef.core.operand import Operand
+from opdef.core.threads import map_ranges
 from opdef.graph.variable import Variable
 from opdef.runtime.executor import PLAN_CACHE_SIZE
 from opdef.runtime.feeds import prepare_feed
@@ -117,8 +118,15 @@ def _compute(arrays: list[Array], notices: list[Array]) -> list[NDArray[Any]]:
     chunks = dask.base.compute_as_if_collection(da.Array, graph, keys)
     for source, notice in {key: one for (found,) in chunks[len(arrays) :] for key, one in found.items()}.items():
         warn_user(source, notice.warning())
-    results = [np.empty(array.shape, array.dtype) for array in arrays]
-    for result, array, parts in zip(results, arrays, chunks, strict=False):
-        for where, part in zip(slices_from_chunks(array.chunks), parts, strict=True):
-            result[where] = part
-    return results
+    return [_assembled(array, parts) for array, parts in zip(arrays, chunks, strict=False)]
+
+
+def _assembled(array: Array, chunks: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    result, places = np.empty(array.shape, array.dtype), slices_from_chunks(array.chunks)
+
+    def copy(start: int, stop: int) -> None:
+        for index in range(start, stop):
+            result[places[index]] = chunks[index]
+
+    map_ranges(copy, len(chunks), grain=1)
+    return result

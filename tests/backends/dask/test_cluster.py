@@ -26,6 +26,8 @@ WORKER_BYTES = 500 * 10**6
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     with (
+        # A worker that holds too much then dies, where it would have paused and left the test hanging.
+        dask.config.set({"distributed.worker.memory.pause": False}),
         distributed.LocalCluster(
             host="127.0.0.1",
             n_workers=2,

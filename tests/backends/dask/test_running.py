@@ -8,9 +8,11 @@ import dask.array as da
 import numpy as np
 import pytest
 import threadpoolctl
+from typer.testing import CliRunner
 
 import opdef
 from opdef import ops
+from opdef.cli.app import app
 from opdef.core.threads import thread_count
 from tests.backends.dask.chunked import on_chunks
 from tests.helpers import build, hermitian
@@ -103,6 +105,22 @@ def test_an_op_that_needs_a_large_array_whole_says_so_before_any_work(executor):
     assert "ops.sort(x)" in str(caught.value)
 
 
+def test_an_op_that_makes_no_promise_sees_the_whole_array_or_is_cut_by_its_composite(executor):
+    class Centre(opdef.OpMaker, type="centre"):
+        X = opdef.Input("N")
+        Out = opdef.Output("N")
+
+    opdef.kernel(Centre)(lambda ctx, X: X - X.mean())
+    x = np.arange(1000.0)
+    arguments = on_chunks(lambda x: ops.max(Centre.call(x)), x, chunks=[100])
+    assert executor.run(*arguments) == [499.5]
+    with opdef.flags(memory_limit=x.nbytes):
+        with pytest.raises(opdef.ResourceExhaustedError, match="begin its shape patterns with"):
+            executor.run(*arguments)
+        opdef.composite(Centre)(lambda X: X - ops.mean(X))
+        assert executor.run(*arguments) == [499.5]
+
+
 def test_results_too_large_for_this_process_are_refused(executor):
     with opdef.flags(memory_limit=4000), pytest.raises(opdef.ResourceExhaustedError, match="return_numpy=False"):
         executor.run(*on_chunks(ops.exp, np.ones(1000), chunks=[50]))
@@ -156,6 +174,13 @@ def test_bad_feeds_are_refused(executor, feed, message):
 def test_a_safe_cast_is_made(executor):
     program, _, result = build(lambda x: x / 4, np.ones(3))
     assert executor.run(program, {"x0": da.arange(3, chunks=2, dtype="int32")}, result)[0].tolist() == [0, 0.25, 0.5]
+
+
+def test_the_command_line_runs_on_dask(tmp_path):
+    program, _, total = build(ops.sum, np.ones(3))
+    opdef.save(program, tmp_path / "sum.json", [total])
+    result = CliRunner().invoke(app, ["run", str(tmp_path / "sum.json"), "--feed", "[1,2,4]", "--place", "dask"])
+    assert result.output.split()[-1] == "7.0"
 
 
 def test_dask_is_imported_only_when_asked_for_and_its_absence_is_explained():
