@@ -21,10 +21,11 @@ import opdef
 from opdef import ops
 from opdef.backends.cpu.small import Crossover
 from opdef.core import TensorMeta
+from opdef.core.threads import limit_blas_threads
 from opdef.ops.linalg.funmh import Funmh
 
-SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
-ELEMENTS = 2**18
+SIZES = (2, 3, 4, 8, 16, 32, 64, 128)
+ELEMENTS = 2**17
 REPEATS = 5
 
 Array = NDArray[Any]
@@ -91,19 +92,17 @@ def measure(op: str, dtype: str, size: int) -> str:
     fetches = list(outputs) if isinstance(outputs, Sequence) else [outputs]
     within_limits = []
 
-    def force(crossover: Crossover, *matrices: TensorMeta) -> bool:
+    def force(crossover: Crossover, *matrices: TensorMeta, **_: float) -> bool:
         within_limits.append(size <= crossover.limit(matrices[0].dtype))
         return True
 
     executors = [opdef.Executor(), opdef.Executor()]
-    for executor, admits in zip(executors, [lambda *_: False, force], strict=True):
-        with mock.patch.object(Crossover, "admits", admits):
-            executor.run(program, feed, fetches)
     seconds = np.empty((REPEATS, 2))
-    for index in np.ndindex(seconds.shape):
-        start = time.process_time()
-        executors[index[1]].run(program, feed, fetches)
-        seconds[index] = time.process_time() - start
+    for repeat, in_lanes in np.ndindex(seconds.shape):
+        with mock.patch.object(Crossover, "admits", force if in_lanes else lambda *_, **__: False):
+            start = time.process_time()
+            executors[in_lanes].run(program, feed, fetches)
+            seconds[repeat, in_lanes] = time.process_time() - start
     reference, tuned = seconds.min(axis=0)
     return f"{reference / tuned:.1f}" if within_limits[0] else f"({reference / tuned:.1f})"
 
@@ -128,4 +127,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    # Idle threads of BLAS spin, which would count as processor time.
+    with limit_blas_threads(1):
+        main()

@@ -20,11 +20,12 @@ def at_once():
     return mock.patch.multiple(jit, WORK_THRESHOLD_SECONDS=0, CALL_SECONDS=0)
 
 
-def tuned(kernel, function, *arrays):
+def tuned(kernel, function, *arrays, threads=2):
     """What `function` gives, in a plan that is known to hold that kernel."""
     program, feed, outputs = build(function, *arrays)
     executor = opdef.Executor()
-    with at_once():
+    # Whether a batch is large enough depends on the threads that it would be shared among.
+    with at_once(), opdef.flags(num_threads=threads):
         assert f"# {kernel} (" in executor.explain(program, feed, outputs)
         results = executor.run(program, feed, outputs)
     return results[0] if isinstance(outputs, opdef.Operand) else results

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-import opdef
 from opdef import ops
 from tests.backends.lanes import COUNT, DTYPES, assert_close, tuned
 from tests.helpers import random
@@ -22,6 +21,8 @@ def whole_numbers(rng, shape, dtype):
         ((3, 1, 2, 4), (COUNT, 4, 4)),
         ((COUNT, 2, 3), (3,)),
         ((3,), (COUNT, 3, 2)),
+        ((COUNT, 20, 1), (COUNT, 1, 9)),
+        ((COUNT, 1, 11), (COUNT, 11, 5)),
     ],
 )
 def test_matmul(rng, dtype, left, right):
@@ -66,8 +67,7 @@ def test_nan_and_infinity_spread_as_in_numpy(rng, dtype):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_batch_that_is_split_over_threads(rng, threads):
     x = whole_numbers(rng, (20011, 2, 3), "float64")
-    with opdef.flags(num_threads=threads):
-        np.testing.assert_array_equal(tuned("lanes_transposed_matmul", lambda a: a @ a.mT, x), x @ x.mT)
+    np.testing.assert_array_equal(tuned("lanes_transposed_matmul", lambda a: a @ a.mT, x, threads=threads), x @ x.mT)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -78,7 +78,7 @@ def test_dot_of_short_rows(rng, dtype, length):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("shape", [(17000, 16), (3, 101, 1001), (7, 40001), (300001,)])
+@pytest.mark.parametrize("shape", [(17000, 16), (3, 101, 1001), (7, 40001)])
 def test_dot_of_long_rows(rng, dtype, shape):
     x, y = rng.uniform(0, 1, (2, *shape)).astype(dtype)
     x[..., -1] = 1000

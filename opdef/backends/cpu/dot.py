@@ -11,6 +11,7 @@ from opdef.backends.cpu.small import MIN_BATCH
 from opdef.core import Array, KernelContext, TensorMeta, kernel
 from opdef.core.dtypes import FLOATING, INEXACT
 from opdef.core.jit import repays_jit
+from opdef.core.threads import thread_count
 from opdef.ops.linalg.dot import Dot
 
 MAX_SHORT_ROW = 15
@@ -32,7 +33,9 @@ def lanes_dot(ctx: KernelContext, X: Array, Y: Array) -> Array:
 
 def _has_long_rows(X: TensorMeta, Y: TensorMeta) -> bool:
     size = X.size * X.dtype.itemsize
-    return X == Y and X.shape[-1] > MAX_SHORT_ROW and size >= MIN_THREADED_BYTES and repays_jit(size * 1e-10)
+    # BLAS can share out a single row, which this kernel does not.
+    shared = math.prod(X.shape[:-1]) >= thread_count() and size >= MIN_THREADED_BYTES
+    return X == Y and X.shape[-1] > MAX_SHORT_ROW and shared and repays_jit(size * 1e-10)
 
 
 @kernel(Dot, dtypes=FLOATING, when=_has_long_rows)

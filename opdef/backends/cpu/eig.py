@@ -10,7 +10,7 @@ from opdef.core.dtypes import real_dtype
 from opdef.ops.linalg.eig import Eig, eig
 from opdef.ops.linalg.spectrum import pivot_threshold
 
-EIG = Crossover(real=32, complex=32, nanoseconds=300)
+EIG = Crossover(real=48, complex=48, nanoseconds=300)
 
 
 @kernel(Eig, when=lambda X: X.shape[-1] > 1 and EIG.admits(X))

@@ -12,8 +12,8 @@ from opdef.ops.linalg.eigh import Eigh, EighGrad, eigh
 from opdef.ops.linalg.hermitian import Triangle
 from opdef.ops.linalg.spectrum import asymmetry_tolerance, phase_error, pivot_threshold, tie_tolerance, warn_of_ties
 
-EIGH = Crossover(real=64, complex=64, nanoseconds=170)
-EIGVALSH = Crossover(real=64, complex=64, nanoseconds=90)
+EIGH = Crossover(real=96, complex=96, nanoseconds=170)
+EIGVALSH = Crossover(real=128, complex=96, nanoseconds=90)
 EIGH_GRAD = Crossover(real=64, complex=64, nanoseconds=60)
 
 

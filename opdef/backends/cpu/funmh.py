@@ -9,9 +9,9 @@ from opdef.core import Array, KernelContext, TensorMeta, kernel
 from opdef.ops.linalg.divided_differences import VALUE_MARGIN, DividedDifferences, finite_slopes
 from opdef.ops.linalg.funmh import Funmh, FunmhGrad, from_spectrum
 
-FUNMH = Crossover(real=16, complex=16, nanoseconds=15)
-FUNMH_GRAD = Crossover(real=16, complex=16, nanoseconds=30)
-DIFFERENCES = Crossover(real=64, complex=0, nanoseconds=60)
+FUNMH = Crossover(real=24, complex=24, nanoseconds=15)
+FUNMH_GRAD = Crossover(real=24, complex=16, nanoseconds=30)
+DIFFERENCES = Crossover(real=128, complex=0, nanoseconds=60)
 
 
 @kernel(Funmh, when=lambda Eigenvectors, Eigenvalues, Values, X, Captured: FUNMH.admits(Eigenvectors))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from opdef.backends.cpu.small import Crossover, in_lanes
@@ -10,9 +12,11 @@ from opdef.core.dtypes import INEXACT
 from opdef.ops.linalg.matmul import Matmul
 from opdef.ops.linalg.transposed_matmul import TransposedMatmul
 
-MATMUL = Crossover(real=5, complex=5, nanoseconds=4)
+MATMUL = Crossover(real=5, complex=4, nanoseconds=4)
 # BLAS has a short cut for small matrices, except when the second is transposed.
-MATMUL_BY_TRANSPOSE = Crossover(real=8, complex=5, nanoseconds=8)
+MATMUL_BY_TRANSPOSE = Crossover(real=7, complex=4, nanoseconds=8)
+# NumPy does not use BLAS for a column times a row, so those may be this many times larger.
+OUTER_PRODUCT_GAIN = 8
 
 
 def multiply(x: Array, y: Array, out: Array) -> Array:
@@ -20,11 +24,13 @@ def multiply(x: Array, y: Array, out: Array) -> Array:
     return out
 
 
-def _as_matrices(X: TensorMeta, Y: TensorMeta) -> list[TensorMeta]:
-    return [meta if len(meta.shape) > 1 else TensorMeta((1, *meta.shape), meta.dtype) for meta in (X, Y)]
+def _suits(crossover: Crossover, X: TensorMeta, Y: TensorMeta, depth: int) -> bool:
+    x, y = (meta if len(meta.shape) > 1 else TensorMeta((1, depth), meta.dtype) for meta in (X, Y))
+    products = math.prod(x.shape[-2:]) * math.prod(y.shape[-2:]) / max(depth, 1)
+    return crossover.admits(x, y, size=round(math.cbrt(products / (OUTER_PRODUCT_GAIN if depth == 1 else 1)), 3))
 
 
-@kernel(Matmul, dtypes=INEXACT, when=lambda X, Y: MATMUL.admits(*_as_matrices(X, Y)))
+@kernel(Matmul, dtypes=INEXACT, when=lambda X, Y: _suits(MATMUL, X, Y, X.shape[-1]))
 def lanes_matmul(ctx: KernelContext, X: Array, Y: Array) -> Array:
     out = np.empty(*ctx.out)
     columns = out[..., None] if Y.ndim == 1 else out
@@ -33,7 +39,7 @@ def lanes_matmul(ctx: KernelContext, X: Array, Y: Array) -> Array:
 
 
 def _suits_transposed(X: TensorMeta, Y: TensorMeta, *, transpose_x: bool, transpose_y: bool) -> bool:
-    return (MATMUL_BY_TRANSPOSE if transpose_y else MATMUL).admits(X, Y)
+    return _suits(MATMUL_BY_TRANSPOSE if transpose_y else MATMUL, X, Y, X.shape[-2 if transpose_x else -1])
 
 
 @kernel(TransposedMatmul, when=_suits_transposed)

@@ -18,7 +18,7 @@ from opdef.core.dtypes import DType, is_complex
 from opdef.core.errors import OpdefError
 from opdef.core.jit import repays_jit
 from opdef.core.pieces import running_piece
-from opdef.core.threads import limit_blas_threads, map_ranges
+from opdef.core.threads import limit_blas_threads, map_ranges, thread_count
 
 # With fewer matrices most lanes are idle.
 MIN_BATCH = 16
@@ -36,15 +36,17 @@ class Crossover(NamedTuple):
     def limit(self, dtype: DType) -> int:
         return self.complex if is_complex(dtype) else self.real
 
-    def admits(self, *matrices: TensorMeta) -> bool:
-        sizes = [size for meta in matrices for size in meta.shape[-2:]]
+    def admits(self, *matrices: TensorMeta, size: float | None = None) -> bool:
+        """`size` is that of the square matrices that cost as much; by default the longest side."""
+        elements = [math.prod(meta.shape[-2:]) for meta in matrices]
+        size = size or max(side for meta in matrices for side in meta.shape[-2:])
+        limit = self.limit(matrices[0].dtype)
+        if size > limit or 0 in elements:
+            return False
         count = math.prod(np.broadcast_shapes(*(meta.shape[:-2] for meta in matrices)))
-        return (
-            min(sizes) > 0
-            and max(sizes) <= self.limit(matrices[0].dtype)
-            and count >= MIN_BATCH
-            and repays_jit(count * max(math.prod(meta.shape[-2:]) for meta in matrices) * self.nanoseconds * 1e-9)
-        )
+        # Near the limit the gain is about two, so every thread must have its lanes half full.
+        enough = count >= MIN_BATCH * max(1, thread_count() * size / (2 * limit))
+        return enough and repays_jit(count * max(elements) * self.nanoseconds * 1e-9)
 
 
 def in_lanes(kernel: str, *arguments: Any, **options: Any) -> Array | None:
@@ -84,7 +86,7 @@ def settle(
         return not piece.warnings
 
     grain = 1 + _DOUBTFUL_ELEMENTS_PER_PART * marked.size // spread[0].size
-    with limit_blas_threads(1):
+    with limit_blas_threads(max(1, thread_count() // len(indices[0]))):
         quiet = all(map_ranges(redo_quietly, len(indices[0]), grain))
     if not quiet:
         # An error or a warning must name the matrix by its place in the whole batch.

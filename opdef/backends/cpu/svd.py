@@ -12,9 +12,9 @@ from opdef.core.dtypes import real_dtype
 from opdef.ops.linalg.spectrum import asymmetry_tolerance, pivot_threshold, tie_tolerance
 from opdef.ops.linalg.svd import Svd, SvdGrad, Svdvals, check_singular_gradient, svd, svdvals
 
-SVD = Crossover(real=32, complex=32, nanoseconds=300)
-SVDVALS = Crossover(real=32, complex=32, nanoseconds=120)
-SVD_GRAD = Crossover(real=32, complex=32, nanoseconds=150)
+SVD = Crossover(real=32, complex=24, nanoseconds=300)
+SVDVALS = Crossover(real=24, complex=16, nanoseconds=120)
+SVD_GRAD = Crossover(real=64, complex=48, nanoseconds=150)
 
 
 def _decompose(X: Array, with_vectors: bool) -> tuple[Array, Array, Array, Array | None]:

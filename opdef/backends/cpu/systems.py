@@ -11,9 +11,9 @@ from opdef.ops.linalg.cholesky import Cholesky, cholesky
 from opdef.ops.linalg.det import Cofactors, Det, Slogdet, cofactors, det, slogdet
 from opdef.ops.linalg.solve import Inv, Solve, SolveTriangular, Transposition, inv, solve, solve_triangular
 
-SOLVE = Crossover(real=32, complex=32, nanoseconds=40)
-DET = Crossover(real=32, complex=32, nanoseconds=15)
-CHOLESKY = Crossover(real=32, complex=32, nanoseconds=15)
+SOLVE = Crossover(real=48, complex=48, nanoseconds=40)
+DET = Crossover(real=48, complex=48, nanoseconds=15)
+CHOLESKY = Crossover(real=96, complex=96, nanoseconds=15)
 # Far short of where the reference begins to refuse, since it is only an estimate that is held to this.
 MAX_CONDITION = 1e8
 # Cofactors from the inverse lose as many digits as the condition number has.

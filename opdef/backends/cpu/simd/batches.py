@@ -93,6 +93,7 @@ class _Call:
         self, kernel: Callable[..., int], operands: list[_Operand], arrays: int, settings: tuple[Any, ...], widen: bool
     ) -> None:
         stored = real_dtype(operands[0].dtype)
+        assert all(real_dtype(operand.dtype) == stored for operand in operands)
         computed = np.dtype(np.float64) if widen else stored
         self._numbers = stored.type(), computed.type()
         self.size = 0
