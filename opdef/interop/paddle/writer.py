@@ -15,16 +15,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opdef import ops
+from opdef.core import limits
 from opdef.core.call import apply_op, expand_composite, promoted
 from opdef.core.dims import Atom, Dim, DimLike, symbol
-from opdef.core.errors import InvalidArgumentError, OpdefError, PreconditionNotMetError, UnimplementedError
+from opdef.core.errors import (
+    InvalidArgumentError,
+    OpdefError,
+    PreconditionNotMetError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
 from opdef.core.meta import TensorMeta, is_concrete
 from opdef.core.node import Builder, Node, ancestors, building, metas_of
 from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
-from opdef.graph.disk import replacing
-from opdef.graph.program import Program
+from opdef.graph.disk import replacing, too_large
+from opdef.graph.program import Program, check_op_count
 from opdef.interop.paddle.codes import code_of
 from opdef.interop.paddle.format import WEIGHTS_SUFFIX
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, serialize_graph
@@ -40,7 +47,12 @@ def write_model(program: Program, path: Path, fetch_names: Sequence[str], values
     writer = Writer(program, values)
     try:
         graph, weights = writer.translate([program.var(name) for name in fetch_names])
+        check_op_count(len(graph.blocks[0]))
         serialized = serialize_graph(graph)
+        if len(serialized) > limits.MAX_FILE_BYTES:
+            raise too_large(len(serialized))
+    except MemoryError:
+        raise ResourceExhaustedError(f"cannot save {path}: its constants do not fit in memory") from None
     except OpdefError as error:
         raise type(error)(f"cannot save {path}: {error.message}") from None
     weights_path = path.with_suffix(WEIGHTS_SUFFIX)

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
+import ml_dtypes
 import numpy as np
 
 from opdef import ops
@@ -203,7 +204,8 @@ def read_pool2d(
         return (ops.avg_pool2d if exclusive else _average_with_padding)(X, ksize, strides, padding, ceil_mode)
     largest = ops.max_pool2d(X, ksize, strides, padding, ceil_mode)
     empty = _may_be_empty(ksize, strides, padding, ceil_mode)
-    return ops.maximum(largest, float(np.finfo(np.float32).min)) if empty else largest
+    lowest = max(float(ml_dtypes.finfo(dtype).min) for dtype in (np.float32, X.dtype))
+    return ops.maximum(largest, lowest) if empty else largest
 
 
 def _on_batches(x: Operand, result: TensorMeta, write: Callable[[Operand, TensorMeta], Operand]) -> Operand:
