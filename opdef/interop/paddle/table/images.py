@@ -8,11 +8,11 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 from opdef import ops
 from opdef.core.dims import product
+from opdef.core.dtypes import FLOATING
 from opdef.core.errors import UnimplementedError
 from opdef.core.meta import Shape, TensorMeta, is_concrete
 from opdef.core.operand import Operand
@@ -204,8 +204,7 @@ def read_pool2d(
         return (ops.avg_pool2d if exclusive else _average_with_padding)(X, ksize, strides, padding, ceil_mode)
     largest = ops.max_pool2d(X, ksize, strides, padding, ceil_mode)
     empty = _may_be_empty(ksize, strides, padding, ceil_mode)
-    lowest = max(float(ml_dtypes.finfo(dtype).min) for dtype in (np.float32, X.dtype))
-    return ops.maximum(largest, lowest) if empty else largest
+    return ops.maximum(largest, float(np.finfo(np.float32).min)) if empty and X.dtype in FLOATING else largest
 
 
 def _on_batches(x: Operand, result: TensorMeta, write: Callable[[Operand, TensorMeta], Operand]) -> Operand:
