@@ -100,7 +100,7 @@ def check(case: Case, clone: Path, folder: Path, tests: Sequence[str]) -> None:
     install = ["uv", "pip", "install", "--python", "venv", "--constraint", "lowest.txt"]
     # Compiling a dependency that has no wheel for a new Python could take an hour.
     install += ["--only-binary", ":all:", *(["--no-binary", "opdef"] if case.source == "git" else [])]
-    call(folder, "uv", "venv", "--python", case.python, "venv")
+    call(folder, "uv", "venv", "--seed", "--python", case.python, "venv")
     call(folder, *install, f"opdef[{','.join(case.extras)}] @ {url}")
     call(folder, scripts / "python", "-c", "\n".join([PRELUDE, *(USES[extra] for extra in case.extras)]))
     for command in COMMANDS[:1] if len(case.extras) == 1 else COMMANDS:

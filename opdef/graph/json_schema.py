@@ -149,7 +149,11 @@ class _Generator(GenerateJsonSchema):
     """pydantic's schemas, with the format's tagged forms of infinite and complex numbers."""
 
     def float_schema(self, schema: Any) -> dict[str, Any]:
-        finite = super().float_schema(schema)
+        # Some releases of pydantic turn a bound of 0 into 0.0, which would make the generated files stale.
+        finite = {
+            key: int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+            for key, value in super().float_schema(schema).items()
+        }
         allowed = [{"$float": text} for text in NON_FINITE if _allows(schema, float(text))]
         return {"anyOf": [finite, {"enum": allowed}]} if allowed else finite
 

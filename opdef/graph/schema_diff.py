@@ -200,6 +200,9 @@ def _implies(schema: Mapping[str, Any], key: str, demand: Any) -> bool:
     if key == "items":
         each = schema.get("prefixItems") or [schema.get(key, {})]
         return not any(_not_covered(item, demand) for item in each)
+    if key == "prefixItems":
+        each = schema.get(key) or [schema.get("items", {})] * len(demand)
+        return len(each) == len(demand) and not any(map(_not_covered, each, demand))
     if key not in _IMPLIED_BY:
         return key in schema and json.dumps(schema[key], sort_keys=True) == json.dumps(demand, sort_keys=True)
     holds, plain = _IMPLIED_BY[key], key.removeprefix("exclusive").lower()

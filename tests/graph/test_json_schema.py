@@ -137,6 +137,7 @@ def attr(annotation, *default, **constraints):
         (attr(Literal[1, 2]), attr(int, gt=0), [False], [True]),
         (attr(list[int], max_length=2), attr(list[float]), [False], [True]),
         (attr(tuple[int, int]), attr(list[int]), [False], [True]),
+        (attr(tuple[int, int]), attr(tuple[int, float]), [False], [True]),
         ({}, {"Y": Input(optional=True)}, [False], [True]),
         ({}, {"Y": Input()}, [True], [True]),
         ({}, {"Extra": Output("...")}, [False], [True]),
@@ -176,6 +177,7 @@ def test_export_removes_only_its_own_leftovers(tmp_path):
 def test_the_check_names_stale_and_left_over_files(tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "tools", tmp_path / "tools")
     shutil.copytree(ROOT / "schema", tmp_path / "schema")
+    shutil.copytree(ROOT / "docs", tmp_path / "docs", ignore=shutil.ignore_patterns("ops.md"))
     (tmp_path / "schema/ops/eigh.schema.json").rename(tmp_path / "schema/ops/gone.schema.json")
     monkeypatch.setattr(sys, "argv", ["generate.py", "--check"])
     monkeypatch.setenv("OPDEF_NO_PLUGINS", "1")
