@@ -67,6 +67,7 @@ CASES: dict[str, tuple[Callable[[Array], list[Array]], Callable[..., Any]]] = {
     "eigvalsh": (positive, ops.eigvalsh),
     "eigh_grad": (spectrum, lambda w, v: ops.eigh_grad(w, v, w, v)),
     "eig": (general, ops.eig),
+    "divide_by_gaps": (lambda x: [x, x[:, 0].copy()], ops.divide_by_gaps),
     "svd": (general, ops.svd),
     "svdvals": (general, ops.svdvals),
     "svd_grad": (singular_factors, lambda u, s, v: ops.svd_grad(u, s, v, u, s, v)),

@@ -1,8 +1,18 @@
 import numpy as np
 import pytest
 
+import opdef
 from opdef import ops
-from tests.backends.lanes import COUNT, DTYPES, assert_as_reference, assert_close, tolerance, tuned, with_hard_cases
+from tests.backends.lanes import (
+    COUNT,
+    DTYPES,
+    assert_as_reference,
+    assert_close,
+    extreme_scales,
+    tolerance,
+    tuned,
+    with_hard_cases,
+)
 from tests.helpers import random
 
 
@@ -40,3 +50,46 @@ def test_hard_cases_come_out_as_from_the_reference(rng, dtype, size):
 def test_matrices_of_small_integers_keep_their_order_too(rng):
     x = rng.integers(-2, 3, (2000, 4, 4)).astype(float)
     assert_as_reference("lanes_eig", ops.eig, x, rtol=1e-9)
+
+
+def gradient_of(loss):
+    return lambda x, *rest: opdef.gradients(loss(*ops.eig(x), *rest), [x])
+
+
+def near_normal(rng, dtype):
+    basis = np.eye(3) + 0.1 * random(rng, (COUNT, 3, 3), dtype)
+    return (basis @ np.array([[1, 2, 0], [-2, 1, 0], [0, 0, 3]]) @ np.linalg.inv(basis)).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("kernel", ["invert_eigenvectors", "divide_by_gaps", "check_spectral_gradient"])
+def test_the_gradient_through_values_and_vectors_is_that_of_the_matrix(rng, dtype, kernel):
+    x, c = near_normal(rng, dtype), random(rng, (COUNT, 3, 3), dtype)
+    x[:2] *= extreme_scales(dtype)[:2]
+    rebuilt = gradient_of(lambda w, v, c: (v * w[:, None] @ ops.inv(v) * c.conj()).real)
+    assert_close(tuned(f"lanes_{kernel}", rebuilt, x, c)[0], c)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "words"),
+    [
+        (np.full((3, 3), np.nan), None),
+        (np.diag([1, 1, 4]), "[21] has tied eigenvalues"),
+        ([[1, 1, 0], [0, 1 + 1e-9, 0], [0, 0, 3]], "[21] is nearly defective"),
+        (np.eye(3, k=1), "[21] is defective"),
+    ],
+)
+def test_the_gradient_at_hard_points_is_the_reference_one(rng, matrix, words):
+    x = near_normal(rng, "float64")
+    x[21] = matrix
+    results, caught = assert_as_reference(
+        "lanes_divide_by_gaps", gradient_of(lambda w, v: abs(v[:, 0]) ** 2), x, rtol=1e-6
+    )
+    assert words in f"{results} {caught}" if words else not caught
+
+
+def test_a_loss_on_the_phase_is_refused_as_in_the_reference(rng):
+    x, c = near_normal(rng, "complex128"), np.zeros((COUNT, 3, 3))
+    c[21] = 1
+    error, _ = assert_as_reference("lanes_check_spectral_gradient", gradient_of(lambda w, v, c: v.imag * c), x, c)
+    assert "phase of an eigenvector of the matrix at batch index [21]" in error

@@ -20,13 +20,18 @@ MAX_CONDITION = 1e8
 MAX_CONDITION_FOR_COFACTORS = 1e4
 
 
-def _eliminate(
-    X: Array, right: Array | None, *outputs: Array, times_det: bool = False, max_condition: float = MAX_CONDITION
+def eliminate(
+    X: Array,
+    right: Array | None,
+    *outputs: Array,
+    times_det: bool = False,
+    max_condition: float = MAX_CONDITION,
+    max_size: float | None = None,
 ) -> Array | None:
     """The outputs are the solution, or the inverse if there is no `right`, and maybe the determinant."""
     inputs = [(X, 2), (np.empty((0, 0), X.dtype) if right is None else right, 2)]
     spaces = [((), X.dtype), (X.shape[-1:], X.dtype)][len(outputs) - 1 :]
-    settings = times_det, max_condition, float(np.finfo(X.dtype).max)
+    settings = times_det, max_condition, max_size or float(np.finfo(X.dtype).max)
     return in_lanes("elimination.solve", outputs[0].shape[:-2], inputs, outputs, spaces, settings)
 
 
@@ -42,7 +47,7 @@ def _as_columns(Y: Array, out: Array) -> tuple[Array, Array]:
 def lanes_solve(ctx: KernelContext, X: Array, Y: Array) -> Array:
     out = np.empty(*ctx.out)
     right, solution = _as_columns(Y, out)
-    settle(ctx, _eliminate(X, right, solution), solve, [(X, 2), (right, 2)], [out])
+    settle(ctx, eliminate(X, right, solution), solve, [(X, 2), (right, 2)], [out])
     return out
 
 
@@ -67,13 +72,13 @@ def lanes_solve_triangular(
 @kernel(Inv, when=lambda X: SOLVE.admits(X))
 def lanes_inv(ctx: KernelContext, X: Array) -> Array:
     out = np.empty(*ctx.out)
-    settle(ctx, _eliminate(X, None, out), inv, [(X, 2)], [out])
+    settle(ctx, eliminate(X, None, out), inv, [(X, 2)], [out])
     return out
 
 
 def _determinants(X: Array) -> tuple[Array, Array | None]:
     out = np.empty(X.shape[:-2], X.dtype)
-    return out, _eliminate(X, None, np.empty((*X.shape[:-1], 0), X.dtype), out, times_det=True)
+    return out, eliminate(X, None, np.empty((*X.shape[:-1], 0), X.dtype), out, times_det=True)
 
 
 @kernel(Det, when=lambda X: DET.admits(X))
@@ -95,7 +100,7 @@ def lanes_slogdet(ctx: KernelContext, X: Array) -> tuple[Array, Array]:
 @kernel(Cofactors, when=lambda X, Directions: not Directions and SOLVE.admits(X))
 def lanes_cofactors(ctx: KernelContext, X: Array, Directions: list[Array]) -> Array:
     out = np.empty(*ctx.out)
-    marked = _eliminate(X.mT, None, out, times_det=True, max_condition=MAX_CONDITION_FOR_COFACTORS)
+    marked = eliminate(X.mT, None, out, times_det=True, max_condition=MAX_CONDITION_FOR_COFACTORS)
     settle(ctx, marked, cofactors, [(X, 2)], [out], Directions=[])
     return out
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from opdef.backends.cpu.simd.blocks import ALIGNMENT, FIELDS, Block
 from opdef.backends.cpu.simd.compiler import array_type, compiled, compiled_address
-from opdef.backends.cpu.simd.driver import drive
+from opdef.backends.cpu.simd.driver import TILE, drive
 from opdef.backends.cpu.simd.lanes import WIDTH, Lanes
 from opdef.core.dtypes import DType, real_dtype
 from opdef.core.threads import map_ranges
@@ -32,7 +32,18 @@ _SETTING_TYPES = {bool: numba.int64, int: numba.int64, float: numba.float64}
 class _Operand(NamedTuple):
     core: tuple[int, ...]
     dtype: DType
-    by_columns: bool = False
+    strides: tuple[int, ...] | None = None
+    """Of an entry of an array. A workspace has none."""
+
+    def offsets(self) -> NDArray[np.int64]:
+        """In bytes, of each real number of an entry, by row, column and part."""
+        parts = np.arange(0, self.dtype.itemsize, real_dtype(self.dtype).itemsize)
+        starts = np.tensordot(self.strides or (), np.indices(self.core), 1).astype(np.int64)
+        return starts.reshape(*(*self.core, 1, 1)[:2], 1) + parts
+
+
+def _is_run(offsets: NDArray[np.int64], step: int) -> bool:
+    return offsets.size >= TILE and bool((np.diff(offsets.ravel()) == step).all())
 
 
 def over_batch(
@@ -53,15 +64,15 @@ def over_batch(
         widen: Compute in double precision whatever that of the arrays, as `numpy.linalg` does.
     """
     count = math.prod(batch_shape)
-    arrays = [_entries(array, batch_shape, rank) for array, rank in inputs]
-    arrays += [array.reshape(count, *array.shape[len(batch_shape) :]) for array in outputs]
-    operands = [_Operand(array.shape[1:], array.dtype, not array[:1].flags.c_contiguous) for array in arrays]
-    call = _prepare(kernel, tuple(operands), tuple(workspaces), settings, widen)
+    arrays = [_flattened(array, batch_shape, rank) for array, rank in inputs]
+    arrays += [_flattened(array, batch_shape, array.ndim - len(batch_shape)) for array in outputs]
+    operands = [(array.shape[1:], array.dtype, array.strides[1:]) for array in arrays]
+    call = _prepare(kernel, (*operands, *workspaces), settings, widen)
     table = call.table.copy()
     table[:, :2] = [(array.ctypes.data, array.strides[0]) for array in arrays]
     marks = np.empty(-(-count // WIDTH), "<i8")
     parts = map_ranges(
-        functools.partial(call.run, table[: len(inputs)], table[len(inputs) :], marks),
+        functools.partial(call.run, table, len(inputs), marks),
         count,
         WIDTH * (1 + _FEWEST_BYTES_PER_PART // call.size),
         WIDTH * (1 + _MOST_BYTES_PER_PART // call.size),
@@ -72,25 +83,18 @@ def over_batch(
     return (bits[:, 0] + 2 * bits[:, 1]).reshape(-1)[:count].reshape(batch_shape)
 
 
-def _entries(array: NDArray[Any], batch_shape: tuple[int, ...], rank: int) -> NDArray[Any]:
-    """The array with one batch dim, and each entry contiguous by rows or by columns."""
+def _flattened(array: NDArray[Any], batch_shape: tuple[int, ...], rank: int) -> NDArray[Any]:
     core = array.shape[array.ndim - rank :]
-    entry = array[(0,) * (array.ndim - rank) + (...,)]
-    if not entry.flags.forc:
-        array = np.ascontiguousarray(array)
     if array.shape != batch_shape + core:
         array = np.broadcast_to(array, batch_shape + core)
-    if len(batch_shape) == 1:
-        return array
-    flat = array.reshape(math.prod(batch_shape), *core)
-    return flat if flat[0, ...].flags.forc else np.ascontiguousarray(flat)
+    return array if len(batch_shape) == 1 else array.reshape(math.prod(batch_shape), *core)
 
 
 class _Call:
     """What the calls of a kernel on entries of some shapes have in common."""
 
     def __init__(
-        self, kernel: Callable[..., int], operands: list[_Operand], arrays: int, settings: tuple[Any, ...], widen: bool
+        self, kernel: Callable[..., int], operands: list[_Operand], settings: tuple[Any, ...], widen: bool
     ) -> None:
         stored = real_dtype(operands[0].dtype)
         assert all(real_dtype(operand.dtype) == stored for operand in operands)
@@ -99,15 +103,22 @@ class _Call:
         self.size = 0
         kinds, table = [], []
         words: list[Any] = []
-        for core, dtype, by_columns in operands:
-            element = np.result_type(dtype, computed)
-            rows, columns, step = *(*core, 1, 1)[:2], WIDTH * element.itemsize
-            row_step, column_step = (step, rows * step) if by_columns else (columns * step, step)
-            kinds.append(Block(Lanes(numba.from_dtype(element)), max(1, len(core))))
-            table.append([0, 0, rows * columns * element.itemsize // computed.itemsize, len(words)])
+        listed: list[int] = []
+        for operand in operands:
+            element = np.result_type(operand.dtype, computed)
+            rows, columns, step = *(*operand.core, 1, 1)[:2], WIDTH * element.itemsize
+            row_step, column_step = columns * step, step
+            if operand.strides is not None:
+                offsets = operand.offsets()
+                if _is_run(offsets.swapaxes(0, 1), stored.itemsize):
+                    offsets, row_step, column_step = offsets.swapaxes(0, 1), step, rows * step
+                in_tiles = _is_run(offsets, stored.itemsize)
+                table.append([0, 0, offsets.size, len(words), -1 if in_tiles else len(listed)])
+                listed += [] if in_tiles else offsets.ravel().tolist()
+            kinds.append(Block(Lanes(numba.from_dtype(element)), max(1, len(operand.core))))
             words += [self.size, rows, row_step, columns, column_step]
             self.size += rows * columns * step
-        self.table = np.array(table[:arrays], np.int64)
+        self.table, self._offsets = np.array(table, np.int64), np.array(listed, np.int64)
         self._addresses = slice(0, len(words), len(FIELDS))
         words += [np.float64(value).view(np.int64) if type(value) is float else value for value in settings]
         self._frame = np.array(words, np.int64)
@@ -115,22 +126,21 @@ class _Call:
         self._kernel = compiled_address(kernel, (numba.types.CPointer(frame_type),))
         whole, vector, matrix = numba.int64, array_type(np.int64, 1, True), array_type(np.int64, 2, True)
         numbers = map(numba.from_dtype, (stored, computed))
-        self._drive = compiled(drive, (whole, vector, matrix, matrix, vector, whole, whole, *numbers))
+        self._drive = compiled(drive, (whole, vector, matrix, whole, vector, vector, whole, whole, *numbers))
 
-    def run(self, inputs: NDArray[Any], outputs: NDArray[Any], marks: NDArray[Any], start: int, stop: int) -> int:
+    def run(self, table: NDArray[Any], inputs: int, marks: NDArray[Any], start: int, stop: int) -> int:
         memory, frame = np.empty(self.size + ALIGNMENT, np.uint8), self._frame.copy()
         frame[self._addresses] += -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT
-        union: int = self._drive(self._kernel, frame, inputs, outputs, marks, start, stop, *self._numbers)
+        union: int = self._drive(self._kernel, frame, table, inputs, self._offsets, marks, start, stop, *self._numbers)
         return union
 
 
 @functools.lru_cache(maxsize=256)
 def _prepare(
     kernel: str,
-    arrays: tuple[_Operand, ...],
-    workspaces: tuple[tuple[tuple[int, ...], DType], ...],
+    operands: tuple[Any, ...],
     settings: tuple[Any, ...],
     widen: bool,
 ) -> _Call:
     function = pkgutil.resolve_name(f"{__package__}.{kernel}")
-    return _Call(function, [*arrays, *(_Operand(*meta) for meta in workspaces)], len(arrays), settings, widen)
+    return _Call(function, [_Operand(*operand) for operand in operands], settings, widen)

@@ -12,59 +12,60 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from opdef.backends.cpu.simd.compiler import inlined
 from opdef.backends.cpu.simd.lanes import WIDTH
+from opdef.backends.cpu.simd.runs import element
 
 # The numbers of TILE entries are transposed TILE at a time, in registers.
 TILE = 4
 
 
 def drive(
-    kernel: int, frame: Any, inputs: Any, outputs: Any, marks: Any, start: int, stop: int, stored: Any, computed: Any
+    kernel: int,
+    frame: Any,
+    table: Any,
+    inputs: int,
+    offsets: Any,
+    marks: Any,
+    start: int,
+    stop: int,
+    stored: Any,
+    computed: Any,
 ) -> int:
     """Run `kernel(frame)` on the entries from `start` to `stop`. Returns the union of what the calls returned.
 
+    Lanes past the end repeat the last entry. They compute the same result, so storing it needs no mask.
+
     Args:
-        inputs, outputs: For each array: its address, the bytes from one entry to the next, the real numbers in an
-            entry, and the place in `frame` of its block's address.
+        table: A row for each of the `inputs`, then each output: its address, the bytes from one entry to the next, the
+            real numbers in an entry, the place in `frame` of its block's address, and that in `offsets` of its first
+            number's, or -1 for entries that are contiguous and at least a tile long.
+        offsets: In bytes from the start of an entry.
         marks: Gets what each call returned.
         stored, computed: Numbers of the real types of the arrays and of the lanes.
     """
-    union = 0
+    union, last, narrow, wide = 0, stop - 1, _size_of(stored), _size_of(computed)
+    row = WIDTH * wide
     for first in range(start, stop, WIDTH):
-        for k in range(len(inputs)):
-            _move(inputs[k, 0], inputs[k, 1], inputs[k, 2], frame[inputs[k, 3]], first, stop, stored, computed, True)
-        marked = _call(kernel, frame.ctypes.data)
-        marks[first // WIDTH] = marked
-        union |= marked
-        for k in range(len(outputs)):
-            _move(
-                outputs[k, 0], outputs[k, 1], outputs[k, 2], frame[outputs[k, 3]], first, stop, stored, computed, False
-            )
+        for k in range(len(table)):
+            if k == inputs:
+                marks[first // WIDTH] = marked = _call(kernel, frame.ctypes.data)
+                union |= marked
+            array, step, length, block, listed = table[k, 0], table[k, 1], table[k, 2], frame[table[k, 3]], table[k, 4]
+            for lane in range(0, WIDTH, TILE):
+                a, b = array + min(first + lane, last) * step, array + min(first + lane + 1, last) * step
+                c, d = array + min(first + lane + 2, last) * step, array + min(first + lane + 3, last) * step
+                if listed < 0:
+                    for tile in range(0, length, TILE):
+                        # The last tile overlaps the one before it.
+                        at = min(tile, length - TILE)
+                        along, here = at * narrow, block + at * row + lane * wide
+                        lanes = (here, here + row, here + 2 * row, here + 3 * row)
+                        _exchange((a + along, b + along, c + along, d + along), lanes, stored, computed, k < inputs)
+                else:
+                    for at in range(length):
+                        along, here = element(offsets, listed + at), block + at * row + lane * wide
+                        _exchange((a + along, b + along, c + along, d + along), (here,), stored, computed, k < inputs)
     return union
-
-
-@inlined
-def _move(
-    array: int, step: int, length: int, block: int, first: int, stop: int, stored: Any, computed: Any, inward: bool
-) -> None:
-    """Lanes past the end repeat the last entry. They compute the same result, so storing it needs no mask."""
-    narrow, wide, last = _size_of(stored), _size_of(computed), stop - 1
-    if length < TILE:
-        for lane in range(WIDTH):
-            for at in range(length):
-                there = array + min(first + lane, last) * step + at * narrow
-                _exchange((there,), (block + (at * WIDTH + lane) * wide,), stored, computed, inward)
-        return
-    for lane in range(0, WIDTH, TILE):
-        a, b = array + min(first + lane, last) * step, array + min(first + lane + 1, last) * step
-        c, d = array + min(first + lane + 2, last) * step, array + min(first + lane + 3, last) * step
-        for tile in range(0, length, TILE):
-            # The last tile overlaps the one before it.
-            at = min(tile, length - TILE)
-            along, here, row = at * narrow, block + (at * WIDTH + lane) * wide, WIDTH * wide
-            entries = (a + along, b + along, c + along, d + along)
-            _exchange(entries, (here, here + row, here + 2 * row, here + 3 * row), stored, computed, inward)
 
 
 @intrinsic
@@ -84,14 +85,14 @@ def _call(typing_context: Any, function: Any, argument: Any) -> Any:
 
 @intrinsic
 def _exchange(typing_context: Any, entries: Any, lanes: Any, stored: Any, computed: Any, inward: Any) -> Any:
-    """Transpose a square of numbers from the rows at the addresses `entries` to those at `lanes`, or back."""
+    """Transpose a table of numbers from the rows at the addresses `entries` to those at `lanes`, or back."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def pointers(addresses: Any, number: Any) -> list[Any]:
-            row = ir.VectorType(context.get_value_type(number), len(entries))
+        def pointers(addresses: Any, number: Any, length: int) -> list[Any]:
+            row = ir.VectorType(context.get_value_type(number), length)
             return [builder.inttoptr(address, row.as_pointer()) for address in cgutils.unpack_tuple(builder, addresses)]
 
-        outside, inside = pointers(values[0], stored), pointers(values[1], computed)
+        outside, inside = pointers(values[0], stored, len(lanes)), pointers(values[1], computed, len(entries))
         with builder.if_else(values[4]) as (into_lanes, out_of_lanes):
             with into_lanes:
                 _copy_transposed(builder, outside, inside, builder.fpext)
@@ -103,18 +104,10 @@ def _exchange(typing_context: Any, entries: Any, lanes: Any, stored: Any, comput
 
 
 def _copy_transposed(builder: Any, sources: list[Any], targets: list[Any], convert: Any) -> None:
-    rows, size = [builder.load(source, align=1) for source in sources], len(sources)
-    span = 1
-    while span < size:
-        # Rows that are `span` apart swap their off-diagonal runs of that length.
-        low = [at if at & span == 0 else size + at - span for at in range(size)]
-        for row in (row for row in range(size) if row & span == 0):
-            rows[row], rows[row + span] = (
-                builder.shuffle_vector(
-                    rows[row], rows[row + span], ir.VectorType(ir.IntType(32), size)([at + shift for at in low])
-                )
-                for shift in (0, span)
-            )
-        span *= 2
-    for row, target in zip(rows, targets, strict=True):
-        builder.store(convert(row, target.type.pointee), target, align=1)
+    """Said number by number. LLVM finds the few shuffles that do it."""
+    rows, index = [builder.load(source, align=1) for source in sources], ir.IntType(32)
+    for at, target in enumerate(targets):
+        column = ir.Constant(ir.VectorType(rows[0].type.element, len(rows)), ir.Undefined)
+        for place, row in enumerate(rows):
+            column = builder.insert_element(column, builder.extract_element(row, index(at)), index(place))
+        builder.store(convert(column, target.type.pointee), target, align=1)
