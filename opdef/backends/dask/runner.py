@@ -84,8 +84,8 @@ class DaskRunner:
 
 
 def _prepare_feed(variable: Variable, value: Any) -> Array:
-    # An xarray DataArray counts, if it holds a Dask array.
-    if not (dask.base.is_dask_collection(value) and hasattr(value, "chunks") and hasattr(value, "dtype")):
+    # What wraps a Dask array, as an xarray DataArray may, must not be loaded whole either.
+    if not (dask.base.is_dask_collection(value) and isinstance(getattr(value, "dtype", None), np.dtype)):
         return prepare_feed(variable, value, HOST)[0]
     array = da.asarray(value)
     prepare_feed(variable, np.empty(0, array.dtype), HOST)

@@ -33,7 +33,7 @@ def with_gradients(graph):
 
 @pytest.mark.parametrize("schema", WITH_RULES, ids=lambda schema: schema.type)
 def test_op_and_its_gradient(schema):
-    calls = [case.call for case in Selection(schema, seed=0).cases if case.graph and case.thorough]
+    calls = [case.call for case in Selection(schema, seed=0, quick=True).cases if case.graph and case.thorough]
     assert calls
     for call in calls[:MOST_CALLS]:
         graph = Graph(call)

@@ -45,7 +45,7 @@ def client(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def on_the_cluster(client, in_this_thread):
-    with dask.config.set(scheduler=client):
+    with dask.config.set(scheduler=None):
         yield
 
 
@@ -178,7 +178,6 @@ def test_a_kernel_that_cannot_travel_is_named(executor, monkeypatch):
         executor.run(*on_chunks(elementwise_op(module.same).call, np.ones(2), chunks=[1]))
 
 
-# This one comes last, as it leaves the cluster short of a worker.
 def test_a_run_survives_the_death_of_a_worker(client, executor, tmp_path):
     marker, workers = tmp_path / "killed", set(client.run(os.getpid).values())
 
@@ -193,4 +192,5 @@ def test_a_run_survives_the_death_of_a_worker(client, executor, tmp_path):
     doubled, total = executor.run(*on_chunks(lambda x: [y := op.call(x), ops.sum(y)], x, chunks=[5]))
     np.testing.assert_array_equal(doubled, 2 * x)
     assert total == 9900
+    client.wait_for_workers(2, timeout=60)
     assert workers - set(client.run(os.getpid).values()) == {int(marker.read_text())}

@@ -8,11 +8,10 @@ import dask.array as da
 import numpy as np
 import pytest
 import threadpoolctl
-from typer.testing import CliRunner
 
 import opdef
 from opdef import ops
-from opdef.cli.app import app
+from opdef.cli import main
 from opdef.core.threads import thread_count
 from tests.backends.dask.chunked import on_chunks
 from tests.helpers import build, hermitian
@@ -159,6 +158,7 @@ def test_flags_reach_the_tasks(executor):
     ("feed", "message"),
     [
         (da.ones(4, chunks=2, dtype="complex128"), "does not cast safely"),
+        (dask.delayed(np.ones)(4), "is a Delayed, not an array"),
         (da.ones((4, 1), chunks=2), "must have shape"),
         (da.ones(4, chunks=2).map_blocks(lambda x: x[:1]), r"a chunk of 'x0' is float64\[1\]"),
         (da.ones(4, chunks=2).map_blocks(lambda x: x * 1j, dtype=float), "does not cast safely"),
@@ -176,11 +176,12 @@ def test_a_safe_cast_is_made(executor):
     assert executor.run(program, {"x0": da.arange(3, chunks=2, dtype="int32")}, result)[0].tolist() == [0, 0.25, 0.5]
 
 
-def test_the_command_line_runs_on_dask(tmp_path):
+def test_the_command_line_runs_on_dask(tmp_path, capsys):
     program, _, total = build(ops.sum, np.ones(3))
     opdef.save(program, tmp_path / "sum.json", [total])
-    result = CliRunner().invoke(app, ["run", str(tmp_path / "sum.json"), "--feed", "[1,2,4]", "--place", "dask"])
-    assert result.output.split()[-1] == "7.0"
+    with pytest.raises(SystemExit, match="0"):
+        main(["run", str(tmp_path / "sum.json"), "--feed", "[1,2,4]", "--place", "dask"])
+    assert capsys.readouterr().out.split()[-1] == "7.0"
 
 
 def test_dask_is_imported_only_when_asked_for_and_its_absence_is_explained():
