@@ -90,6 +90,28 @@ def test_what_follows_a_convolution(name, kernels, rng):
     assert (steps == ["direct_fused_conv2d"]) == (name in FUSED and kernels == "compiled")
 
 
+@pytest.mark.parametrize(
+    ("attrs", "tiles"),
+    [
+        ({}, True),
+        ({"size": (6, 15)}, True),
+        ({"size": (7, 15)}, False),
+        ({"padding": 1}, False),
+        ({"dilation": 2}, False),
+    ],
+)
+def test_a_transposed_convolution_whose_windows_tile_the_result(attrs, tiles, kernels, rng):
+    x, w = random(rng, (2, 6, 3, 5), "float32"), random(rng, (6, 2, 2, 3), "float32")
+    x[0, 0, 0, 0], w[0, 0, 0, 0] = np.nan, np.inf
+
+    def enlarged(x):
+        return ops.conv2d_transpose(x, w, CHANNELS, (2, 3), groups=2, **attrs)
+
+    steps = steps_of_agreeing_run(lambda x: ops.relu(normalised(enlarged(x))), x)
+    assert (steps == ["direct_fused_conv2d"]) == (tiles and kernels == "compiled")
+    steps_of_agreeing_run(lambda x, y: enlarged(x) * COLUMN + enlarged(y), x, x[::-1])
+
+
 def test_a_folded_parameter_may_change(kernels):
     with opdef.program_guard(opdef.Program()) as program:
         ones = np.ones((4, 1, 1, 1), "float32")

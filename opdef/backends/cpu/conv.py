@@ -43,6 +43,7 @@ class Layout(NamedTuple):
     origins: Array
     """For each filter of a task, where the planes of its group begin."""
     sizes: tuple[int, ...]
+    shape: tuple[int, ...]
     planes_size: int
     sums_size: int
     tasks: int
@@ -88,6 +89,7 @@ def _layout(
         phases=phases,
         origins=np.repeat(np.arange(task_groups) * inputs * len(phases) * plane_size, outputs // groups),
         sizes=(rows.stride, columns.stride, task_groups * inputs, task_groups * outputs // groups, band, halo, pitch),
+        shape=(batch, outputs, rows.steps, columns.steps),
         planes_size=planes * plane_size + WIDTH,
         sums_size=FILTERS * (band * pitch // WIDTH + 2) * WIDTH,
         tasks=tasks,
@@ -143,13 +145,14 @@ def direct_fused_conv2d(
     Residual: Array | None,
     *,
     ramp: Any,
+    block: Any,
     groups: int,
     stride: Any,
     padding: Any,
     dilation: Any,
 ) -> Array:
     layout = _layout(X.shape, Filter.shape, X.itemsize, thread_count(), groups, stride, padding, dilation)
-    out, contiguous = np.empty(*ctx.out), np.ascontiguousarray
+    out, contiguous = np.empty(layout.shape, X.dtype), np.ascontiguousarray
     convolve, (zeros, ones) = _compiled(X.dtype), _neutral(len(Filter), X.dtype)
     arrays = (
         contiguous(X),
@@ -166,9 +169,14 @@ def direct_fused_conv2d(
         convolve(*arrays, ramp or _NO_RAMP, *layout[:4], *scratch, first, end)
 
     map_ranges(work, layout.tasks, layout.grain, most=layout.most)
-    return out
+    if block is None:
+        return out
+    (down, across), images = block, np.empty(*ctx.out)
+    for cell, (row, column) in enumerate(np.ndindex(block)):
+        images[..., row::down, column::across] = out[:, cell :: down * across]
+    return images
 
 
 @kernel(Conv2d, dtypes=FLOATING, when=lambda X, Filter, Bias, **attrs: _suits(X, Filter, **attrs))
 def direct_conv2d(ctx: KernelContext, X: Array, Filter: Array, Bias: Array | None, **attrs: Any) -> Array:
-    return direct_fused_conv2d(ctx, X, Filter, Bias, None, None, None, ramp=None, **attrs)
+    return direct_fused_conv2d(ctx, X, Filter, Bias, None, None, None, ramp=None, block=None, **attrs)

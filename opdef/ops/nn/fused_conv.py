@@ -1,6 +1,7 @@
 """A convolution together with what follows it in a network, and the rewrites that gather those nodes into one."""
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,10 @@ from opdef.core.rewrites import PlannedOp, plan_only, rewrite
 from opdef.ops.math.arithmetic import Add, Multiply
 from opdef.ops.math.extrema import Clip
 from opdef.ops.nn.activations import HardSigmoid, HardSwish
-from opdef.ops.nn.conv import Conv2d, conv2d, infer_conv2d
+from opdef.ops.nn.conv import Conv2d, Conv2dTranspose, conv2d, infer_conv2d
 from opdef.ops.nn.norm import BatchNorm, channel_factor
 from opdef.ops.nn.relu import Relu
-from opdef.ops.nn.windows import Sliding
+from opdef.ops.nn.windows import Sliding, margins, pair
 
 
 class Ramp(NamedTuple):
@@ -42,6 +43,7 @@ class FusedConv2d(Sliding):
     Out = Output()
     groups: int = Attr(1)
     ramp: tuple[float, float, float, float, bool] | None = Attr(None)
+    block: tuple[int, int] | None = Attr(None, doc="Last of all, runs of channels become blocks of cells this large.")
 
 
 _STAGES = ("Shift", "Scale", "Bias", "Residual", "ramp")
@@ -49,29 +51,57 @@ _STAGES = ("Shift", "Scale", "Bias", "Residual", "ramp")
 
 @infer_shape(FusedConv2d)
 def infer_fused_conv2d(
-    X: TensorMeta, Filter: TensorMeta, Shift: Any, Scale: Any, Bias: Any, Residual: Any, *, ramp: Any, **conv: Any
+    X: Any, Filter: Any, Shift: Any, Scale: Any, Bias: Any, Residual: Any, *, ramp: Any, block: Any, **conv: Any
 ) -> TensorMeta:
-    return infer_conv2d(X, Filter, None, **conv)
+    (batch, channels, height, width), (down, across) = infer_conv2d(X, Filter, None, **conv).shape, block or (1, 1)
+    return TensorMeta((batch, channels // (down * across), height * down, width * across), X.dtype)
 
 
 @composite(FusedConv2d)
 def fused_conv2d(
-    X: Operand, Filter: Operand, Shift: Any, Scale: Any, Bias: Any, Residual: Any, *, ramp: Any, **conv: Any
+    X: Operand, Filter: Operand, Shift: Any, Scale: Any, Bias: Any, Residual: Any, *, ramp: Any, block: Any, **conv: Any
 ) -> Operand:
     y = conv2d(X, Filter, Shift, **conv)
     y = y if Scale is None else y * Scale[:, None, None]
     y = y if Bias is None else y + Bias[:, None, None]
     y = y if Residual is None else y + Residual
-    if ramp is None:
+    if ramp is not None:
+        slope, offset, low, high, gates = ramp
+        clipped = ops.clip(y * slope + offset if (slope, offset) != (1, 0) else y, low, high)
+        y = y * clipped if gates else clipped
+    if block is None:
         return y
-    slope, offset, low, high, gates = ramp
-    clipped = ops.clip(y * slope + offset if (slope, offset) != (1, 0) else y, low, high)
-    return y * clipped if gates else clipped
+    batch, channels, height, width = y.shape
+    blocks = ops.reshape(y, (batch, channels // math.prod(block), *block, height, width))
+    return ops.fold2d(blocks, block, size=(height * block[0], width * block[1]))
 
 
 @rewrite(Conv2d)
 def as_fused_conv2d(op: PlannedOp) -> Any:
     return FusedConv2d.call(op.X, op.Filter, op.Bias, **op.attrs) if op.X.dtype in FLOATING else None
+
+
+@rewrite(Conv2dTranspose)
+def blocks_by_pointwise_conv(op: PlannedOp) -> Any:
+    """Where the windows tile the result, each cell of a window is a pointwise convolution."""
+    channels, outputs, *window = op.Filter.shape
+    tiles = pair(op.stride) == tuple(window) and pair(op.dilation) == (1, 1) and margins(op.padding) == margins(0)
+    if (
+        op.X.dtype not in FLOATING
+        or not tiles
+        or op.size not in (None, tuple(map(operator.mul, op.X.shape[2:], window)))
+    ):
+        return None
+    inputs, cells = channels // op.groups, outputs * math.prod(window)
+    filters = ops.reshape(ops.reshape(op.Filter, (op.groups, inputs, cells)).mT, (op.groups * cells, inputs, 1, 1))
+    return FusedConv2d.call(op.X, filters, _per_filter(op.Bias, window), groups=op.groups, block=window)
+
+
+def _per_filter(vector: Any, block: Any) -> Any:
+    """A number for each of the result's channels, repeated for the filters that fill its blocks."""
+    if vector is None or block is None:
+        return vector
+    return ops.take(vector, np.arange(vector.shape[0]).repeat(math.prod(block)))
 
 
 def _open_conv(op: PlannedOp, value: Operand, stage: str) -> PlannedOp | None:
@@ -100,8 +130,8 @@ def _into_conv(op: PlannedOp, *stages: str) -> Any:
     for images, other in ((op.X, op.Y), (op.Y, op.X)):
         for stage in stages:
             if conv := _open_conv(op, images, stage):
-                whole = other if other.shape == images.shape else None
-                operand = whole if stage == "Residual" else _per_channel(other, images)
+                whole = other if other.shape == images.shape and conv.block is None else None
+                operand = whole if stage == "Residual" else _per_filter(_per_channel(other, images), conv.block)
                 if operand is not None:
                     return _extended(conv, **{stage: operand})
     return None
@@ -122,8 +152,9 @@ def batch_norm_into_conv(op: PlannedOp) -> Any:
     conv = _open_conv(op, op.X, "Scale")
     if conv is None or normalize_axis(op.axis, 4) != 1:
         return None
-    shift = -op.Mean if conv.Shift is None else conv.Shift - op.Mean
-    return _extended(conv, Shift=shift, Scale=channel_factor(op.Variance, op.Scale, op.epsilon), Bias=op.Bias)
+    factor = channel_factor(op.Variance, op.Scale, op.epsilon)
+    mean, scale, bias = (_per_filter(vector, conv.block) for vector in (op.Mean, factor, op.Bias))
+    return _extended(conv, Shift=-mean if conv.Shift is None else conv.Shift - mean, Scale=scale, Bias=bias)
 
 
 def _activated(op: PlannedOp, ramp: Ramp) -> Any:
