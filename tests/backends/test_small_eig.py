@@ -52,6 +52,12 @@ def test_matrices_of_small_integers_keep_their_order_too(rng):
     assert_as_reference("lanes_eig", ops.eig, x, rtol=1e-9)
 
 
+@pytest.mark.parametrize("size", [2, 4])
+def test_the_order_is_kept_at_every_scale(rng, size):
+    x = random(rng, (601, size, size)) * np.logspace(-300, 300, 601)[:, None, None]
+    assert_as_reference("lanes_eig", ops.eig, x, rtol=1e-11)
+
+
 def gradient_of(loss):
     return lambda x, *rest: opdef.gradients(loss(*ops.eig(x), *rest), [x])
 

@@ -20,7 +20,7 @@ from opdef.ops.linalg.spectrum import (
 )
 
 EIG = Crossover(real=48, complex=48, nanoseconds=300)
-GAPS = Crossover(real=32, complex=32, nanoseconds=25)
+GAPS = Crossover(real=64, complex=64, nanoseconds=25)
 
 
 @kernel(Eig, when=lambda X: X.shape[-1] > 1 and EIG.admits(X))

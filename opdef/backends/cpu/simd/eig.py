@@ -6,10 +6,18 @@ from typing import Any
 
 from opdef.backends.cpu.simd.compiler import subroutine
 from opdef.backends.cpu.simd.lanes import abs1, abs2, any_lane, conj, imag, is_complex, like, marks, real, sqrt, where
-from opdef.backends.cpu.simd.matrices import fill_identity, reciprocal, scale_to_one, standardise, total_size
+from opdef.backends.cpu.simd.matrices import (
+    EPSILON,
+    fill_identity,
+    largest,
+    reciprocal,
+    scale_to_one,
+    standardise,
+    total_size,
+)
 from opdef.backends.cpu.simd.schur import CLOSE_CALL, balance, iterate, reduce_to_hessenberg, split_block
 
-# A triangular matrix whose eigenvector, scaled to end in 1, has a larger entry is nearly defective.
+# How far back substitution, or undoing the balancing, may magnify the rounding in an eigenvector.
 MAX_GROWTH = 1e4
 
 
@@ -19,19 +27,20 @@ def eig(operands: Any) -> int:
     size = len(w)
     scale, doubtful = scale_to_one(a)
     doubtful |= balance(a, scales)
-    level = CLOSE_CALL * total_size(a) / size
+    norm = total_size(a) / size
+    level = CLOSE_CALL * norm
     fill_identity(z)
     for i in range(size + 1):
         for j in range(size + 1):
             h[i, j] = a[i, j] if max(i, j) < size else like(a[0, 0], 0)
     reduce_to_hessenberg(h, z, u)
-    doubtful |= iterate(h, z, couplings, level)
+    doubtful |= iterate(h, z, couplings, norm)
     for i in range(size):
         w[i] = h[i, i]
         for j in range(size):
             t[i, j], v[i, j] = h[i, j], z[i, j]
     if not is_complex(a[0, 0]):
-        doubtful |= _split_blocks(h, t, v, w, level)
+        doubtful |= _split_blocks(h, t, v, w, level, scale)
     # From the last column back, each of which needs only those before it.
     for j in range(size - 1, -1, -1):
         x[j] = 1.0
@@ -49,6 +58,7 @@ def eig(operands: Any) -> int:
             v[i, j] = total = total * scales[i]
             length += abs2(total)
         inverse = 1 / sqrt(length)
+        doubtful |= ~(largest(scales) * inverse < MAX_GROWTH)
         for i in range(size):
             v[i, j] *= inverse
         standardise(v.T[j], pivot_threshold)
@@ -64,7 +74,7 @@ def eig(operands: Any) -> int:
 
 
 @subroutine
-def _split_blocks(h: Any, t: Any, z: Any, w: Any, level: Any) -> Any:
+def _split_blocks(h: Any, t: Any, z: Any, w: Any, level: Any, scale: Any) -> Any:
     """Rotate each 2×2 block of `t`, a complex copy of `h`, to a triangle. Returns where their order is in doubt."""
     size, doubtful = len(w), level < 0
     for k in range(size - 1):
@@ -73,7 +83,10 @@ def _split_blocks(h: Any, t: Any, z: Any, w: Any, level: Any) -> Any:
         if not any_lane(paired):
             continue
         far, near, close = split_block(h[k, k], h[k, k + 1], below, corner)
-        doubtful |= paired & (close | (abs1(h[k, k + 1]) < 1e-7 * level))
+        # LAPACK orders a real pair by other rules if the upper entry is zero, or the gap is small in absolute terms.
+        entries = abs1(h[k, k] - corner) + abs1(h[k, k + 1]) + abs1(below)
+        faint = (imag(far) == 0) & (abs2(far - near) * scale < 32 * EPSILON * entries)
+        doubtful |= paired & (close | faint | (abs1(h[k, k + 1]) < CLOSE_CALL * level))
         w[k] = where(paired, corner + far, w[k])
         w[k + 1] = where(paired, where(imag(far) > 0, conj(w[k]), real(corner + near)), w[k + 1])
         inverse = 1 / sqrt(abs2(far) + abs2(below))

@@ -24,6 +24,7 @@ def multiply(x: Any, y: Any, out: Any) -> None:
 @subroutine
 def multiply_to_hermitian(x: Any, y: Any, out: Any) -> None:
     """A product that is known to be Hermitian, for half the work."""
+    # A plain 0 would get a compilation of its own.
     _multiply(x, y, out, np.intp(0))
     for i in range(len(out)):
         out[i, i] = real(out[i, i])

@@ -33,7 +33,9 @@ from opdef.backends.cpu.simd.matrices import EPSILON, TINY, reciprocal, reflecto
 
 # After this many steps without an eigenvalue, LAPACK tries other shifts.
 MAX_STEPS_PER_SPLIT = 9
+# Relative to the numbers that it is made from, a difference below this could have come out with the other sign.
 CLOSE_CALL = 1e-7
+LARGE_COUPLING = 0.01
 
 
 @subroutine
@@ -139,8 +141,11 @@ def _first_column_by_type(h, m, shift):  # type: ignore[no-untyped-def]  # noqa:
 
 
 @subroutine
-def iterate(h: Any, z: Any, before: Any, level: Any) -> Any:
-    """Take a Hessenberg `h` to Schur form, which for a real matrix keeps 2×2 blocks. Returns where it is in doubt."""
+def iterate(h: Any, z: Any, before: Any, norm: Any) -> Any:
+    """Take a Hessenberg `h` to Schur form, which for a real matrix keeps 2×2 blocks. Returns where it is in doubt.
+
+    `before` is a workspace for the subdiagonal of the step before.
+    """
     nothing = like(h[0, 0], 0)
     size, zero = len(before), real(nothing)
     for k in range(size):
@@ -154,7 +159,7 @@ def iterate(h: Any, z: Any, before: Any, level: Any) -> Any:
         for k in range(1, size):
             below, upper, lower = magnitude(h[k, k - 1]), h[k - 1, k - 1], h[k, k]
             # A coupling that vanishes in one step has cancelled, and only luck says if what is left counts as zero.
-            doubtful |= (below < 1e-7 * level) & (before[k] > 1e5 * level)
+            doubtful |= (below < CLOSE_CALL**2 * norm) & (before[k] > LARGE_COUPLING * norm)
             before[k] = zero if is_complex(nothing) else below
             # The second test, by Ahues and Tisseur, spares the small eigenvalues of a graded matrix.
             coupled = (below > EPSILON * (abs1(upper) + abs1(lower))) | (
@@ -203,8 +208,8 @@ def iterate(h: Any, z: Any, before: Any, level: Any) -> Any:
                     where(chasing, 0, h[k + 2, k - 1]),
                 )
             _reflect(h.T, k, size, k, conj(tau), conj(u), conj(v))
-            _reflect(h, k - k, min(k + 4, size), k, tau, u, v)
-            _reflect(z, k - k, size, k, tau, u, v)
+            _reflect(h, 0, min(k + 4, size), k, tau, u, v)
+            _reflect(z, 0, size, k, tau, u, v)
 
 
 @inlined
