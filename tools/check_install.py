@@ -80,10 +80,12 @@ def cases(pythons: Sequence[str], every: tuple[str, ...]) -> Iterator[Case]:
     yield from (Case(pythons[0], "wheel", extras, lowest=True) for extras in [(), every])
 
 
-def lowest_versions() -> str:
-    groups = [PROJECT["dependencies"], *PROJECT["optional-dependencies"].values()]
+def lowest_versions(extras: Sequence[str]) -> str:
+    """An extra's bound takes the place of the project's own."""
+    groups = [PROJECT["dependencies"], *(PROJECT["optional-dependencies"][extra] for extra in extras)]
     bounds = (re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", requirement) for group in groups for requirement in group)
-    return "".join(f"{bound[1]}=={bound[2]}\n" for bound in bounds if bound)
+    lowest = {bound[1]: bound[2] for bound in bounds if bound}
+    return "".join(f"{name}=={version}\n" for name, version in lowest.items())
 
 
 def call(folder: Path, *command: str | Path) -> None:
@@ -94,7 +96,7 @@ def call(folder: Path, *command: str | Path) -> None:
 def check(case: Case, clone: Path, folder: Path, tests: Sequence[str]) -> None:
     """`folder` gets everything of the clone but the package, which must then come from the installation."""
     shutil.copytree(clone, folder, ignore=lambda parent, _: ["opdef", ".git", "dist"] if Path(parent) == clone else [])
-    (folder / "lowest.txt").write_text(lowest_versions() if case.lowest else "")
+    (folder / "lowest.txt").write_text(lowest_versions(case.extras) if case.lowest else "")
     url = f"git+{clone.as_uri()}" if case.source == "git" else next(clone.glob("dist/*.whl")).as_uri()
     scripts = folder / "venv" / ("Scripts" if os.name == "nt" else "bin")
     install = ["uv", "pip", "install", "--python", "venv", "--constraint", "lowest.txt"]
