@@ -1,21 +1,21 @@
 import numpy as np
 import pytest
 
-import opdef
 from opdef import ops
 from tests.backends.lanes import assert_as_reference, assert_close, tuned, with_hard_cases
-from tests.helpers import build, random, with_spectrum
+from tests.helpers import random, with_spectrum
 
-SIZE = 100
+SIZE = 128
 
 
 def spread_out(rng, batch, dtype):
-    return with_spectrum(rng, np.broadcast_to(np.arange(SIZE) - 49.5, (*batch, SIZE)), dtype)
+    return with_spectrum(rng, np.broadcast_to(np.arange(SIZE) - 63.5, (*batch, SIZE)), dtype)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 @pytest.mark.parametrize(("batch", "UPLO"), [((), "L"), ((2, 3), "U")])
-def test_single_precision_agrees_with_numpy(rng, dtype, batch, UPLO):
+def test_single_precision_agrees_with_numpy(rng, monkeypatch, dtype, batch, UPLO):
+    monkeypatch.setattr(np.linalg, "eigh", lambda *_: pytest.fail("double precision was not needed"))
     x = spread_out(rng, batch, dtype)
     unread = np.triu(random(rng, x.shape, dtype), 1)
     w, v = tuned("single_precision_eigh", lambda a: ops.eigh(a, UPLO), x + (unread if UPLO == "L" else unread.mT))
@@ -25,7 +25,7 @@ def test_single_precision_agrees_with_numpy(rng, dtype, batch, UPLO):
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_hard_cases_come_out_as_from_the_reference(rng, dtype):
-    # Rounding turns an eigenvector by the norm over the gap, which is 50.
+    # Rounding turns an eigenvector by the norm over the gap, which is 64.
     x = with_hard_cases(spread_out(rng, (22,), dtype))
     assert_as_reference("single_precision_eigh", ops.eigh, x, rtol=2000 * np.finfo(dtype).eps)
 
@@ -33,8 +33,10 @@ def test_hard_cases_come_out_as_from_the_reference(rng, dtype):
 def test_the_small_eigenvalues_of_a_covariance_keep_their_digits(rng):
     samples = random(rng, (3 * SIZE, SIZE)) * np.logspace(-5, 0, SIZE)
     covariance = (samples.T @ samples).astype("float32")
-    program, feed, outputs = build(ops.eigh, covariance)
-    executor = opdef.Executor()
-    assert "single_precision_eigh" in executor.explain(program, feed, outputs)
-    for _ in range(2):
-        np.testing.assert_allclose(executor.run(program, feed, outputs)[0], np.linalg.eigvalsh(covariance), rtol=1e-4)
+    w, _ = tuned("single_precision_eigh", ops.eigh, covariance)
+    np.testing.assert_allclose(w, np.linalg.eigvalsh(covariance), rtol=1e-4)
+
+
+def test_a_close_pair_in_a_wide_spectrum_gets_the_reference_vectors(rng):
+    x = with_spectrum(rng, [*np.arange(1, SIZE) - 63.5, 0.5], "float32")
+    assert_as_reference("single_precision_eigh", ops.eigh, x)

@@ -6,8 +6,6 @@ the matrices whose eigenvalues it can tell from each other and from zero.
 
 from __future__ import annotations
 
-from weakref import WeakSet
-
 import numpy as np
 
 # SciPy's single-precision drivers are public, but its BLAS has threads of its own, which would fight NumPy's.
@@ -18,17 +16,17 @@ from opdef.backends.cpu.small import settle
 from opdef.core import Array, KernelContext, TensorMeta, kernel
 from opdef.core.threads import limit_blas_threads, map_ranges, thread_count
 from opdef.ops.linalg.eigh import Eigh, eigh
-from opdef.ops.linalg.hermitian import Triangle
-from opdef.ops.linalg.spectrum import asymmetry_tolerance, standard_phases, tie_tolerance
+from opdef.ops.linalg.hermitian import Triangle, hermitian
+from opdef.ops.linalg.spectrum import asymmetry_tolerance, tie_tolerance, with_standard_phase
 
-MIN_SIZE = 48
+MIN_SIZE, MIN_ELEMENTS = 48, 128**2
+# The standard deviation of the eigenvalues over the largest. Below this they are too crowded to be worth a try.
+MIN_SPREAD = 1 / 6
 _ELEMENTS_PER_PART = 2**20
-# Nodes whose spectra have proved too crowded, as those of covariances often are, do not pay for the attempt again.
-_in_need_of_double: WeakSet[KernelContext] = WeakSet()
 
 
 def _suits(X: TensorMeta, *, UPLO: Triangle) -> bool:
-    return X.size > 0 and X.shape[-1] >= MIN_SIZE and not EIGH.admits(X)
+    return X.size >= MIN_ELEMENTS and X.shape[-1] >= MIN_SIZE and not EIGH.admits(X)
 
 
 @kernel(Eigh, dtypes=["float32", "complex64"], when=_suits)
@@ -37,24 +35,33 @@ def single_precision_eigh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> tu
     matrices = X.reshape(-1, size, size)
     values, vectors = np.empty(matrices.shape[:-1], ctx.out.dtype), np.empty(matrices.shape, X.dtype)
     doubtful = np.ones(len(matrices), bool)
-    driver = _umath_linalg.eigh_lo if UPLO == "L" else _umath_linalg.eigh_up
     resolution = max(2 * tie_tolerance(size, X.dtype), asymmetry_tolerance(X.dtype) ** 2)
 
     def attempt(start: int, stop: int) -> None:
-        x, w, v = matrices[start:stop], values[start:stop], vectors[start:stop]
-        if np.isfinite(x).all():
-            driver(x, out=(w, v))
-            v *= standard_phases(ctx, v)
-            closest = np.minimum(np.diff(w).min(-1), np.abs(w).min(-1))
-            doubtful[start:stop] = ~(closest > resolution * np.abs(w).max(-1))
+        filled = hermitian(ctx, matrices[start:stop], UPLO=UPLO)
+        (promising,) = np.nonzero(_spread(filled) > MIN_SPREAD)
+        w, v = _umath_linalg.eigh_lo(filled[promising])
+        at, closest = start + promising, np.minimum(np.diff(w).min(-1), np.abs(w).min(-1))
+        values[at], vectors[at] = w, with_standard_phase(ctx, v)
+        doubtful[at] = ~(closest > resolution * np.abs(w).max(-1))
 
-    if ctx not in _in_need_of_double:
-        with limit_blas_threads(max(1, thread_count() // len(matrices))):
-            map_ranges(attempt, len(matrices), 1, most=1 + _ELEMENTS_PER_PART // size**2)
-    if doubtful.mean() > 0.5:
-        _in_need_of_double.add(ctx)
-    results = values.reshape(ctx.out.shape), vectors.reshape(X.shape)
-    if X.ndim == 2 and doubtful.any():
+    with limit_blas_threads(max(1, thread_count() // len(matrices))):
+        map_ranges(attempt, len(matrices), 1, most=1 + _ELEMENTS_PER_PART // size**2)
+    if len(matrices) == 1 and doubtful[0]:
         return eigh(ctx, X, UPLO=UPLO)
+    results = values.reshape(ctx.out.shape), vectors.reshape(X.shape)
     settle(ctx, doubtful.reshape(X.shape[:-2]) if doubtful.any() else None, eigh, [(X, 2)], results, UPLO=UPLO)
     return results
+
+
+def _spread(matrices: Array) -> Array:
+    """From the entries and a few steps of the power method. NaN for a matrix that is not finite, or nearly so."""
+    size = matrices.shape[-1]
+    image = np.sin(np.arange(1, size + 1) ** 2).astype(matrices.dtype)
+    for _ in range(4):
+        image = np.matvec(matrices, image)
+        largest = np.linalg.norm(image, axis=-1)
+        image /= largest[:, None]
+    entries = matrices.reshape(len(matrices), -1)
+    variance = np.vecdot(entries, entries).real / size - (np.linalg.trace(matrices).real / size) ** 2
+    return np.where(np.isfinite(variance), np.sqrt(variance) / largest, np.nan)
