@@ -16,7 +16,7 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
-from opdef.backends.dask.cutting import Chunks, Layout, chunks_of
+from opdef.backends.dask.cutting import Chunks, Cut, Layout, chunks_of
 from opdef.backends.dask.labels import Combine
 from opdef.backends.dask.moving import move
 from opdef.backends.dask.planning import BlockStep, DaskPlan
@@ -24,11 +24,14 @@ from opdef.backends.dask.shipping import Parcel
 from opdef.backends.dask.staging import Stage
 from opdef.core.call import call_named
 from opdef.core.devices import Array
+from opdef.core.dtypes import DType
 from opdef.core.operand import Operand
 from opdef.core.origin import Origin
 from opdef.grad.eager import to_tensor
 
 Key: TypeAlias = tuple[Any, ...]
+Tasks: TypeAlias = dict[Key, tuple[Any, ...]]
+Index: TypeAlias = tuple[int, ...]
 # How many partial results one task combines.
 _FAN_IN = 4
 
@@ -89,50 +92,84 @@ class TaskGraph:
         name = f"opdef_{stage.nodes[0].owner.schema.type}-{uuid.uuid4().hex}"
         inputs = [(self.array(value, layout), layout) for value, layout in step.inputs]
         spans = [list(itertools.pairwise(itertools.accumulate(cut.sizes, initial=0))) for cut in stage.grid]
-        tasks: dict[Key, tuple[Any, ...]] = {}
+        tasks: Tasks = {}
         for index in itertools.product(*(range(len(cut.sizes)) for cut in stage.grid)):
             held = [range(*span[position]) for span, position in zip(spans, index, strict=True)]
             run = functools.partial(_run_block, parcel, held, None if self._returns_warnings else name)
-            tasks[(name, *index)] = (run, *((x.name, *_within(stage, index, layout)) for x, layout in inputs))
+            tasks[(name, *index)] = (run, *((x.name, *_within(stage.grid, index, layout)) for x, layout in inputs))
         graph = HighLevelGraph.from_collections(name, tasks, [array for array, _ in inputs])
+        self._add_results(stage, step, graph, list(tasks))
 
-        for position, (value, (layout, combine)) in enumerate(zip(stage.outputs, step.outputs, strict=True)):
+    def _add_results(self, stage: Stage, step: BlockStep, graph: HighLevelGraph, keys: list[Key]) -> None:
+        entries = [
+            _Entry(layout, functools.partial(_combined, combine), chunks_of(value, layout), value.dtype)
+            for value, (layout, combine) in zip(stage.outputs, step.outputs, strict=True)
+        ]
+        entries += [_Entry((), _merged, (), np.dtype(object))] if self._returns_warnings else []
+        # Entries that keep the same cuts, such as a loss and all gradients of parameters, share one tree.
+        groups: defaultdict[Layout, dict[int, _Entry]] = defaultdict(dict)
+        for position, entry in enumerate(entries):
+            groups[tuple(cut for cut in stage.grid if cut in entry.layout)][position] = entry
+        arrays = {}
+        for kept, group in groups.items():
             parts = defaultdict(list)
-            for key in tasks:
-                parts[_within(stage, key[1:], layout)].append(key)
-            fold = functools.partial(_combined, combine)
-            self._arrays[value] = _gathered(graph, name, position, parts, fold, chunks_of(value, layout), value.dtype)
-        if self._returns_warnings:
-            self.notices.append(_gathered(graph, name, len(stage.outputs), {(): list(tasks)}, _merged, (), object))
+            for key in keys:
+                parts[_within(stage.grid, key[1:], kept)].append(key)
+            layer, folded, roots = _folded(graph, parts, {position: entry.fold for position, entry in group.items()})
+            for position, entry in group.items():
+                name, pick = f"opdef_result-{uuid.uuid4().hex}", operator.itemgetter(position)
+                tasks = {(name, *_within(kept, index, entry.layout)): (pick, root) for index, root in roots.items()}
+                meta = np.empty((0,) * len(entry.chunks), entry.dtype)
+                arrays[position] = da.Array(_with_layer(folded, name, tasks, layer), name, entry.chunks, meta=meta)
+        self._arrays.update({value: arrays[position] for position, value in enumerate(stage.outputs)})
+        self.notices += [arrays[len(stage.outputs)]] if self._returns_warnings else []
 
 
-def _within(stage: Stage, index: Sequence[int], layout: Layout) -> tuple[int, ...]:
+class _Entry(NamedTuple):
+    """One position in the results of a stage's tasks."""
+
+    layout: Layout
+    fold: Callable[..., Any]
+    """Makes one from those of several blocks."""
+    chunks: Chunks
+    dtype: DType
+
+
+def _within(grid: Sequence[Cut | None], index: Sequence[int], layout: Layout) -> Index:
     """The chunk of a value that belongs to a block of the grid."""
-    return tuple(index[stage.grid.index(cut)] if cut else 0 for cut in layout)
+    return tuple(index[grid.index(cut)] if cut else 0 for cut in layout)
 
 
-def _gathered(
-    graph: HighLevelGraph,
-    source: str,
-    position: int,
-    parts: Mapping[tuple[int, ...], list[Key]],
-    fold: Callable[..., Any],
-    chunks: Chunks,
-    dtype: Any,
-) -> Array:
-    """An array of the entries at `position` of the tasks' results. Where a chunk has several, a tree folds them."""
-    name, numbers = f"opdef_result-{uuid.uuid4().hex}", itertools.count()
-    tasks: dict[Key, tuple[Any, ...]] = {}
+def _with_layer(graph: HighLevelGraph, name: str, tasks: Tasks, source: str) -> HighLevelGraph:
+    return HighLevelGraph({**graph.layers, name: tasks}, {**graph.dependencies, name: {source}})
+
+
+def _folded(
+    graph: HighLevelGraph, parts: Mapping[Index, list[Key]], folds: Mapping[int, Callable[..., Any]]
+) -> tuple[str, HighLevelGraph, dict[Index, Key]]:
+    """A tree that folds each list of keys into one. Returns the layer that has the roots, its graph, and the roots."""
+    (source, *_), *others = next(iter(parts.values()))
+    if not others:
+        return source, graph, {index: key for index, (key,) in parts.items()}
+    name, fold = f"opdef_combine-{uuid.uuid4().hex}", functools.partial(_fold_entries, folds)
+    tasks: Tasks = {}
+
+    def add(*keys: Key) -> Key:
+        tasks[key := (name, len(tasks))] = (fold, *keys)
+        return key
+
+    roots = {}
     for index, keys in parts.items():
-        pending: list[tuple[Any, ...]] = [(operator.itemgetter(position), key) for key in keys]
-        while pending[1:]:
-            stored = {(f"partial_{name}", next(numbers)): task for task in pending}
-            tasks.update(stored)
-            keys = list(stored)
-            pending = [(fold, *keys[start : start + _FAN_IN]) for start in range(0, len(keys), _FAN_IN)]
-        tasks[(name, *index)] = pending[0]
-    graph = HighLevelGraph({**graph.layers, name: tasks}, {**graph.dependencies, name: {source}})
-    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+        # Each block's entries are taken out first, so that its large results need not wait for other blocks.
+        level = list(map(add, keys))
+        while level[1:]:
+            level = [add(*level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)]
+        roots[index] = level[0]
+    return name, _with_layer(graph, name, tasks, source), roots
+
+
+def _fold_entries(folds: Mapping[int, Callable[..., Any]], *results: Any) -> dict[int, Any]:
+    return {at: fold(*(one[at] for one in results)) if results[1:] else results[0][at] for at, fold in folds.items()}
 
 
 def _run_block(parcel: Parcel, held: list[range], warns_as: str | None, *blocks: Any) -> tuple[Any, ...]:

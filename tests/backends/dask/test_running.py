@@ -57,6 +57,14 @@ def test_all_fetches_share_one_computation(executor, watched):
     assert [array.sum() for array in stored] == [24, 24, 0]
 
 
+def test_the_tasks_of_a_chunk_do_not_grow_with_the_number_of_reductions(executor):
+    def tasks(sums, rows):
+        arguments = on_chunks(lambda x: [ops.sum(x + k) for k in range(sums)], np.ones(rows), chunks=[1])
+        return len({key for lazy in executor.run(*arguments, return_numpy=False) for key in lazy.dask})
+
+    assert tasks(9, 32) - tasks(9, 16) == tasks(1, 32) - tasks(1, 16)
+
+
 @pytest.mark.parametrize(("flag", "threads"), [(None, 1), (2, 2)])
 def test_a_task_has_one_thread_unless_the_flag_says_otherwise(executor, watched, flag, threads):
     op, calls = watched
