@@ -48,6 +48,10 @@ class PreconditionNotMetError(OpdefError, RuntimeError):
 class ResourceExhaustedError(OpdefError, MemoryError):
     """The work does not fit in memory, or is past a stated limit."""
 
+    def __new__(cls, *args: object) -> Self:
+        # Dask's unpickling calls this by name, and CPython refuses MemoryError's own for a class with two bases.
+        return Exception.__new__(cls, *args)
+
 
 class DegenerateSpectrumWarning(RuntimeWarning):
     """A gradient passed through tied eigenvalues or singular values and may be incomplete."""

@@ -25,6 +25,7 @@ def test_each_error_is_a_built_in_one_too_and_survives_pickling(ours, built_in):
     assert isinstance(error, opdef.OpdefError)
     assert isinstance(error, built_in)
     assert str(error) == "eigh: it's wrong"
+    assert type(ours.__new__(ours, "as tblib unpickles it")) is ours
 
 
 def test_a_wrong_shape_while_building():
