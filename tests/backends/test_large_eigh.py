@@ -5,11 +5,11 @@ from opdef import ops
 from tests.backends.lanes import assert_as_reference, assert_close, tuned, with_hard_cases
 from tests.helpers import random, with_spectrum
 
-SIZE = 128
+SIZE = 100
 
 
 def spread_out(rng, batch, dtype):
-    return with_spectrum(rng, np.broadcast_to(np.arange(SIZE) - 63.5, (*batch, SIZE)), dtype)
+    return with_spectrum(rng, np.broadcast_to(np.arange(SIZE) - 49.5, (*batch, SIZE)), dtype)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
@@ -25,7 +25,7 @@ def test_single_precision_agrees_with_numpy(rng, monkeypatch, dtype, batch, UPLO
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_hard_cases_come_out_as_from_the_reference(rng, dtype):
-    # Rounding turns an eigenvector by the norm over the gap, which is 64.
+    # Rounding turns an eigenvector by the norm over the gap, which is 50.
     x = with_hard_cases(spread_out(rng, (22,), dtype))
     assert_as_reference("single_precision_eigh", ops.eigh, x, rtol=2000 * np.finfo(dtype).eps)
 
@@ -38,5 +38,5 @@ def test_the_small_eigenvalues_of_a_covariance_keep_their_digits(rng):
 
 
 def test_a_close_pair_in_a_wide_spectrum_gets_the_reference_vectors(rng):
-    x = with_spectrum(rng, [*np.arange(1, SIZE) - 63.5, 0.5], "float32")
+    x = with_spectrum(rng, [*np.arange(1, SIZE) - 49.5, 0.5], "float32")
     assert_as_reference("single_precision_eigh", ops.eigh, x)

@@ -19,14 +19,14 @@ from opdef.ops.linalg.eigh import Eigh, eigh
 from opdef.ops.linalg.hermitian import Triangle, hermitian
 from opdef.ops.linalg.spectrum import asymmetry_tolerance, tie_tolerance, with_standard_phase
 
-MIN_SIZE, MIN_ELEMENTS = 48, 128**2
+MIN_SIZE = 64
 # The standard deviation of the eigenvalues over the largest. Below this they are too crowded to be worth a try.
 MIN_SPREAD = 1 / 6
 _ELEMENTS_PER_PART = 2**20
 
 
 def _suits(X: TensorMeta, *, UPLO: Triangle) -> bool:
-    return X.size >= MIN_ELEMENTS and X.shape[-1] >= MIN_SIZE and not EIGH.admits(X)
+    return X.size > 0 and X.shape[-1] >= MIN_SIZE and not EIGH.admits(X)
 
 
 @kernel(Eigh, dtypes=["float32", "complex64"], when=_suits)
