@@ -10,10 +10,10 @@ import numpy as np
 
 from opdef import ops
 from opdef.core import Array, Draw, Input, KernelContext, OpMaker, Output, Samples, kernel, real_of, samples
-from opdef.core.dtypes import INEXACT, epsilon, is_complex
+from opdef.core.dtypes import INEXACT, common_dtype, epsilon, float64, is_complex
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import nan_where, nan_where_any, without_non_finite
-from opdef.ops.linalg.scaling import exponent_of, largest, times_power_of_two
+from opdef.ops.linalg.scaling import exponent_of, in_range, largest, times_power_of_two
 from opdef.ops.linalg.singularity import FULL_RANK
 
 ZERO_EXPONENT = -4096.0
@@ -34,8 +34,19 @@ class Det(OpMaker, type="det"):
 def det(ctx: KernelContext, X: Array) -> Array:
     if 0 in X.shape:
         return ctx.zeros(*ctx.out) + 1
-    matrices, spoiled = without_non_finite(ctx, X)
-    return nan_where(ctx, spoiled, ctx.xp.linalg.det(matrices))
+    matrices, spoiled, exponent = in_range(ctx, X)
+    if exponent is None:
+        return nan_where(ctx, spoiled, ctx.xp.linalg.det(matrices))
+    # The scale to the power of N can be out of range where the determinant is not.
+    sign, logarithm = _slogdet(ctx, ctx.astype(matrices, common_dtype(ctx.out.dtype, float64)), exponent)
+    return nan_where(ctx, spoiled, ctx.astype(sign * ctx.xp.exp(logarithm), ctx.out.dtype))
+
+
+def _slogdet(ctx: KernelContext, matrices: Array, exponent: Array | None) -> tuple[Array, Array]:
+    sign, logarithm = ctx.xp.linalg.slogdet(matrices)
+    if exponent is None:
+        return sign, logarithm
+    return sign, logarithm + ctx.astype(exponent, ctx.dtype_of(logarithm)) * (matrices.shape[-1] * math.log(2))
 
 
 class DetGradOpMaker(GradOpMaker, op=Det):
@@ -59,8 +70,8 @@ def slogdet(ctx: KernelContext, X: Array) -> tuple[Array, Array]:
     if 0 in X.shape:
         zeros = ctx.zeros(*ctx.out)
         return zeros + 1, ctx.xp.abs(zeros)
-    matrices, spoiled = without_non_finite(ctx, X)
-    sign, logarithm = ctx.xp.linalg.slogdet(matrices)
+    matrices, spoiled, exponent = in_range(ctx, X)
+    sign, logarithm = _slogdet(ctx, matrices, exponent)
     return nan_where(ctx, spoiled, sign), nan_where(ctx, spoiled, logarithm)
 
 

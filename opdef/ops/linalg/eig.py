@@ -27,6 +27,7 @@ from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import first_marked, nan_where, without_non_finite
 from opdef.ops.linalg.invariants import projectors, unordered
 from opdef.ops.linalg.norm import unit_of
+from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_standard_phase
 
 
@@ -49,8 +50,9 @@ class Eig(OpMaker, type="eig"):
 def eig(ctx: KernelContext, X: Array) -> tuple[Array, Array]:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out), ctx.zeros(X.shape, ctx.out.dtype)
-    matrices, spoiled = without_non_finite(ctx, X)
+    matrices, spoiled, exponent = in_range(ctx, X)
     values, vectors = (ctx.astype(part, ctx.out.dtype) for part in ctx.xp.linalg.eig(matrices))
+    values = rescaled(values, 1, times=exponent)
     return nan_where(ctx, spoiled, values), nan_where(ctx, spoiled, with_standard_phase(ctx, vectors))
 
 

@@ -17,9 +17,10 @@ from opdef.core import (
 )
 from opdef.core.domains import HERMITIAN
 from opdef.core.dtypes import INEXACT
-from opdef.ops.linalg.batches import nan_where, without_non_finite
+from opdef.ops.linalg.batches import nan_where
 from opdef.ops.linalg.hermitian import Triangle, hermitian
 from opdef.ops.linalg.invariants import unordered
+from opdef.ops.linalg.scaling import in_range, rescaled
 
 
 class Eigvalsh(OpMaker, type="eigvalsh"):
@@ -37,8 +38,8 @@ class Eigvalsh(OpMaker, type="eigvalsh"):
 def eigvalsh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
-    matrices, spoiled = without_non_finite(ctx, hermitian(ctx, X, UPLO=UPLO))
-    return nan_where(ctx, spoiled, ctx.xp.linalg.eigvalsh(matrices))
+    matrices, spoiled, exponent = in_range(ctx, hermitian(ctx, X, UPLO=UPLO))
+    return nan_where(ctx, spoiled, rescaled(ctx.xp.linalg.eigvalsh(matrices), 1, times=exponent))
 
 
 @composite(Eigvalsh)

@@ -22,9 +22,10 @@ from opdef.core import (
 from opdef.core.domains import HERMITIAN
 from opdef.core.dtypes import INEXACT
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.linalg.batches import nan_where, without_non_finite
+from opdef.ops.linalg.batches import nan_where
 from opdef.ops.linalg.hermitian import Triangle, hermitian
 from opdef.ops.linalg.invariants import projectors
+from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_real_diagonal, with_standard_phase
 
 
@@ -44,8 +45,9 @@ class Eigh(OpMaker, type="eigh"):
 def eigh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> tuple[Array, Array]:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out), ctx.zeros(X.shape, ctx.dtype_of(X))
-    matrices, spoiled = without_non_finite(ctx, hermitian(ctx, X, UPLO=UPLO))
+    matrices, spoiled, exponent = in_range(ctx, hermitian(ctx, X, UPLO=UPLO))
     values, vectors = ctx.xp.linalg.eigh(matrices)
+    values = rescaled(values, 1, times=exponent)
     return nan_where(ctx, spoiled, values), nan_where(ctx, spoiled, with_standard_phase(ctx, vectors))
 
 

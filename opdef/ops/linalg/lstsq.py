@@ -17,11 +17,12 @@ from opdef.core import (
 )
 from opdef.core.dtypes import INEXACT, real_dtype
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.linalg.batches import nan_where, nan_where_any, without_non_finite
+from opdef.ops.linalg.batches import nan_where, nan_where_any
 from opdef.ops.linalg.norm import unit_of
 from opdef.ops.linalg.pinv import CUTOFF_DOC, cut_svd, through_discarded_part, without_row_space
+from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.singularity import FULL_RANK
-from opdef.ops.linalg.solve import as_solution, finite_columns
+from opdef.ops.linalg.solve import as_columns, as_solution
 from opdef.ops.linalg.svd import SvdGrad
 
 
@@ -44,21 +45,22 @@ class Lstsq(OpMaker, type="lstsq"):
 def lstsq(ctx: KernelContext, X: Array, Y: Array, *, rcond: float | None) -> tuple[Array, Array, Array, Array]:
     xp, real = ctx.xp, real_dtype(ctx.out.dtype)
     batch = ctx.out.shape[: -1 if Y.ndim == 1 else -2]
-    columns = Y[:, None] if Y.ndim == 1 else Y
+    columns = as_columns(Y)
     if 0 in X.shape:
         solution, misfit = ctx.zeros(*ctx.out), xp.broadcast_to(columns, (*batch, *columns.shape[-2:]))
         rank, values = ctx.zeros(batch, "int32"), ctx.zeros((*batch, min(X.shape[-2:])), real)
     else:
-        (matrices, spoiled), (right, right_spoiled) = without_non_finite(ctx, X), finite_columns(ctx, Y)
-        u, values, vh, kept = cut_svd(ctx, matrices, rcond)
+        left, right = in_range(ctx, X), in_range(ctx, columns)
+        u, values, vh, kept = cut_svd(ctx, left.matrices, rcond)
         # Applying the factors in turn keeps the residual small, which multiplying by the pseudo-inverse does not.
-        reached = xp.where(kept[..., None], xp.conj(u).mT @ right, 0.0)
+        reached = xp.where(kept[..., None], xp.conj(u).mT @ right.matrices, 0.0)
         solved = xp.conj(vh).mT @ (reached / xp.where(kept, values, 1.0)[..., None])
-        solution = as_solution(ctx, solved, spoiled, right_spoiled)
+        solution = as_solution(ctx, solved, left, right)
         exact = xp.all(kept, axis=-1)[..., None, None] & (X.shape[-2] <= X.shape[-1])
-        misfit = nan_where_any(ctx, xp.where(exact, 0.0, right - u @ reached), spoiled, right_spoiled)
-        rank = xp.sum(ctx.astype(kept if spoiled is None else kept & ~spoiled[..., None], "int32"), axis=-1)
-        values = nan_where(ctx, spoiled, values)
+        misfit = rescaled(xp.where(exact, 0.0, right.matrices - u @ reached), 2, times=right.exponent)
+        misfit = nan_where_any(ctx, misfit, left.spoiled, right.spoiled)
+        rank = xp.sum(ctx.astype(kept if left.spoiled is None else kept & ~left.spoiled[..., None], "int32"), axis=-1)
+        values = nan_where(ctx, left.spoiled, rescaled(values, 1, times=left.exponent))
     residuals = xp.sum(xp.abs(misfit) ** 2, axis=-2)
     return (
         solution,

@@ -24,6 +24,7 @@ from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import nan_where, nan_where_any, without_non_finite
 from opdef.ops.linalg.einsum import einsum
 from opdef.ops.linalg.norm import unit_of
+from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.singularity import FULL_RANK
 
 CONTRACTION = Domain("of 2-norm below 1", lambda x: x / (1 + np.linalg.norm(x, axis=(-2, -1), keepdims=True)))
@@ -61,9 +62,10 @@ def pinv(ctx: KernelContext, X: Array, *, rcond: float | None, rtol: float | Non
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
     xp = ctx.xp
-    matrices, spoiled = without_non_finite(ctx, X)
+    matrices, spoiled, exponent = in_range(ctx, X)
     u, values, vh, kept = cut_svd(ctx, matrices, rtol if rcond is None else rcond)
-    return nan_where(ctx, spoiled, xp.conj((u * xp.where(kept, 1 / values, 0.0)[..., None, :]) @ vh).mT)
+    inverse = xp.conj((u * xp.where(kept, 1 / values, 0.0)[..., None, :]) @ vh).mT
+    return nan_where(ctx, spoiled, rescaled(inverse, 2, over=exponent))
 
 
 def _product(*matrices: Operand) -> Operand:
@@ -118,9 +120,10 @@ class DiscardedPart(OpMaker, type="discarded_part"):
 def discarded_part(ctx: KernelContext, X: Array, *, rcond: float) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
-    matrices, spoiled = without_non_finite(ctx, X)
+    matrices, spoiled, exponent = in_range(ctx, X)
     u, values, vh, kept = cut_svd(ctx, matrices, rcond)
-    return nan_where(ctx, spoiled, (u * ctx.xp.where(kept, 0.0, values)[..., None, :]) @ vh)
+    discarded = (u * ctx.xp.where(kept, 0.0, values)[..., None, :]) @ vh
+    return nan_where(ctx, spoiled, rescaled(discarded, 2, times=exponent))
 
 
 class DiscardedPartGradOpMaker(GradOpMaker, op=DiscardedPart):

@@ -21,7 +21,8 @@ from opdef.core import (
 from opdef.core.dims import min_dim
 from opdef.core.dtypes import INEXACT
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.linalg.batches import first_marked, identities, nan_where, without_non_finite
+from opdef.ops.linalg.batches import first_marked, identities, nan_where
+from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.singularity import FULL_RANK
 from opdef.ops.linalg.spectrum import tie_tolerance
 from opdef.ops.linalg.subspaces import leading_columns
@@ -53,9 +54,9 @@ def infer_qr(X: TensorMeta, *, mode: Mode) -> tuple[TensorMeta, TensorMeta]:
 def qr(ctx: KernelContext, X: Array, *, mode: Mode) -> tuple[Array, Array]:
     if 0 in X.shape:
         return identities(ctx, ctx.out), ctx.zeros((*X.shape[:-2], ctx.out.shape[-1], X.shape[-1]), ctx.out.dtype)
-    matrices, spoiled = without_non_finite(ctx, X)
+    matrices, spoiled, exponent = in_range(ctx, X)
     q, r = ctx.xp.linalg.qr(matrices, mode=mode)
-    return nan_where(ctx, spoiled, q), nan_where(ctx, spoiled, r)
+    return nan_where(ctx, spoiled, q), nan_where(ctx, spoiled, rescaled(r, 2, times=exponent))
 
 
 class QrGradOpMaker(GradOpMaker, op=Qr):

@@ -1,8 +1,52 @@
 """Exact rescaling, which keeps intermediate results from overflowing or underflowing."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from opdef.core import Array, KernelContext
+from opdef.ops.linalg.batches import without_non_finite
+
+HEADROOM_BITS = 16
+"""How far a factorisation may grow the largest entry."""
+
+
+class InRange(NamedTuple):
+    """A batch that LAPACK can factor: `2**exponent` times `matrices` is the original, except where `spoiled`."""
+
+    matrices: Array
+    spoiled: Array | None
+    exponent: Array | None
+    """One for each matrix, or None if all are 0."""
+
+
+def in_range(ctx: KernelContext, matrices: Array) -> InRange:
+    """`without_non_finite`, with the matrices that lie at either end of the dtype's range moved away from it.
+
+    They move no further than they must, which spares the small entries of a matrix that also has huge ones.
+    """
+    xp, info = ctx.xp, np.finfo(ctx.dtype_of(matrices))
+    high, low = 2.0 ** (info.maxexp - HEADROOM_BITS), 2.0 ** (info.minexp + info.nmant)
+    if 0 in matrices.shape:
+        return InRange(matrices, None, None)
+    sizes = largest(ctx, matrices)
+    if xp.all((sizes < high) & (sizes > low)):
+        return InRange(matrices, None, None)
+    matrices, spoiled = without_non_finite(ctx, matrices)
+    sizes = largest(ctx, matrices)
+    down, up = (ctx.astype(marked, info.dtype) for marked in (sizes >= high, (sizes <= low) & (sizes > 0)))
+    if not xp.any(down + up > 0):
+        return InRange(matrices, spoiled, None)
+    exponent = HEADROOM_BITS * down - 2 * info.nmant * up
+    return InRange(matrices * 2.0 ** -exponent[..., None, None], spoiled, exponent)
+
+
+def rescaled(values: Array, core_dims: int, *, times: Array | None = None, over: Array | None = None) -> Array:
+    """`values * 2**times / 2**over`, for exponents from `in_range` and values with that many dims for each matrix."""
+    if times is None and over is None:
+        return values
+    exponent: Array = (0 if times is None else times) - (0 if over is None else over)
+    return values * (2.0**exponent)[(..., *[None] * core_dims)]
 
 
 def exponent_of(ctx: KernelContext, magnitudes: Array) -> Array:

@@ -18,7 +18,8 @@ from opdef.core import (
 )
 from opdef.core.dtypes import INEXACT
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.linalg.batches import nan_where, nan_where_any, without_non_finite
+from opdef.ops.linalg.batches import nan_where, nan_where_any
+from opdef.ops.linalg.scaling import InRange, in_range, rescaled
 from opdef.ops.linalg.singularity import FULL_RANK, refuse_singular, solve_or_refuse
 
 Transposition: TypeAlias = Literal[0, 1, 2, "N", "T", "C"]
@@ -37,8 +38,8 @@ class Inv(OpMaker, type="inv"):
 def inv(ctx: KernelContext, X: Array) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
-    matrices, spoiled = without_non_finite(ctx, X)
-    return nan_where(ctx, spoiled, solve_or_refuse(ctx, matrices, None))
+    matrices, spoiled, exponent = in_range(ctx, X)
+    return nan_where(ctx, spoiled, rescaled(solve_or_refuse(ctx, matrices, None), 2, over=exponent))
 
 
 class InvGradOpMaker(GradOpMaker, op=Inv):
@@ -53,13 +54,14 @@ class System(OpMaker, linear_in=["Y"]):
     Out = Output("... N K?")
 
 
-def finite_columns(ctx: KernelContext, right: Array) -> tuple[Array, Array | None]:
-    """`without_non_finite` for right-hand sides, of which a vector becomes one column."""
-    return without_non_finite(ctx, right[:, None] if right.ndim == 1 else right)
+def as_columns(right: Array) -> Array:
+    return right[:, None] if right.ndim == 1 else right
 
 
-def as_solution(ctx: KernelContext, columns: Array, *spoiled: Array | None) -> Array:
-    return ctx.xp.reshape(nan_where_any(ctx, columns, *spoiled), ctx.out.shape)
+def as_solution(ctx: KernelContext, columns: Array, left: InRange, right: InRange) -> Array:
+    """The op's result, from the solution of the system whose sides were brought in range."""
+    columns = rescaled(columns, 2, times=right.exponent, over=left.exponent)
+    return ctx.xp.reshape(nan_where_any(ctx, columns, left.spoiled, right.spoiled), ctx.out.shape)
 
 
 def _solution_and_gradient(op: ForwardOp) -> tuple[Operand, Operand]:
@@ -79,8 +81,8 @@ class Solve(System, type="solve"):
 def solve(ctx: KernelContext, X: Array, Y: Array) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
-    (matrices, spoiled), (right, right_spoiled) = without_non_finite(ctx, X), finite_columns(ctx, Y)
-    return as_solution(ctx, solve_or_refuse(ctx, matrices, right), spoiled, right_spoiled)
+    left, right = in_range(ctx, X), in_range(ctx, as_columns(Y))
+    return as_solution(ctx, solve_or_refuse(ctx, left.matrices, right.matrices), left, right)
 
 
 class SolveGradOpMaker(GradOpMaker, op=Solve):
@@ -116,13 +118,13 @@ def solve_triangular(
     triangles = xp.tril(X, k=-int(unit_diagonal)) if lower else xp.triu(X, k=int(unit_diagonal))
     if unit_diagonal:
         triangles = triangles + xp.eye(X.shape[-1], dtype=X.dtype, device=ctx.device)
-    (triangles, spoiled), (right, right_spoiled) = without_non_finite(ctx, triangles), finite_columns(ctx, Y)
-    refuse_singular(ctx, xp.any(xp.linalg.diagonal(triangles) == 0, axis=-1), ", with a zero on its diagonal")
+    left, right = in_range(ctx, triangles), in_range(ctx, as_columns(Y))
+    refuse_singular(ctx, xp.any(xp.linalg.diagonal(left.matrices) == 0, axis=-1), ", with a zero on its diagonal")
     if lower:
         # With its equations and unknowns in reverse order, the system is upper triangular.
-        backwards = _back_substitute(ctx, xp.flip(triangles, axis=(-2, -1)), xp.flip(right, axis=-2))
-        return as_solution(ctx, xp.flip(backwards, axis=-2), spoiled, right_spoiled)
-    return as_solution(ctx, _back_substitute(ctx, triangles, right), spoiled, right_spoiled)
+        backwards = _back_substitute(ctx, xp.flip(left.matrices, axis=(-2, -1)), xp.flip(right.matrices, axis=-2))
+        return as_solution(ctx, xp.flip(backwards, axis=-2), left, right)
+    return as_solution(ctx, _back_substitute(ctx, left.matrices, right.matrices), left, right)
 
 
 def _back_substitute(ctx: KernelContext, upper: Array, right: Array) -> Array:

@@ -25,7 +25,8 @@ from opdef.core.dims import min_dim
 from opdef.core.dtypes import INEXACT, real_dtype
 from opdef.core.errors import DegenerateSpectrumWarning
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.linalg.batches import first_marked, identities, nan_where, passed_on, without_non_finite
+from opdef.ops.linalg.batches import first_marked, identities, nan_where, passed_on
+from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.spectrum import (
     DivideByGaps,
     asymmetry_tolerance,
@@ -50,8 +51,8 @@ class Svdvals(OpMaker, type="svdvals"):
 def svdvals(ctx: KernelContext, X: Array) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
-    matrices, spoiled = without_non_finite(ctx, X)
-    return nan_where(ctx, spoiled, ctx.xp.linalg.svdvals(matrices))
+    matrices, spoiled, exponent = in_range(ctx, X)
+    return nan_where(ctx, spoiled, rescaled(ctx.xp.linalg.svdvals(matrices), 1, times=exponent))
 
 
 @composite(Svdvals)
@@ -90,8 +91,9 @@ def svd(ctx: KernelContext, X: Array, *, full_matrices: bool) -> tuple[Array, Ar
     if 0 in X.shape:
         left, values, right = infer_svd(TensorMeta(X.shape, ctx.out.dtype), full_matrices=full_matrices)
         return identities(ctx, left), ctx.zeros(*values), identities(ctx, right)
-    matrices, spoiled = without_non_finite(ctx, X)
+    matrices, spoiled, exponent = in_range(ctx, X)
     u, s, vh = xp.linalg.svd(matrices, full_matrices=full_matrices)
+    s = rescaled(s, 1, times=exponent)
     # A right vector turns with its left one. The extra ones have none, and follow the same rule by themselves.
     phases = standard_phases(ctx, u)
     row_phases = xp.conj(phases[..., :count])

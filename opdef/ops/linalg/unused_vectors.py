@@ -2,10 +2,11 @@
 
 from opdef.core import Array, KernelContext, Operand, OpMaker, kernel
 from opdef.core.rewrites import PlannedOp, plan_only, rewrite
-from opdef.ops.linalg.batches import nan_where, without_non_finite
+from opdef.ops.linalg.batches import nan_where
 from opdef.ops.linalg.eig import Eig, eig
 from opdef.ops.linalg.eigenvalues import Eigvals, Eigvalsh
 from opdef.ops.linalg.eigh import Eigh
+from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.svd import Svd, Svdvals
 
 MAX_SIZE_WITH_ONE_ORDER = 75
@@ -51,8 +52,9 @@ class EigvalsAlone(OpMaker):
 def eigvals_alone(ctx: KernelContext, X: Array) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
-    matrices, spoiled = without_non_finite(ctx, X)
-    return nan_where(ctx, spoiled, ctx.astype(ctx.xp.linalg.eigvals(matrices), ctx.out.dtype))
+    matrices, spoiled, exponent = in_range(ctx, X)
+    values = ctx.astype(ctx.xp.linalg.eigvals(matrices), ctx.out.dtype)
+    return nan_where(ctx, spoiled, rescaled(values, 1, times=exponent))
 
 
 @rewrite(Eig)
