@@ -43,6 +43,24 @@ def test_area_averages_every_cell_that_is_overlapped(rng):
     np.testing.assert_allclose(ops.resize2d(x, (3, 2), mode="area").numpy(), expected, atol=1e-15)
 
 
+def test_resize2d_grad_is_the_transpose_of_the_matrix_that_resizes(rng):
+    cells = np.eye(30).reshape(30, 5, 6)
+    positions = np.indices((7, 4)) / np.array([1.5, 0.7])[:, None, None]
+    windows = [(slice(*rows), slice(*columns)) for rows in [(0, 2), (1, 4), (3, 5)] for columns in [(0, 3), (3, 6)]]
+    for attrs, resized in [
+        ({"size": (7, 4)}, lambda x: scipy.ndimage.zoom(x, (7 / 5, 4 / 6), order=1, mode="nearest", grid_mode=True)),
+        (
+            {"scale": (1.5, 0.7), "align": "origins"},
+            lambda x: scipy.ndimage.map_coordinates(x, positions, order=1, mode="nearest"),
+        ),
+        ({"size": (3, 2), "mode": "area"}, lambda x: np.reshape([x[window].mean() for window in windows], (3, 2))),
+    ]:
+        matrix = np.array([resized(cell) for cell in cells])
+        weights = rng.standard_normal((2, *matrix.shape[1:]))
+        expected = np.einsum("chw,bhw->bc", matrix, weights).reshape(2, 5, 6)
+        np.testing.assert_allclose(ops.resize2d_grad(np.zeros((2, 5, 6)), weights, **attrs), expected, atol=1e-14)
+
+
 def test_a_cell_with_no_weight_brings_no_nan():
     x = np.array([[1.0, np.inf, 3]])
     np.testing.assert_array_equal(ops.resize2d(x, (1, 5), align="corners").numpy(), [[1, np.inf, np.inf, np.inf, 3]])
