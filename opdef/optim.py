@@ -152,4 +152,4 @@ class Adam(_Optimizer):
         super().__init__(lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
     def _state(self, like: TensorMeta) -> dict[str, TensorMeta]:
-        return {"moment1": like, "moment2": like, "step": TensorMeta((), np.dtype("int64"))}
+        return {"moment1": like, "rms": like, "step": TensorMeta((), np.dtype("int64"))}

@@ -77,7 +77,19 @@ def test_half_precision_keeps_its_state_in_float32(dtype):
     executor = opdef.Executor()
     executor.run(program, {}, [step])
     assert (executor.scope["w"].tolist(), executor.scope["w"].dtype) == ([0.75, 1], dtype)
-    assert executor.scope["w@moment2"].dtype == "float32"
+    assert executor.scope["w@rms"].dtype == "float32"
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("float32", 1e36), ("complex64", 1e25), ("float64", 1e300)])
+def test_adam_steps_alike_where_the_squared_gradient_overflows(rng, dtype, scale):
+    with opdef.program_guard(opdef.Program()) as program:
+        w = opdef.parameter("w", np.zeros(3, dtype))
+        step = Adam(0.1).apply_gradients([(w, opdef.data("g", [3], dtype))])
+    executor, update, expected = opdef.Executor(), torch_adam(0.1, eps=0), np.zeros(3, np.result_type(dtype, float))
+    for g in random(rng, (4, 3), dtype):
+        executor.run(program, {"g": g * scale}, [step])
+        expected = update(expected, g)
+    np.testing.assert_allclose(executor.scope["w"], expected, atol=20 * np.finfo(dtype).eps)
 
 
 def test_parameters_of_mixed_dtypes_all_see_each_others_old_values():

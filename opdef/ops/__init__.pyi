@@ -34,7 +34,7 @@ def abs(x: OperandLike) -> Operand:
 class AdamResult(NamedTuple):
     param: Operand
     moment1: Operand
-    moment2: Operand
+    rms: Operand
     step: Operand
 
 def adam(
@@ -42,7 +42,7 @@ def adam(
     gradient: OperandLike,
     lr: OperandLike,
     moment1: OperandLike,
-    moment2: OperandLike,
+    rms: OperandLike,
     step: OperandLike,
     betas: tuple[float, float] = (0.9, 0.999),
     eps: float = 1e-08,
@@ -57,8 +57,8 @@ def adam(
         lr: (shape []; float32, float64; positive, or with a positive real part)
         moment1: The running mean of the gradient. (shape [*S]; the dtype, but float32 for half
             precision, of Param)
-        moment2: The running mean of its square. (shape [*S]; the dtype, but float32 for half
-            precision, of Param; not negative, in either part)
+        rms: The root of the running mean of its square. (shape [*S]; the dtype, but float32 for
+            half precision, of Param; not negative, in either part)
         step: How many steps came before. (shape []; int64; not negative, in either part)
         weight_decay: This multiple of the parameter joins the gradient.
         betas: How much of each running mean a step keeps.
@@ -67,7 +67,7 @@ def adam(
     Returns:
         param: (shape [*S])
         moment1: (shape [*S]; the dtype, but float32 for half precision, of Param)
-        moment2: (shape [*S]; the dtype, but float32 for half precision, of Param)
+        rms: (shape [*S]; the dtype, but float32 for half precision, of Param)
         step: (shape []; the dtype of Step)
     """
 

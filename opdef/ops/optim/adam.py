@@ -21,10 +21,10 @@ class Adam(Update, type="adam"):
     """A step of Adam. The real and imaginary parts of a complex parameter count as separate elements."""
 
     Moment1 = Input("*S", dtype=STATE_DTYPE, doc="The running mean of the gradient.")
-    Moment2 = Input("*S", dtype=STATE_DTYPE, domain=NO_NEGATIVE_PART, doc="The running mean of its square.")
+    Rms = Input("*S", dtype=STATE_DTYPE, domain=NO_NEGATIVE_PART, doc="The root of the running mean of its square.")
     Step = Input("", dtypes=["int64"], domain=NO_NEGATIVE_PART, doc="How many steps came before.")
     Moment1Out = Output("*S", dtype=STATE_DTYPE, updates=Moment1, arg="moment1")
-    Moment2Out = Output("*S", dtype=STATE_DTYPE, updates=Moment2, arg="moment2")
+    RmsOut = Output("*S", dtype=STATE_DTYPE, updates=Rms, arg="rms")
     StepOut = Output("", dtype=same_as(Step), updates=Step, arg="step")
     betas: tuple[Decay, Decay] = Attr((0.9, 0.999), doc="How much of each running mean a step keeps.")
     eps: float = Attr(1e-8, gt=0, allow_inf_nan=False, doc="Added to the root of the mean square.")
@@ -36,7 +36,7 @@ def adam(
     Grad: Operand,
     LearningRate: Operand,
     Moment1: Operand,
-    Moment2: Operand,
+    Rms: Operand,
     Step: Operand,
     *,
     weight_decay: float,
@@ -45,10 +45,16 @@ def adam(
 ) -> tuple[Operand, ...]:
     grad, step = decayed(Param, Grad, weight_decay), Step + 1
     mean = betas[0] * Moment1 + (1 - betas[0]) * grad
-    mean_square = betas[1] * Moment2 + (1 - betas[1]) * _by_parts(ops.square, grad)
+    rms = _by_parts(lambda old, new: _running_rms(old, new, betas[1]), Rms, grad)
     weights = [_total_weight(beta, step.astype(real_dtype(grad.dtype))) for beta in betas]
-    direction = _by_parts(lambda m, v: m / (ops.sqrt(v / weights[1]) + eps), mean, mean_square)
-    return descended(Param, LearningRate / weights[0], direction), mean, mean_square, step
+    direction = _by_parts(lambda m, r: m / (r / ops.sqrt(weights[1]) + eps), mean, rms)
+    return descended(Param, LearningRate / weights[0], direction), mean, rms, step
+
+
+def _running_rms(old: Operand, new: Operand, beta: float) -> Operand:
+    """A square that overflowed would stop its element for good. Unlike `hypot`, these ops can be fused."""
+    unit = ops.maximum(ops.maximum(old, abs(new)), 1)
+    return unit * ops.sqrt(beta * ops.square(old / unit) + (1 - beta) * ops.square(new / unit))
 
 
 def _total_weight(beta: float, steps: Operand) -> Operand:
