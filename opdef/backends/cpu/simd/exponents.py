@@ -56,8 +56,3 @@ def scale_exponent(largest: Any) -> Any:
     """The power of two to divide by so that `largest` comes near 1; it and its negative are in range."""
     limit = by_precision(largest, 126, 1022)
     return smaller(larger(exponent_of(largest), -limit), limit)
-
-
-@inlined
-def epsilon(model: Any) -> Any:
-    return by_precision(model, 2.0**-23, 2.0**-52)

@@ -287,12 +287,6 @@ def like(builder: Any, model: Parts, value: Parts) -> Parts:
     return value
 
 
-@primitive(_widest)
-def nan_like(builder: Any, model: Parts) -> Parts:
-    nan = splat(builder, model.real.type.element(float("nan")))
-    return Parts(nan, None if model.imag is None else nan)
-
-
 @primitive()
 def sqrt(builder: Any, a: Parts) -> Parts:
     return Parts(llvm_call(builder, "sqrt", a.real))
