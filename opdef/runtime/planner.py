@@ -58,9 +58,11 @@ class _Planner:
         plan.peak_bytes = self._share_buffers()
         return plan
 
-    def _new_register(self, memory: _Memory | None = None, size: int = 0, initial: object = None) -> int:
+    def _new_register(
+        self, memory: _Memory | None = None, size: int = 0, initial: object = None, borrowed: bool = False
+    ) -> int:
         register = len(self._memory)
-        self._memory.append(memory or _Memory(frozenset([register]), size))
+        self._memory.append(memory or _Memory(frozenset([register]), size, borrowed))
         self._plan.registers.append(initial)
         return register
 
@@ -74,8 +76,7 @@ class _Planner:
         if device not in homes:
             ((home, source),) = homes.items()
             # A device may share the host's memory, so the copy is only as free to keep as its source.
-            owners = frozenset([len(self._memory)])
-            homes[device] = self._new_register(_Memory(owners, size_in_bytes(value), self._memory[source].borrowed))
+            homes[device] = self._new_register(size=size_in_bytes(value), borrowed=self._memory[source].borrowed)
             far = home if device is HOST else device
             self._plan.steps.append(CopyStep(value, source, homes[device], far, to_host=device is HOST))
         return homes[device]
@@ -109,11 +110,13 @@ class _Planner:
                 borrowed=not viewed or any(memory.borrowed for memory in viewed),
                 feed=viewed[0].feed if len(viewed) == 1 else "",
             )
+        # A user's kernel may return its input, or an array that it keeps. A group fills arrays that it is given.
+        may_be_kept = not node.kernel.is_builtin and not isinstance(node.kernel.function, GroupKernel)
         outputs, wanted = [], set()
         for output, group in zip(node.schema.outputs, node.results, strict=True):
             registers = []
             for value in group:
-                registers.append(self._new_register(shared, size_in_bytes(value)))
+                registers.append(self._new_register(shared, size_in_bytes(value), borrowed=may_be_kept))
                 self._registers[value] = {device: registers[-1]}
                 if value in self._read:
                     wanted.add(output.name)

@@ -1,6 +1,7 @@
 """Feeds, results, the plan cache and the memory limit."""
 
 import gc
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -112,6 +113,16 @@ def test_results_are_the_callers(optimize, with_numba):
             assert_array_equal(result, [expected] * 2)
             result[0] = -1
             assert result[1] == expected
+
+
+@pytest.mark.parametrize("returned", ["its input", "a buffer"])
+def test_results_are_the_callers_whatever_a_users_kernel_returns(twice, returned):
+    buffer = np.zeros(2)
+    opdef.kernel(twice, replace=True)(lambda ctx, X, *, tag: X if returned == "its input" else buffer)
+    program, feed, outputs = build(lambda x: (y := x + 1, twice.call(y)), np.ones(2))
+    executor = opdef.Executor()
+    results = [array for _ in range(3) for array in executor.run(program, feed, outputs)]
+    assert not any(np.shares_memory(*pair) for pair in itertools.combinations([buffer, *results], 2))
 
 
 def test_each_value_is_freed_after_its_last_use():

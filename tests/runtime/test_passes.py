@@ -109,6 +109,22 @@ def test_the_gradient_of_a_sum_computes_on_no_repeated_values():
     assert_allclose(gradient, 3 * np.exp(X))
 
 
+def test_a_users_kernel_gets_what_the_user_broadcast_for_it():
+    class Masked(opdef.OpMaker, type="masked", differentiable=False):
+        X = opdef.Input("...")
+        Mask = opdef.Input("...", dtypes=["bool"])
+        Out = opdef.Output("...")
+
+    @opdef.kernel(Masked)
+    def masked(ctx, X, Mask):
+        out = X.copy()
+        out[Mask] = 0
+        return out
+
+    _, (result,) = planned(lambda x, mask: Masked.call(x, ops.broadcast_to(mask, x.shape)), X, [False, True])
+    assert_array_equal(result, [[1, 0], [np.inf, 0]])
+
+
 @pytest.mark.usefixtures("small_pieces", "without_numba")
 class TestStretches:
     def test_a_users_batched_op_runs_in_pieces(self, rng):

@@ -8,7 +8,9 @@ from __future__ import annotations
 import functools
 
 from opdef.core.call import apply_op
+from opdef.core.kernels import has_only_builtin_kernels
 from opdef.core.operand import Operand
+from opdef.core.registry import is_builtin
 from opdef.core.rows import is_elementwise
 from opdef.core.slots import Slots
 from opdef.ops.shape.broadcast import BroadcastTo
@@ -21,6 +23,9 @@ def delay_broadcasts(graph: LoweredGraph) -> bool:
             return None
         # An InferShape function may refuse to broadcast, and an empty result hides errors in what was repeated.
         if not is_elementwise(node.schema) or node.schema.infer or 0 in node.results[0][0].shape:
+            return None
+        # A user may have broadcast by hand because their kernel does not.
+        if not is_builtin(node.schema.declared_by) or not has_only_builtin_kernels(node.schema):
             return None
         results: Replacement = graph.on_behalf_of(node.owner, "a pass", functools.partial(_on_sources, node))
         return results
