@@ -28,6 +28,8 @@ from opdef.core.dtypes import (
     UNSIGNED,
     DType,
     accumulator_dtype,
+    common_dtype,
+    float64,
     is_complex,
     is_differentiable,
     quotient_dtype,
@@ -37,6 +39,9 @@ from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.reduction import Axes, Reduction, reduced_count, reduced_shape, with_reduced_dims
 from opdef.ops.shape.along import spares_rows
+
+MAX_TERMS_IN_SINGLE = 2**17
+"""Along all but the innermost dim NumPy adds term by term, so that a float32 sum of ones stops at 2**24."""
 
 
 class Sum(Reduction, type="sum", linear_in=["X"]):
@@ -59,8 +64,11 @@ def result_dtype(X: TensorMeta, asked: DType | None, default: DType) -> DType:
 
 @kernel(Sum, backend="any")
 def sum_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Array:
-    wide = ctx.astype(X, accumulator_dtype(ctx.out.dtype))
-    return ctx.astype(ctx.xp.sum(wide, axis=normalize_axes(axis, X.ndim), keepdims=keepdims), ctx.out.dtype)
+    terms, axes = ctx.astype(X, accumulator_dtype(ctx.out.dtype)), normalize_axes(axis, X.ndim)
+    if X.size > MAX_TERMS_IN_SINGLE * ctx.out.size and isinstance(terms, np.ndarray) and terms.dtype.char in "fF":
+        total = terms.sum(axes, common_dtype(terms.dtype, float64), keepdims=keepdims)
+        return np.asarray(total, ctx.out.dtype)
+    return ctx.astype(ctx.xp.sum(terms, axis=axes, keepdims=keepdims), ctx.out.dtype)
 
 
 @row_wise(Sum)

@@ -136,6 +136,13 @@ def test_logsumexp_matches_scipy(rng, options):
     np.testing.assert_allclose(result, special.logsumexp(x, **options), rtol=1e-15, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_long_sum_over_rows_does_not_drift(dtype):
+    # NumPy's is 1% too large.
+    tenths = np.broadcast_to(np.array([0.1, 0.1], dtype), (1_000_000, 2))
+    np.testing.assert_allclose(run(lambda x: ops.sum(x, 0), tenths, optimize=False), 1e5, rtol=1e-7)
+
+
 def test_logsumexp_at_the_extremes():
     x = [[1e300, 1e300], [-1e4, -1e4], [0, -50], [-INF, 2], [-INF, -INF], [INF, 2], [INF, INF], [NAN, INF]]
     expected = [1e300, np.log(2) - 1e4, np.exp(-50), 2, -INF, INF, INF, NAN]
