@@ -66,6 +66,7 @@ class _Optimizer(abc.ABC):
         if not pairs:
             raise InvalidArgumentError(
                 f"there is nothing to train: no gradient of {value.name!r} reaches a floating or complex parameter"
+                " (one that starts from 1, and not 1.0, is an integer)"
             )
         lr = self._lr if isinstance(self._lr, Operand) else constant(self._lr)
         updated: dict[DType, list[Operand]] = {}

@@ -192,7 +192,7 @@ class Operand:
     def _no_value(self) -> NoReturn:
         raise PreconditionNotMetError(
             f"{self.name!r} has no value until its program runs: fetch it with Executor.run, "
-            "or go on with opdef.ops in place of NumPy, and with ops.where in place of `if`"
+            "or go on with opdef.ops in place of NumPy, ops.where in place of `if`, and ops.stack in place of a list"
         )
 
     def __bool__(self) -> bool:
