@@ -40,6 +40,7 @@ class PiecePlan:
         feeds: dict[Variable, FeedSignature] = {}
         positions = {value: index for index, value in enumerate(group.inputs)}
         self.inputs: list[tuple[str, int, bool]] = []
+        """For each feed of the plan: its name, its place among the group's inputs, and whether it is cut."""
 
         def meta_of(value: Operand, by_rows: bool) -> TensorMeta:
             return TensorMeta((rows, *value.shape[1:]), value.dtype) if by_rows else value.meta
@@ -92,9 +93,7 @@ class PiecewiseKernel(GroupKernel):
         self._rows, self._piece_rows = rows, piece_rows
         self._plans = {size: PiecePlan(group, splits, size) for size in {piece_rows, rows % piece_rows} - {0}}
         self._has_rows = outputs_with_rows(group, splits)
-        self._only_by_rows = {i for _, i, by_rows in self._plans[piece_rows].inputs if by_rows} - {
-            i for _, i, by_rows in self._plans[piece_rows].inputs if not by_rows
-        }
+        self._read_whole = {index for _, index, by_rows in self._plans[piece_rows].inputs if not by_rows}
         self.is_builtin = all(node.kernel.is_builtin for node in group.nodes)
         self._has_views = any(node.kernel.is_view for node in group.nodes)
         self._pieces = -(-rows // piece_rows)
@@ -103,7 +102,7 @@ class PiecewiseKernel(GroupKernel):
     def may_overwrite(self, input_index: int, output_index: int) -> bool:
         # A piece's results are complete before any is copied out, unless one is a view of an input.
         may_view_input = self._has_views or not self.is_builtin
-        return not may_view_input and self._has_rows[output_index] and input_index in self._only_by_rows
+        return not may_view_input and self._has_rows[output_index] and input_index not in self._read_whole
 
     def __call__(self, inputs: list[Array], outputs: list[Array]) -> None:
         def run_pieces(first: int, last: int) -> tuple[dict[int, Array], dict[object, Warning]]:

@@ -34,10 +34,10 @@ def fold_constants(graph: LoweredGraph, steady_scope: Scope | None) -> None:
         taken, made = sum(map(size_in_bytes, read)), sum(map(size_in_bytes, node.all_results()))
         if taken > MAX_FOLDED_BYTES or made > taken + MAX_GROWTH_BYTES:
             return None
-        sources = {value: value.source for value in read if isinstance(value, Leaf)}
+        sources: dict[Operand, Resident | Variable] = {value: value.source for value in read if isinstance(value, Leaf)}
         parameters = {s: scope._read(s) for s in sources.values() if isinstance(s, Variable) and scope is not None}
         values = {value: parameters[s] if isinstance(s, Variable) else s for value, s in sources.items()}
-        results = _evaluate(graph, node, dict(values.items()))
+        results = _evaluate(graph, node, values)
         if results is not None:
             graph.assumed.update(parameters)
         return results

@@ -64,11 +64,11 @@ def find_groups(
             if joined and level[reader] == latest:
                 level[node] = latest
                 leader[find(reader)] = find(node)
-    first_readers: dict[object, Node] = {}
-    for node in members if kind else ():
-        for value in node.read_operands():
-            if kind and value.ndim:
-                leader[find(node)] = find(first_readers.setdefault((id(value), level[node], kind(node)), node))
+    if kind:
+        first_readers: dict[object, Node] = {}
+        for node in members:
+            for array in (value for value in node.read_operands() if value.ndim):
+                leader[find(node)] = find(first_readers.setdefault((id(array), level[node], kind(node)), node))
     by_leader: defaultdict[Node, list[LoweredNode]] = defaultdict(list)
     for node in members:
         by_leader[find(node)].append(node)

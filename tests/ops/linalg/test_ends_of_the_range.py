@@ -38,12 +38,12 @@ def at_both_ends(a):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("optimize", [False, True])
-def test_the_result_is_the_scaled_one(name, dtype, optimize, with_numba):
+def test_the_result_is_the_scaled_one(name, dtype, with_numba, strict_place):
     (function, reference, power), a = FUNCTIONS[name], matrices(dtype)
     scaled, roots = at_both_ends(a)
-    found = wide(run(function, scaled, optimize=optimize))
-    assert_near((found.T * roots**-power * roots**-power).T, reference(wide(a)), 100 * eps(dtype))
+    for options in ({}, {"optimize": False}, {"place": strict_place}):
+        found = wide(run(function, scaled, **options))
+        assert_near((found.T * roots**-power * roots**-power).T, reference(wide(a)), 100 * eps(dtype))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
