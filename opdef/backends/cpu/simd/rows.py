@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numba
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from opdef.backends.cpu.simd.compiler import compiled
 from opdef.backends.cpu.simd.lanes import WIDTH, like, sum_of_lanes
 from opdef.backends.cpu.simd.runs import load_run
+from opdef.core.dtypes import DType
 from opdef.core.threads import map_ranges
 
 # Summing a run at a time keeps the rounding error of a very long row small.
@@ -18,10 +20,15 @@ RUN = 256 * WIDTH
 
 def dot_rows(x: NDArray[Any], y: NDArray[Any], out: NDArray[Any], bytes_per_part: int) -> None:
     """`x` and `y` are contiguous matrices whose rows have at least WIDTH elements."""
-    element = numba.from_dtype(out.dtype)
-    rows = numba.types.Array(element, 2, "C", readonly=True, aligned=False)
-    kernel = compiled(_dot_rows, (rows, rows, element[::1], numba.int64, numba.int64))
+    kernel = _kernel_for(out.dtype)
     map_ranges(lambda start, stop: kernel(x, y, out, start, stop), len(out), 1 + bytes_per_part // x[0].nbytes)
+
+
+@functools.cache
+def _kernel_for(dtype: DType) -> Any:
+    element = numba.from_dtype(dtype)
+    rows = numba.types.Array(element, 2, "C", readonly=True, aligned=False)
+    return compiled(_dot_rows, (rows, rows, element[::1], numba.int64, numba.int64))
 
 
 def _dot_rows(x: Any, y: Any, out: Any, start: int, stop: int) -> None:
