@@ -21,7 +21,7 @@ from opdef.ops.nn.windows import Slide, slides
 _BAND_BYTES = 2**18
 _MIN_BAND_CELLS = 96
 # Less than this is done sooner than another thread wakes.
-_PRODUCTS_PER_THREAD = 2**23
+_PRODUCTS_PER_THREAD = 2**24
 _PRODUCTS_BETWEEN_INTERRUPTS = 2**31
 _REFERENCE_SECONDS_PER_PRODUCT, _REFERENCE_SECONDS_PER_WINDOW_CELL = 3e-11, 1e-9
 # Smaller convolutions all count as this long, so that those of one network are taken over in the same run.
