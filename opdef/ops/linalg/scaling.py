@@ -27,10 +27,8 @@ def in_range(ctx: KernelContext, matrices: Array) -> InRange:
     """
     xp, info = ctx.xp, np.finfo(ctx.dtype_of(matrices))
     high, low = 2.0 ** (info.maxexp - HEADROOM_BITS), 2.0 ** (info.minexp + info.nmant)
-    if 0 in matrices.shape:
-        return InRange(matrices, None, None)
-    sizes = largest(ctx, matrices)
-    if xp.all((sizes < high) & (sizes > low)):
+    # The maximum of each small matrix is slow to find, and one entry usually shows that it is not tiny.
+    if 0 in matrices.shape or (xp.max(sizes := xp.abs(matrices)) < high and xp.min(sizes[..., 0, 0]) > low):
         return InRange(matrices, None, None)
     matrices, spoiled = without_non_finite(ctx, matrices)
     sizes = largest(ctx, matrices)
