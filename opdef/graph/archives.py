@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from opdef.core.errors import InvalidArgumentError, OpdefError, ResourceExhaustedError
 from opdef.core.flags import current_flags
+from opdef.core.machine import memory_bytes
 
 _MOST_INFLATION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 
@@ -80,7 +81,7 @@ def _read_array(file: IO[bytes], size: int) -> NDArray[Any]:
     claimed, held = math.prod(shape) * dtype.itemsize, size - file.tell()
     if claimed > held and not dtype.hasobject:
         raise ValueError(f"its header claims {claimed:,} bytes, but only {held:,} follow")
-    if (limit := current_flags().memory_limit) is not None and claimed > limit:
+    if claimed > (limit := current_flags().memory_limit or memory_bytes()):
         raise MemoryError(f"it has {claimed:,} bytes, but memory_limit is {limit:,}")
     file.seek(0)
     return read_array(file, allow_pickle=False)
