@@ -32,15 +32,20 @@ def _kernel_for(dtype: DType) -> Any:
 
 
 def _dot_rows(x: Any, y: Any, out: Any, start: int, stop: int) -> None:
-    length = x.shape[1]
+    """Two rows from far apart at a time, which keeps more reads of memory in flight. An odd one is done twice."""
+    length, half = x.shape[1], (stop - start + 1) // 2
     whole = length - length % WIDTH
-    for row in range(start, stop):
-        total = 0.0
+    for upper in range(start, start + half):
+        lower = min(upper + half, stop - 1)
+        upper_total = lower_total = 0.0
         for first in range(0, whole, RUN):
-            sums = like(load_run(x, 0), 0)
+            above = below = like(load_run(x, 0), 0)
             for at in range(first, min(first + RUN, whole), WIDTH):
-                sums += load_run(x, row * length + at) * load_run(y, row * length + at)
-            total += sum_of_lanes(sums)
+                above += load_run(x, upper * length + at) * load_run(y, upper * length + at)
+                below += load_run(x, lower * length + at) * load_run(y, lower * length + at)
+            upper_total += sum_of_lanes(above)
+            lower_total += sum_of_lanes(below)
         for at in range(whole, length):
-            total += x[row, at] * y[row, at]
-        out[row] = total
+            upper_total += x[upper, at] * y[upper, at]
+            lower_total += x[lower, at] * y[lower, at]
+        out[upper], out[lower] = upper_total, lower_total
