@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from opdef import ops
-from tests.backends.lanes import COUNT, DTYPES, assert_close, tuned
+from tests.backends.lanes import COUNT, DTYPES, assert_as_reference, assert_close, tuned
 from tests.helpers import random
 
 
@@ -62,6 +62,15 @@ def test_nan_and_infinity_spread_as_in_numpy(rng, dtype):
     y[3] = abs(y[3])
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(tuned("lanes_matmul", ops.matmul, x, y), x @ y)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_infinities_come_out_as_from_the_reference(rng, dtype):
+    x, y = random(rng, (2, COUNT, 3, 3), dtype)
+    x[1, 0, 0], y[20, 1, 2] = np.inf, complex(1, -np.inf)
+    assert_as_reference("lanes_matmul", ops.matmul, x, y)
+    assert_as_reference("lanes_transposed_matmul", lambda a, b: a @ b.mT, x, y)
+    assert_as_reference("lanes_dot", ops.dot, x, y)
 
 
 @pytest.mark.parametrize("threads", [1, 3])

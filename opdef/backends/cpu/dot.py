@@ -6,13 +6,12 @@ import math
 
 import numpy as np
 
-from opdef.backends.cpu.matmul import multiply
-from opdef.backends.cpu.small import MIN_BATCH
+from opdef.backends.cpu.small import MIN_BATCH, in_lanes
 from opdef.core import Array, KernelContext, TensorMeta, kernel
 from opdef.core.dtypes import FLOATING, INEXACT
 from opdef.core.jit import repays_jit
 from opdef.core.threads import thread_count
-from opdef.ops.linalg.dot import Dot
+from opdef.ops.linalg.dot import Dot, dot
 
 MAX_SHORT_ROW = 15
 # One thread reads less than this before another has woken.
@@ -27,8 +26,9 @@ def _has_short_rows(X: TensorMeta, Y: TensorMeta) -> bool:
 @kernel(Dot, dtypes=INEXACT, when=_has_short_rows)
 def lanes_dot(ctx: KernelContext, X: Array, Y: Array) -> Array:
     out = np.empty(*ctx.out)
-    multiply(X[..., None, :], Y[..., None], out[..., None, None])
-    return out
+    inputs = [(X[..., None, :], 2), (Y[..., None], 2)]
+    marked = in_lanes("products.matmul", out.shape, inputs, [out[..., None, None]], widen=False)
+    return out if marked is None else dot(ctx, X, Y)
 
 
 def _has_long_rows(X: TensorMeta, Y: TensorMeta) -> bool:

@@ -19,8 +19,10 @@ MATMUL_BY_TRANSPOSE = Crossover(real=7, complex=4, nanoseconds=8)
 OUTER_PRODUCT_GAIN = 8
 
 
-def multiply(x: Array, y: Array, out: Array) -> Array:
-    in_lanes("products.matmul", out.shape[:-2], [(x, 2), (y, 2)], [out], widen=False)
+def _multiply(x: Array, y: Array, out: Array) -> Array:
+    if in_lanes("products.matmul", out.shape[:-2], [(x, 2), (y, 2)], [out], widen=False) is not None:
+        # Whether a complex product comes out infinite or NaN depends on the order of its steps.
+        out[...] = x @ y
     return out
 
 
@@ -34,7 +36,7 @@ def _suits(crossover: Crossover, X: TensorMeta, Y: TensorMeta, depth: int) -> bo
 def lanes_matmul(ctx: KernelContext, X: Array, Y: Array) -> Array:
     out = np.empty(*ctx.out)
     columns = out[..., None] if Y.ndim == 1 else out
-    multiply(np.atleast_2d(X), Y[:, None] if Y.ndim == 1 else Y, columns[..., None, :] if X.ndim == 1 else columns)
+    _multiply(np.atleast_2d(X), Y[:, None] if Y.ndim == 1 else Y, columns[..., None, :] if X.ndim == 1 else columns)
     return out
 
 
@@ -44,4 +46,4 @@ def _suits_transposed(X: TensorMeta, Y: TensorMeta, *, transpose_x: bool, transp
 
 @kernel(TransposedMatmul, when=_suits_transposed)
 def lanes_transposed_matmul(ctx: KernelContext, X: Array, Y: Array, *, transpose_x: bool, transpose_y: bool) -> Array:
-    return multiply(X.mT if transpose_x else X, Y.mT if transpose_y else Y, np.empty(*ctx.out))
+    return _multiply(X.mT if transpose_x else X, Y.mT if transpose_y else Y, np.empty(*ctx.out))

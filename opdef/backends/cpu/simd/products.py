@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from opdef.backends.cpu.simd.compiler import inlined, subroutine
-from opdef.backends.cpu.simd.lanes import conj, like, real
+from opdef.backends.cpu.simd.lanes import conj, is_complex, like, marks, real
+from opdef.backends.cpu.simd.matrices import total_size
 
 
 def matmul(operands: Any) -> int:
     x, y, out = operands[0]
     multiply(x, y, out)
-    return 0
+    return marks(~(total_size(out) < np.inf)) if is_complex(out[0, 0]) else 0
 
 
 @inlined
