@@ -74,6 +74,11 @@ def _compute(typing_context: Any, model: Any, opcode: Any, vectors: Any, target:
 
 
 @_helper()
+def _row(table: Any, number: int) -> Any:
+    return _pointer(np.int64(table.ctypes.data) + number * table.strides[0], np.int64(0))
+
+
+@_helper()
 def _seek(layout: Any, position: int, index: Any) -> Any:
     """The offset in bytes of the run that holds a flat position. `index` is set to that position."""
     offset = 0
@@ -161,7 +166,9 @@ def evaluate(
     storage = np.zeros((registers * spacing + _CACHE_LINE) // 8, np.int64)
     base = (np.int64(storage.ctypes.data) + _CACHE_LINE - 1) // _CACHE_LINE * _CACHE_LINE
     places, steps = np.zeros(registers, np.int64), np.zeros(registers, np.int64)
-    index = np.zeros(layouts.shape[1], np.int64)
+    # Helpers get pointers, since Numba would count references to an array for every run.
+    counters = np.zeros(layouts.shape[1], np.int64)
+    index = _pointer(np.int64(counters.ctypes.data), np.int64(0))
     for position in range(start, stop, block):
         count = min(block, stop - position)
         for row in range(len(tape)):
@@ -180,10 +187,10 @@ def evaluate(
                 elif layouts[a, 0] == 1 and layouts[a, 3] == size and count % WIDTH == 0:
                     places[register] = addresses[a] + position * size
                 else:
-                    _load(own, addresses[a], zero, size, layouts[a], position, count, index)
+                    _load(own, addresses[a], zero, size, _row(layouts, a), position, count, index)
             elif opcode == LOAD_BOOL:
                 places[register], steps[register], floats = own, vector_bytes, _pointer(own, zero)
-                _gather(floats, addresses[a], np.uint8(0), layouts[a], position, count, index)
+                _gather(floats, addresses[a], np.uint8(0), _row(layouts, a), position, count, index)
                 for i in range(count):
                     floats[i] = floats[i] != 0
             elif opcode == STORE:
@@ -193,9 +200,9 @@ def evaluate(
                 for i in range(count):
                     bools[i] = floats[i] != 0
             else:
-                _add_up(_pointer(own, zero), addresses[a], layouts[a], position, count, index)
-    # Only addresses lead into the storage, so without a use here Numba would free it before the loop.
-    storage[0] = 0
+                _add_up(_pointer(own, zero), addresses[a], _row(layouts, a), position, count, index)
+    # Only addresses lead into these, so without a use here Numba would free them before the loop.
+    storage[0] = counters[0]
 
 
 @functools.cache
