@@ -1,15 +1,16 @@
 """One workload in one framework, in a process of its own: `measure.py FRAMEWORK WORKLOAD OUT.npz`."""
 
-import resource
+import re
 import statistics
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 from frameworks import FRAMEWORKS
 from workloads import NEIGHBOURS, WORKLOADS
 
-WARM_UP_SECONDS, TIMED_SECONDS, LEAST_CALLS = 1.0, 1.5, 5
+WARM_UP_SECONDS, TIMED_SECONDS, LEAST_CALLS = 0.7, 1.0, 3
 
 
 def main(framework: str, name: str, out: str) -> None:
@@ -27,7 +28,8 @@ def main(framework: str, name: str, out: str) -> None:
             start = time.perf_counter()
             results = run()
             times.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    # Linux only. `getrusage` would count the memory of the parent process too.
+    peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     np.savez(out, *workload.comparable(results), figures=[statistics.median(times), first, peak])
 
 

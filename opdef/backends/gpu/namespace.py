@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,14 +22,19 @@ _MAX_BATCH_ELEMENTS = 2**24
 
 def namespace() -> Any:
     linalg = SimpleNamespace(**{**vars(standard.linalg), "eigh": _eigh, "eigvalsh": _eigvalsh, "solve": _solve})
-    return SimpleNamespace(**{**vars(standard), "linalg": linalg, "where": _where})
+    choosing = {name: _keeping_bfloat16(getattr(standard, name)) for name in ("where", "tril", "triu")}
+    return SimpleNamespace(**{**vars(standard), "linalg": linalg, **choosing})
 
 
-def _where(condition: Array, x: Array, y: Array) -> Array:
-    """CuPy's own widens bfloat16 to float32."""
-    chosen = cupy.where(condition, x, y)
-    dtypes = {part.dtype for part in (x, y) if isinstance(part, cupy.ndarray)}
-    return chosen.astype(bfloat16) if dtypes == {bfloat16} else chosen
+def _keeping_bfloat16(function: Callable[..., Array]) -> Callable[..., Array]:
+    """CuPy's `where`, and what is built on it, widens bfloat16 to float32."""
+
+    def narrowed(*operands: Any, **options: Any) -> Array:
+        result = function(*operands, **options)
+        dtypes = {part.dtype for part in operands if isinstance(part, cupy.ndarray) and part.dtype != bool}
+        return result.astype(bfloat16) if dtypes == {bfloat16} else result
+
+    return narrowed
 
 
 def _solve(a: Array, b: Array) -> Array:
@@ -41,6 +47,8 @@ def to_device(array: NDArray[Any]) -> Array:
     # `cupy.asarray` would copy to pinned memory first.
     on_device = cupy.ndarray(array.shape, array.dtype)
     on_device.set(np.asarray(array, order="C"))
+    # From pinned memory the copy goes on in the background, while the caller may write to the array again.
+    cupy.cuda.get_current_stream().synchronize()
     return on_device
 
 
