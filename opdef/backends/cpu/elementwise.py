@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from opdef.backends.cpu.fusion.kernel import FusedKernel, Space, summed_axes
 from opdef.backends.cpu.fusion.recipes import COPY, RECIPES, TO_BOOL, Recipe
 from opdef.core import jit
 from opdef.core.devices import HOST
+from opdef.core.dtypes import BOOL, FLOATING, float32
 from opdef.core.node import Node
 from opdef.core.operand import Operand
 from opdef.core.rewrites import plan_only
@@ -18,8 +17,6 @@ from opdef.runtime.lowered import Group, LoweredGraph, LoweredNode
 from opdef.runtime.passes import FUSION_PASSES
 from opdef.runtime.passes.grouping import NodeGroup, find_groups, merge_groups
 
-_BOOL, _FLOAT32 = np.dtype(bool), np.dtype("float32")
-_FLOATS = {_FLOAT32, np.dtype("float64")}
 # What the reference kernels take: for a call, and to add one byte's worth of floats.
 _NODE_SECONDS, _BYTE_SECONDS = 1.2e-6, 0.08e-9
 _SUM_COST = 3
@@ -41,7 +38,7 @@ def fuse_elementwise(graph: LoweredGraph) -> None:
         if (recipe or is_sum) and node.kernel.is_builtin and (space := _space_of(node, recipe, spaces)):
             spaces[node] = space
             if recipe:
-                recipes[node] = TO_BOOL if recipe is COPY and node.results[0][0].dtype == _BOOL else recipe
+                recipes[node] = TO_BOOL if recipe is COPY and node.results[0][0].dtype in BOOL else recipe
 
     def joins(producer: Node, _: Operand, reader: Node) -> bool:
         return producer in recipes and spaces[producer] == spaces[reader]
@@ -67,15 +64,15 @@ def fuse_elementwise(graph: LoweredGraph) -> None:
 
 def _space_of(node: LoweredNode, recipe: Recipe | None, spaces: dict[Node, Space]) -> Space | None:
     operands, (result,) = node.all_operands(), node.all_results()
-    floats = {value.dtype for value in (*operands, result)} - {_BOOL}
+    floats = {value.dtype for value in (*operands, result)}.difference(BOOL)
     shape = result.shape if recipe else operands[0].shape
-    if len(floats) > 1 or not floats <= _FLOATS or 0 in shape:
+    if len(floats) > 1 or not floats.issubset(FLOATING) or 0 in shape:
         return None
-    if operands[-1].dtype == _BOOL and not (recipe and recipe.takes_bools):
+    if operands[-1].dtype in BOOL and not (recipe and recipe.takes_bools):
         return None
     # Logic on bools can run in either precision, and takes that of the node before it.
     before = (spaces[value.producer].dtype for value in operands if value.producer in spaces)
-    return Space(shape, floats.pop() if floats else next(before, _FLOAT32))
+    return Space(shape, floats.pop() if floats else next(before, float32))
 
 
 FUSION_PASSES.append(fuse_elementwise)
