@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import TensorMeta
 from opdef.core.origin import Origin, user_origin
 from opdef.core.schema import OpSchema
@@ -60,6 +61,20 @@ def ancestors(values: Iterable[Operand], follow: Callable[[Node], Iterable[Opera
             found.add(node)
             pending.extend(follow(node))
     return sorted(found, key=lambda node: node.serial)
+
+
+def updates_behind(values: Iterable[Operand]) -> dict[Operand, Operand]:
+    """The new value of each parameter that is updated by a run that fetches `values`."""
+    updates: dict[Operand, Operand] = {}
+    for node in ancestors(values, Node.read_operands):
+        for slot, index in node.schema.updating_outputs:
+            results = node.results[node.schema.outputs.index(slot)]
+            for parameter, result in zip(node.operands[index], results, strict=False):
+                if updates.setdefault(parameter, result) is not result:
+                    raise InvalidArgumentError(
+                        f"two ops in one run update parameter {parameter.name!r}; fetch them in separate runs"
+                    ).at(node.schema.type, node.origin)
+    return updates
 
 
 def metas_of(values: Slots[Any]) -> Slots[TensorMeta]:

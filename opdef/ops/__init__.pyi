@@ -2034,6 +2034,17 @@ def stop_gradient(x: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def store_parameter(param: OperandLike, value: OperandLike) -> Operand:
+    """The value. A run that needs it also makes it the parameter's new value.
+
+    Args:
+        param: (shape [*S])
+        value: (shape [*S]; the dtype of Param)
+
+    Returns:
+        out: (shape [*S])
+    """
+
 def subtract(x1: OperandLike, x2: OperandLike) -> Operand:
     """The elementwise difference.
 

@@ -9,9 +9,9 @@ from opdef.core.attr_types import dim_names, with_sizes
 from opdef.core.call import apply_op
 from opdef.core.devices import Device
 from opdef.core.dims import is_symbol, names_in
-from opdef.core.errors import InvalidArgumentError, NotFoundError, PreconditionNotMetError
+from opdef.core.errors import NotFoundError, PreconditionNotMetError
 from opdef.core.meta import TensorMeta, is_concrete, substitute_shape, unify_shapes
-from opdef.core.node import Node, ancestors, metas_of
+from opdef.core.node import Node, ancestors, metas_of, updates_behind
 from opdef.core.operand import Operand
 from opdef.core.slots import Slots
 from opdef.graph.program import Program
@@ -31,23 +31,10 @@ def lower(
     graph = replay.graph
     graph.fetches = [replay.value_of(variable) for variable in fetches]
     if any(slot.updates for schema in {op.schema for op in ops} for slot in schema.outputs):
-        graph.updates = {name: replay.value_of(variable) for name, variable in _updates(fetches).items()}
+        graph.updates = {old.name: replay.value_of(new) for old, new in updates_behind(fetches).items()}
     graph.drop_dead_nodes()
     replay.check_everything_is_known()
     return graph
-
-
-def _updates(fetches: Sequence[Variable]) -> dict[str, Operand]:
-    updates: dict[str, Operand] = {}
-    for op in ancestors(fetches, Node.read_operands):
-        for slot, results in zip(op.schema.outputs, op.results, strict=True):
-            parameters = op.operands[op.schema.input_index(slot.updates.name)] if slot.updates else ()
-            for parameter, result in zip(parameters, results, strict=False):
-                if updates.setdefault(parameter.name, result) is not result:
-                    raise InvalidArgumentError(
-                        f"two ops in one run update parameter {parameter.name!r}; fetch them in separate runs"
-                    ).at(op.schema.type, op.origin)
-    return updates
 
 
 class _Replay:

@@ -59,6 +59,7 @@ class _Reader:
             for name in op.outputs[slot]
         }
         self._weights = set(graph.weights)
+        self._changing = [name for name in graph.weights if self._writes_left[name]]
         self._unknown: set[str] = set()
         """Variables behind an op that could not be read. Errors that they cause are not reported."""
         self._errors: dict[tuple[str, type[OpdefError]], list[str]] = {}
@@ -69,7 +70,7 @@ class _Reader:
         program, main = self._program, self._graph.blocks[0]
         settle_squeezes(self._graph)
         fetched: list[tuple[int, Operand]] = []
-        with program.global_block()._edit() as edit, remembering_sizes():
+        with program.global_block()._edit() as edit, remembering_sizes(self._changing):
             self._declare_feeds(sorted((op for op in main if op.type == _FEED), key=_column))
             self._declare_weights(weights)
             for index, op in enumerate(main):
@@ -78,11 +79,14 @@ class _Reader:
                     fetched += [(_column(op), value) for value in self._fetch(op, place)]
                 elif op.type != _FEED:
                     self._read_op(op, place)
-            self._drop_folded_sizes(edit, [value for _, value in fetched])
+            outputs = [value for _, value in sorted(fetched, key=lambda pair: pair[0])]
+            if self._changing and not self._errors:
+                outputs = self._with_updates(edit, outputs)
+            self._drop_folded_sizes(edit, outputs)
         for number, block in enumerate(self._graph.blocks[1:], start=1):
             for index, op in enumerate(block):
                 self._check_support(op, f"blocks[{number}].ops[{index}]")
-        program.fetch_names = [value.name for _, value in sorted(fetched, key=lambda pair: pair[0])]
+        program.fetch_names = [value.name for value in outputs]
         return program
 
     def problems(self) -> list[Problem]:
@@ -172,8 +176,9 @@ class _Reader:
             if names and len(names) != len(values):
                 raise InvalidArgumentError(f"output {slot} has {len(names)} variables, not {len(values)}")
             for name, value in zip(names, values, strict=False):
-                if name in self._weights:
-                    raise UnimplementedError("writing to a weight is not supported")
+                if name in self._weights and value.meta != self._program.var(name).meta:
+                    old = self._program.var(name).meta
+                    raise UnimplementedError(f"changing weight {name!r} from {old} to {value.meta} is not supported")
                 is_own = value not in named and (value.producer in built or self._is_new_constant(value))
                 named[value if is_own else ops.match_shape(value, value)] = name
         self._name(edit, named, next(iter(named.values()), op.type))
@@ -193,7 +198,7 @@ class _Reader:
             edit.rename(value, self._spare_name(named.get(value, stem)))
         for value, name in named.items():
             self._writes_left[name] -= 1
-            if not self._writes_left[name]:
+            if not self._writes_left[name] and name not in self._weights:
                 edit.rename(value, name)
 
     def _spare_name(self, stem: str) -> str:
@@ -214,6 +219,20 @@ class _Reader:
             if not inherited:
                 message = f"{name!r} is declared as {declared}, but it is {value.meta}"
                 self._warnings[value] = Problem(place, message, "warning")
+
+    def _with_updates(self, edit: Edit, outputs: list[Operand]) -> list[Operand]:
+        """The outputs, each of which now also stores the last value of every weight that the graph writes."""
+        with building(self._program, FileOrigin.of(self._path, "blocks[0]")):
+            stored = [ops.store_parameter(self._program.var(name), self._values[name]) for name in self._changing]
+            # `depend` takes tensors of one floating dtype. It reads none of them, so these casts never run.
+            alike = [new if new.dtype == "float32" else (new != 0).astype("float32") for new in stored]
+            tied = {output: ops.depend(output, alike) for output in dict.fromkeys(outputs)}
+        for output, result in tied.items():
+            if output.producer:
+                name = output.name
+                edit.rename(output, self._spare_name(name))
+                edit.rename(result, name)
+        return [tied[output] for output in outputs]
 
     def _drop_folded_sizes(self, edit: Edit, fetched: list[Operand]) -> None:
         """Remove the integer arithmetic that has become dims, and that nothing reads any more."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from opdef.core.attrs import REQUIRED, AttrField, AttrSpec
 from opdef.core.call import call_named
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.operand import Operand
+from opdef.grad.gradients import gradients
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.graph import LegacyOp
@@ -142,6 +143,23 @@ def reads(legacy: str, native: str, outputs: str = "Out", ignored: str = "") -> 
         return build
 
     return register
+
+
+def reads_gradient(forward: str, native: str) -> None:
+    """Declare `<type>_grad` for legacy ops whose gradient op gets all their inputs and attrs, and `Out@GRAD`.
+
+    Its result is the gradient of their first input, so that it has every quirk of the forward op.
+    """
+    for legacy in forward.split():
+        reading = READINGS[legacy]
+
+        def build(grad: Operand, x: Operand, *others: Any, build: Any = reading.build, **attrs: Any) -> Operand:
+            return gradients(build(x, *others, **attrs), x, grad)[0]
+
+        inputs, output = {"Out@GRAD": (True, False), **reading.inputs}, f"{next(iter(reading.inputs))}@GRAD"
+        READINGS[f"{legacy}_grad"] = replace(
+            reading, inputs=inputs, outputs=[output], build=build, native=native, note=""
+        )
 
 
 def writes(native: str, legacy: str) -> Callable[[F], F]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -51,16 +51,18 @@ _ON_DIMS: dict[str, Callable[..., Any]] = {
 
 
 _known: ContextVar[dict[Operand, NDArray[Any] | None]] = ContextVar("opdef_known_sizes")
+_changing: ContextVar[Container[str]] = ContextVar("opdef_changing_weights", default=())
 
 
 @contextlib.contextmanager
-def remembering_sizes() -> Iterator[None]:
-    """Evaluate each tensor once, however many later ones depend on it."""
-    token = _known.set({})
+def remembering_sizes(changing_weights: Iterable[str]) -> Iterator[None]:
+    """Evaluate each tensor once, however many later ones depend on it. A weight that runs change is never known."""
+    known, changing = _known.set({}), _changing.set(set(changing_weights))
     try:
         yield
     finally:
-        _known.reset(token)
+        _known.reset(known)
+        _changing.reset(changing)
 
 
 def holds_sizes(value: Operand) -> bool:
@@ -68,7 +70,8 @@ def holds_sizes(value: Operand) -> bool:
 
 
 def _stored(value: Operand) -> NDArray[Any] | None:
-    return value.stored.on(HOST) if isinstance(value, Variable) and value.stored else None
+    stored = value.stored if isinstance(value, Variable) and value.name not in _changing.get() else None
+    return stored.on(HOST) if stored else None
 
 
 def known_values(tensor: Operand) -> NDArray[Any] | None:

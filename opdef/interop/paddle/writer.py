@@ -26,7 +26,7 @@ from opdef.core.errors import (
     UnimplementedError,
 )
 from opdef.core.meta import TensorMeta, is_concrete
-from opdef.core.node import Builder, Node, ancestors, building, metas_of
+from opdef.core.node import Builder, Node, ancestors, building, metas_of, updates_behind
 from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
@@ -185,8 +185,18 @@ class Writer(Builder):
             lines = [f"{reason} ({count} op{'s' * (count > 1)})" for reason, count in refusals.items()]
             raise UnimplementedError("\n  ".join(["these ops have no legacy form:", *lines]))
         with building(self):
+            updates = {self._value_of(old): self._value_of(new) for old, new in updates_behind(fetches).items()}
             results = {fetch: self._under_own_name(fetch) for fetch in dict.fromkeys(fetches)}
-        return self._graph(feeds, [results[fetch] for fetch in fetches])
+        # Paddle changes a weight in place, so that comes last, and what is read after it is read from a copy.
+        copies = {old: self._copy(old) for old in updates}
+        return self._graph(
+            feeds,
+            [copies.get(results[fetch], results[fetch]) for fetch in fetches],
+            {old: copies.get(new, new) for old, new in updates.items()},
+        )
+
+    def _copy(self, value: Operand) -> Operand:
+        return self.op("assign", {"X": value}, value.meta)
 
     def _value_of(self, variable: Operand) -> Operand:
         if variable not in self._values:
@@ -211,13 +221,11 @@ class Writer(Builder):
     def _under_own_name(self, variable: Operand) -> Operand:
         value = self._value_of(variable)
         if value.name != variable.name:
-            value = self.op("assign", {"X": value}, value.meta)
+            value = self._copy(value)
             value._name = variable.name
         return value
 
     def _replay(self, node: Node) -> None:
-        if any(slot.updates for slot in node.schema.outputs):
-            raise UnimplementedError("an inference model cannot update parameters")
         with building(self, node.origin):
             operands = tuple(tuple(map(self._value_of, group)) for group in node.operands)
             results = apply_op(node.schema, operands, dict(node.attrs))
@@ -251,10 +259,12 @@ class Writer(Builder):
             return expand_composite(self, schema, operands, attrs, metas)
         raise UnimplementedError("legacy Paddle has no such op")
 
-    def _graph(self, feeds: list[Operand], fetches: list[Operand]) -> tuple[LegacyGraph, dict[str, NDArray[Any]]]:
-        """The ops that the fetches need, between the feeds and the fetches."""
-        needed = dict.fromkeys(fetches)
-        body = []
+    def _graph(
+        self, feeds: list[Operand], fetches: list[Operand], updates: Mapping[Operand, Operand]
+    ) -> tuple[LegacyGraph, dict[str, NDArray[Any]]]:
+        """The ops that the fetches and the weights' new values need, between the feeds and the fetches."""
+        needed = dict.fromkeys([*fetches, *updates, *updates.values()])
+        body = [LegacyOp("assign", {"X": [new.name]}, {"Out": [old.name]}) for old, new in updates.items()]
         for op in reversed(self._emitted):
             if any(value in needed for value in itertools.chain(*op.outputs.values()) if value not in self._weights):
                 needed.update(dict.fromkeys(itertools.chain(*op.inputs.values(), *op.outputs.values())))

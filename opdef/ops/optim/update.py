@@ -1,6 +1,19 @@
-"""What update ops share, and the op that ties them into one step."""
+"""What update ops share, the plainest one, and the op that ties them into one step."""
 
-from opdef.core import Attr, Draw, Input, Operand, OpMaker, Output, Samples, TensorMeta, composite, infer_shape, samples
+from opdef.core import (
+    Attr,
+    Draw,
+    Input,
+    Operand,
+    OpMaker,
+    Output,
+    Samples,
+    TensorMeta,
+    composite,
+    infer_shape,
+    same_as,
+    samples,
+)
 from opdef.core.domains import POSITIVE
 from opdef.core.dtypes import DIFFERENTIABLE, FLOATING, accumulator_dtype, real_dtype
 from opdef.core.slots import DTypeRule
@@ -27,6 +40,19 @@ def decayed(param: Operand, grad: Operand, weight_decay: float) -> Operand:
 
 def descended(param: Operand, lr: Operand, direction: Operand) -> Operand:
     return (param - lr.astype(real_dtype(direction.dtype)) * direction).astype(param.dtype)
+
+
+class StoreParameter(OpMaker, type="store_parameter", differentiable=False):
+    """The value. A run that needs it also makes it the parameter's new value."""
+
+    Param = Input("*S")
+    Value = Input("*S", dtype=same_as(Param))
+    Out = Output("*S", updates=Param)
+
+
+@composite(StoreParameter)
+def store_parameter(Param: Operand, Value: Operand) -> Operand:
+    return Value
 
 
 class Depend(OpMaker, type="depend", differentiable=False):

@@ -235,3 +235,48 @@ for name, values, vectors in [("eigh_grad", square[0, 0], rotation), ("eig_grad"
     turned = vectors @ (1 - np.eye(3) + np.tri(3))
     spectrum = {"Eigenvalues": values, "Eigenvectors": vectors}
     case(name, "X@GRAD", **spectrum, **{"Eigenvalues@GRAD": values**2, "Eigenvectors@GRAD": turned})
+u, vh = np.linalg.qr(x[0].T.astype(float)).Q, rotation
+factors = {"X": (u * [3, 2, 0.5]) @ vh, "U": u, "S": np.array([3, 2, 0.5]), "VH": vh, "S@GRAD": square[0, 0]}
+case("svd_grad", "X@GRAD", **factors, full_matrices=False)
+case("svd_grad", "X@GRAD", **factors, **{"U@GRAD": y[0].T.astype(float), "VH@GRAD": square[1]}, full_matrices=False)
+span = {"Input": x, "axes": [2], "starts": [1], "ends": [9], "infer_flags": [1], "decrease_axis": []}
+case("slice_grad", "Input@GRAD", **span, **{"Out@GRAD": y[..., 1:]})
+case("strided_slice_grad", "Input@GRAD", **span, strides=[2], **{"Out@GRAD": y[..., :2]})
+for method, height in itertools.product(["nearest", "bilinear"], [1, 7]):
+    how = {"interp_method": method, "align_corners": False, "align_mode": 0, "data_layout": "NCHW"}
+    size = {"out_d": -1, "out_h": height, "out_w": 4, "scale": np.array([], "float32")}
+    case(f"{method}_interp_v2_grad", "X@GRAD", X=images, **how, **size, **{"Out@GRAD": floats(1, 2, height, 4)})
+
+# Other names, mostly older ones, of ops above.
+case("grad_add", X=x, Y=y[0])
+case("minus", X=x, Y=y)
+case("brelu", X=halves, t_min=-1.0, t_max=0.7)
+case("transfer_dtype", X=halves, in_dtype=5, out_dtype=3)
+case("fill_zeros_like2", X=numerators, dtype=5)
+case("reverse", X=x, axis=[0, -1])
+case("expand", X=x[0], expand_times=[2, 3])
+case("shuffle_channel", X=floats(1, 6, 1, 2), group=2)
+case("unbind", "Out*3", X=Weight(x), axis=-2)
+case("lookup_table", Ids=ints(2, 1, 0, 2).reshape(2, 2, 1), W=Weight(x[0]), padding_idx=np.int64(1))
+case("index_sample", X=x[0], Index=ints(3, 0, 1, 1, 2, 0).reshape(3, 2))
+case("top_k", "Out Indices", X=x, k=2)
+case("mv", X=x[0], Vec=y[0, 0])
+case("diag_v2", X=x[0], offset=1)
+case("diag_v2", X=x[0, 0], offset=-1)
+case("diag_v2", X=numerators, offset=2, padding_value=1.5)
+case("max_pool2d_with_index", "Out Mask", X=images, ksize=[3, 2], strides=[2, 2], paddings=[1, 0])
+case("max_pool2d_with_index", "Out Mask", X=images, ksize=[1, 1], adaptive=True)
+case("max_pool2d_with_index", "Out Mask", X=images, ksize=[2, 2], global_pooling=True)
+
+case("increment", "Out=X", X=Weight(ints(4)), step=2.5)
+step = {"Param": Weight(x[0]), "Grad": y[0], "LearningRate": Weight(np.array([0.1], "float32"))}
+case("sgd", "ParamOut=Param", **step)
+for options in [{}, {"use_nesterov": True, "regularization_method": "l2_decay"}]:
+    slots = "ParamOut=Param VelocityOut=Velocity"
+    case("momentum", slots, **step, Velocity=Weight(x[1]), mu=0.8, regularization_coeff=0.3, **options)
+powers = {f"Beta{i}Pow": Weight(np.array([power], "float32")) for i, power in [(1, 0.64), (2, 0.81)]}
+state = {"Moment1": Weight(x[1]), "Moment2": Weight(positive), **powers}
+slots = " ".join(f"{slot}Out={slot}" for slot in ["Param", *state])
+case("adam", slots, **step, **state, beta1=0.8, beta2=0.9, epsilon=0.1)
+tensors = {"Beta1Tensor": 0.7, "Beta2Tensor": 0.6, "EpsilonTensor": 0.5}
+case("adam", slots, **step, **state, **{slot: np.array([value], "float32") for slot, value in tensors.items()})

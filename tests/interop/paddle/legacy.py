@@ -44,9 +44,9 @@ def write_weights(path, *arrays):
     return path
 
 
-def run_here(graph, feed):
-    program = opdef.load(graph)
-    return opdef.Executor(optimize=False).run(program, {name: feed[name] for name in program.feed_names})
+def run_here(graph, feed, runs=1):
+    program, executor = opdef.load(graph), opdef.Executor(optimize=False)
+    return [executor.run(program, {name: feed[name] for name in program.feed_names}) for _ in range(runs)][-1]
 
 
 def assert_agree(found, expected, tolerance):
@@ -72,10 +72,10 @@ class Paddle:
         self._command = [interpreter, "-I", str(HERE / "paddle_side.py")]
         self._process = None
 
-    def run(self, graph, feed):
+    def run(self, graph, feed, runs=1):
         with tempfile.TemporaryDirectory() as folder:
             np.savez(f"{folder}/feed.npz", **feed)
-            self._call("run", str(graph.with_suffix("")), f"{folder}/feed.npz", f"{folder}/results.npz")
+            self._call("run", str(graph.with_suffix("")), f"{folder}/feed.npz", f"{folder}/results.npz", runs)
             with np.load(f"{folder}/results.npz") as results:
                 return list(results.values())
 

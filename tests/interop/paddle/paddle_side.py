@@ -11,13 +11,15 @@ import numpy as np
 import paddle
 
 
-def run(prefix, feed, results):
-    """Load a model, run it on the arrays in `feed`, and save its outputs in order."""
+def run(prefix, feed, results, runs):
+    """Load a model, run it on the arrays in `feed`, and save the outputs of the last run in order."""
     paddle.enable_static()
     executor = paddle.static.Executor(paddle.CPUPlace())
     with paddle.static.scope_guard(paddle.static.Scope()), np.load(feed) as arrays:
         program, feed_names, fetches = paddle.static.load_inference_model(prefix, executor)
-        np.savez(results, *executor.run(program, {name: arrays[name] for name in feed_names}, fetches))
+        for _ in range(runs):
+            outputs = executor.run(program, {name: arrays[name] for name in feed_names}, fetches)
+        np.savez(results, *outputs)
 
 
 def export(prefix, name, options, shape):

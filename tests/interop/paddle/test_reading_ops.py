@@ -7,9 +7,9 @@ import pytest
 
 import opdef
 from opdef.interop.paddle.table import READINGS
-from tests.interop.paddle.calls import RESULTS
+from tests.interop.paddle.calls import RESULTS, floats
 from tests.interop.paddle.cases import CASES
-from tests.interop.paddle.legacy import assert_agree, run_here
+from tests.interop.paddle.legacy import assert_agree, meta, op, run_here, write_graph
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 all_results = functools.cache(lambda: dict(np.load(RESULTS)))
@@ -21,7 +21,7 @@ def recorded(case):
 
 def test_every_legacy_op_has_a_case():
     # Paddle 2.6.2 no longer has these, which are read as their successors are.
-    assert READINGS.keys() - {case.op.type for case in CASES} == {"flatten", "squeeze", "unsqueeze"}
+    assert READINGS.keys() - {case.op.type for case in CASES} == {"flatten", "squeeze", "unsqueeze", "pad2d"}
     assert len({case.name for case in CASES}) == len(CASES)
 
 
@@ -51,3 +51,27 @@ def test_gives_that_result_again_when_it_is_written(case, run_file, tmp_path):
     else:
         opdef.save(program, again)
         assert_agree(run_file(again, case.feed), recorded(case), 2e-6)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge"])
+def test_pad2d_lists_top_bottom_left_right(mode, tmp_path):
+    images, padding = floats(1, 2, 5, 6), op("pad2d", "X=x", "Out=y", paddings=[2, 0, 1, 3], mode=mode, pad_value=0.5)
+    graph = write_graph(tmp_path / "m.pdmodel", [padding], {"x": meta(1, 2, -1, -1)}, ["y"])
+    fill = {"constant_values": 0.5} if mode == "constant" else {}
+    assert_agree(run_here(graph, {"x": images}), [np.pad(images, [(0, 0), (0, 0), (2, 0), (1, 3)], mode, **fill)], 0)
+
+
+@pytest.mark.parametrize("height", [2, 3, 4])
+@pytest.mark.parametrize("by_factor", [False, True])
+def test_a_symbolic_result_dim_of_one_takes_the_first_cell(height, by_factor, run_file, tmp_path):
+    how = {"interp_method": "bilinear", "align_corners": False, "align_mode": 0}
+    if by_factor:
+        graph = [op("bilinear_interp_v2", "X=x", "Out=y", **how, scale=np.array([0.5, 1], "float32"))]
+    else:
+        graph = [
+            op("shape", "Input=like", "Out=size"),
+            op("bilinear_interp_v2", "X=x OutSize=size", "Out=y", **how),
+        ]
+    path = write_graph(tmp_path / "m.pdmodel", graph, {"x": meta(1, 1, -1, 1), "like": meta(-1, 1)}, ["y"])
+    feed = {"x": np.arange(1, height + 1, dtype="float32").reshape(1, 1, -1, 1), "like": floats(height // 2, 1)}
+    np.testing.assert_array_equal(run_file(path, feed)[0].ravel(), [1.5, 3.5] if height == 4 else [1])

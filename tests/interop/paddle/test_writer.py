@@ -71,7 +71,6 @@ def test_a_graph_without_weights_is_not_saved_beside_old_ones(path):
     [
         ("x", lambda x: [], "needs outputs"),
         ("feed", lambda x: -x, "keeps the variable name 'feed' for itself"),
-        ("x", lambda x: opdef.optim.SGD(0.1).minimize(opdef.parameter("w", 1.0) * x), "cannot update parameters"),
         ("x", lambda x: ops.broadcast_to(x, [2**40]), "attr shape of the legacy op expand_v2 cannot hold"),
     ],
 )

@@ -12,6 +12,7 @@ from tests.interop.paddle.legacy import assert_agree
 x, y = (floats(2, 3, 4, seed=seed, dtype="float64") for seed in (0, 1))
 square, images, filters = x[..., :3], floats(2, 4, 5, 6), floats(4, 2, 3, 2)
 z, halves = square + 1j * y[..., :3], np.arange(-5, 6) / 2
+PAD_MODES = ("edge", "reflect", "symmetric", "wrap")
 
 
 def gradient_of(function):
@@ -46,7 +47,9 @@ CALLS = {
     "eigh gradient at a tie": (gradient_of(lambda x: ops.eigh(x).eigenvalues ** 2), np.diag([1.0, 1, 2])),
     "eig": (vectors_times_values, square),
     "eig gradient": (gradient_of(vectors_times_values), square),
+    "eigvals gradient": (gradient_of(lambda x: ops.eigvals(x).real ** 3), floats(200, 3, 3, dtype="float64")),
     "svd": (rebuilt, x),
+    "svd gradient": (gradient_of(rebuilt), x),
     "pinv of low rank": (ops.pinv, x[0, :, :1] * y[0, :1]),
     "lstsq": (lambda x, y: list(ops.lstsq(x.mT, y)), x, y[0, 0]),
     "norms": (lambda x: [ops.norm(x, order, (0, 2)) for order in (None, 1, 2, "nuc")], x),
@@ -71,6 +74,8 @@ CALLS = {
     "ranges": (lambda x: [ops.arange(1, 2 * x.shape[2], 3), ops.eye(x.shape[1], k=1) + x[0, 0, 0]], x),
     "empty": (lambda x: [x[:, 2:2], x + 1], x),
     "exact padding": (lambda x: ops.pad(x, 1, constant_values=0.1), x),
+    "padding by a size": (lambda x: [ops.pad(x, (x.shape[1] - 3, x.shape[2]), constant_values=0.1)], x),
+    "repeating padding": (lambda x: [ops.pad(x[:1], (1, x.shape[2] + 3), mode) for mode in PAD_MODES], x),
     "reductions": (lambda x: [ops.sum(x > 0), ops.argmax(x), ops.cumsum(x), ops.sort(x, None), ops.mean(x, ())], x),
     "softmax over two dims": (lambda x: [ops.softmax(x, (2, 0)), ops.log_softmax(x, None)], x),
     "prelu": (lambda x, y: [ops.prelu(x, y), ops.prelu(x, 0.1)], x, y[0]),
@@ -83,6 +88,20 @@ CALLS = {
     "pool of one image": (lambda x: ops.max_pool2d(x, 3, 2, "same"), images[0, 0]),
     "counted uneven padding": (lambda x: ops.avg_pool2d(x, 3, 2, (0, 2, 1, 0), count_padding=True), images),
     "resize to a symbolic size": (lambda x: ops.resize2d(x, (x.shape[3], 2 * x.shape[2])), images),
+    "resize to one cell": (
+        lambda x: [ops.resize2d(x, (1, 4)), ops.resize2d(x, (x.shape[2] - 4, x.shape[3] - 4))],
+        images,
+    ),
+    "shrink to one cell": (lambda x: [ops.resize2d(x, scale=(0.25, 0.5)), ops.resize2d(x, scale=(2, 0.2))], images),
+    "resize gradient": (gradient_of(lambda x: ops.resize2d(x, (1, 8)) ** 2), images),
+    "scaling gradient": (gradient_of(lambda x: ops.resize2d(x, scale=(1.5, 0.25), align="corners") ** 2), images),
+    "nearest gradient": (gradient_of(lambda x: ops.resize2d(x, scale=2, mode="nearest") ** 2), images),
+    "adaptive pool gradient": (gradient_of(lambda x: ops.resize2d(x, (2, 4), mode="area") ** 2), images),
+    "strided conv gradient": (gradient_of(lambda x: ops.conv2d(x, filters, None, (2, 3), 1, 1, 2) ** 2), images),
+    "same conv gradient": (gradient_of(lambda x: ops.conv2d(x, filters, None, 2, "same", 1, 2) ** 2), images),
+    "max pool gradient": (gradient_of(lambda x: ops.max_pool2d(x, 3, 2, 1) ** 2), images),
+    "average pool gradient": (gradient_of(lambda x: ops.avg_pool2d(x, (3, 2), 2, (1, 0), True) ** 2), images),
+    "dilated windows gradient": (gradient_of(lambda x: ops.unfold2d(x, 2, "same", 2, window=2) ** 2), images),
 }
 
 
@@ -102,7 +121,6 @@ def test_the_file_gives_what_the_program_does(name, symbolic, run_file, tmp_path
     [
         (lambda x: ops.round(x, 2), "round: legacy Paddle rounds only"),
         (lambda x: x.astype("uint32"), "cast: legacy Paddle has no dtype uint32"),
-        (lambda x: ops.resize2d(x, (1, 2)), "takes the first cell and not the center"),
         (lambda x: ops.resize2d(x, (4, 5), mode="nearest"), 'use align="origins"'),
         (lambda x: ops.max_pool2d(x, 2, padding=2), "wholly in the padding"),
     ],

@@ -1,7 +1,19 @@
 """The table: every legacy name, slot and quirk, with each op's way in beside its way out."""
 
 from opdef.interop.paddle.rules import READINGS, WRITINGS
-from opdef.interop.paddle.table import decompositions, elementwise, images, indexing, linalg, nn, reductions  # noqa: F401
+from opdef.interop.paddle.table import (  # noqa: F401
+    convolution,
+    decompositions,
+    elementwise,
+    indexing,
+    linalg,
+    nn,
+    padding,
+    pooling,
+    reductions,
+    resizing,
+    updates,
+)
 from opdef.interop.paddle.table.shape import settle_squeezes
 from opdef.interop.paddle.table.sources import inline_constant
 

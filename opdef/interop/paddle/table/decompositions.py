@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from opdef import ops
 from opdef.core.dims import max_dim
 from opdef.core.dtypes import epsilon
+from opdef.core.errors import UnimplementedError
 from opdef.core.meta import TensorMeta
 from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import reads, twin, writes
@@ -24,6 +25,12 @@ twin("eigvals", note="Paddle may return them in another order.")
 twin("cholesky", upper=False)
 twin("det", "determinant", inputs="Input")
 twin("qr", outputs="Q R", mode="reduced")
+
+
+@writes("eigvals", "eig")
+def write_eigvals(out: Writer, X: Operand) -> Operand:
+    """The legacy `eigvals` has another order than the `eig` that a gradient pairs it with."""
+    return ops.eig(X).eigenvalues
 
 
 @reads("eig_grad", "eig_grad", outputs="X@GRAD")
@@ -46,8 +53,41 @@ def read_eigh_grad(
     return ops.eigh_grad(Eigenvalues, Eigenvectors, Eigenvalues_GRAD, Eigenvectors_GRAD, UPLO)
 
 
+@reads("svd_grad", "svd_grad", outputs="X@GRAD")
+def read_svd_grad(
+    X: Operand,
+    U: Operand,
+    S: Operand,
+    VH: Operand,
+    U_GRAD: Operand | None = None,
+    S_GRAD: Operand | None = None,
+    VH_GRAD: Operand | None = None,
+    *,
+    full_matrices: Literal[False] = False,
+) -> Any:
+    u_grad, s_grad, vh_grad = (
+        ops.zeros_like(factor) if grad is None else grad for factor, grad in ((U, U_GRAD), (S, S_GRAD), (VH, VH_GRAD))
+    )
+    return ops.svd_grad(U, S, VH.mH, u_grad, s_grad, vh_grad.mH)
+
+
+@writes("check_singular_gradient", "")
+def write_check_singular_gradient(
+    out: Writer, U: Operand, S: Operand, V: Operand, U_GRAD: Operand, S_GRAD: Operand, V_GRAD: Operand, *, any_tie: bool
+) -> Operand:
+    """Left out: Paddle does not warn of ties."""
+    return ops.broadcast_to(S_GRAD, out.result.shape)
+
+
+@writes("divide_by_gaps", "elementwise_div")
+def write_divide_by_gaps(out: Writer, X: Operand, Values: Operand, Sensitivity: Operand | None) -> Operand:
+    if Sensitivity is not None:
+        raise UnimplementedError("it is written only without a sensitivity")
+    return _over_gaps(X, Values)
+
+
 def _over_gaps(x: Operand, values: Operand) -> Operand:
-    """As `divide_by_gaps`. Paddle's `where` takes no complex numbers."""
+    """Paddle's `where` takes no complex numbers."""
     gaps, largest = values[..., None, :] - values[..., :, None], ops.max(abs(values), -1)[..., None, None]
     apart = (abs(gaps) > rounding_level(largest, values.shape[-1])).astype(largest.dtype)
     return x * apart / (gaps * apart + (1 - apart))

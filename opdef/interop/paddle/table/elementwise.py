@@ -76,7 +76,10 @@ def _binary(legacy: str, native: str, read: Callable[..., Operand] | None = None
     writes(native, legacy)(write)
 
 
+# Of two legacy names for one op, the later one is written.
 for legacy, native in {
+    "grad_add": "add",
+    "minus": "subtract",
     "elementwise_add": "add",
     "elementwise_sub": "subtract",
     "elementwise_mul": "multiply",
@@ -194,6 +197,11 @@ def read_clip(X: Operand, Min: Operand | None = None, Max: Operand | None = None
     return ops.clip(X, bound(Min, min), bound(Max, max))
 
 
+@reads("brelu", "clip")
+def read_brelu(X: Operand, *, t_min: float = 0.0, t_max: float = 24.0) -> Operand:
+    return ops.clip(X, t_min, t_max)
+
+
 @writes("clip", "clip")
 def write_clip(out: Writer, X: Operand, Min: Operand | None, Max: Operand | None) -> Any:
     low, high = (None if bound is None or bound.ndim else bound.constant_value for bound in (Min, Max))
@@ -203,7 +211,7 @@ def write_clip(out: Writer, X: Operand, Min: Operand | None, Max: Operand | None
     return raised if Max is None else ops.minimum(raised, Max)
 
 
-@reads("cast", "cast", ignored="in_dtype")
+@reads("cast transfer_dtype", "cast", ignored="in_dtype")
 def read_cast(X: Operand, *, out_dtype: int) -> Operand:
     dtype = dtype_of(out_dtype)
     return (X if is_complex(dtype) or dtype in BOOL else X.real).astype(dtype)

@@ -9,7 +9,7 @@ from opdef.core.dims import Dim, DimLike, bounds, max_dim, product
 from opdef.core.dtypes import is_complex
 from opdef.core.meta import Shape, TensorMeta, is_concrete, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
-from opdef.interop.paddle.rules import Ints, Tensors, reads, twin, writes
+from opdef.interop.paddle.rules import Ints, Tensors, reads, reads_gradient, twin, writes
 from opdef.interop.paddle.sizes import fixed, sizes_of
 from opdef.interop.paddle.table.shape import known_or_open
 from opdef.ops.shape.index import Index, Span, spelled_out
@@ -50,6 +50,9 @@ def read_slice(
     return Input[tuple(index)]
 
 
+reads_gradient("slice strided_slice", "slice_grad")
+
+
 def _span(start: DimLike, end: DimLike, step: int, size: DimLike) -> slice:
     if step >= 0:
         return slice(start, None if end == _LARGEST else end, step)
@@ -57,7 +60,7 @@ def _span(start: DimLike, end: DimLike, step: int, size: DimLike) -> slice:
     return slice(None if start == _LARGEST else first, None if end == -1 else last, step)
 
 
-@reads("flip", "slice")
+@reads("flip reverse", "slice")
 def read_flip(X: Operand, *, axis: Ints) -> Operand:
     flipped = normalize_axes(axis, X.ndim)
     return X[tuple(slice(None, None, -1 if dim in flipped else 1) for dim in range(X.ndim))]
@@ -121,6 +124,21 @@ def read_index_select(X: Operand, Index: Operand, *, dim: int = 0) -> Operand:
 def read_lookup_table(Ids: Operand, W: Operand, *, padding_idx: int = -1) -> Operand:
     rows = ops.take(W, Ids, 0)
     return rows if padding_idx == -1 else ops.where((Ids == padding_idx)[..., None], 0, rows)
+
+
+@reads(
+    "lookup_table",
+    "take",
+    ignored="is_sparse is_distributed remote_prefetch grad_inplace trainer_id epmap height_sections table_names"
+    " entry entry_config table_class slot",
+)
+def read_old_lookup_table(Ids: Operand, W: Operand, *, padding_idx: int = -1) -> Operand:
+    return read_lookup_table(ops.squeeze(Ids, -1), W, padding_idx=padding_idx)
+
+
+@reads("index_sample", "take_along_axis")
+def read_index_sample(X: Operand, Index: Operand) -> Operand:
+    return ops.take_along_axis(X, Index, 1)
 
 
 def flat_or_along(x: Operand, axis: int | None) -> tuple[Operand, int]:

@@ -28,6 +28,7 @@ twin("diagonal", inputs="Input", offset=0, axis1=0, axis2=1)
 twin("diag_embed", inputs="Input", offset=0, dim1=-2, dim2=-1)
 twin("inv", "inverse", inputs="Input", outputs="Output")
 twin("matmul", "bmm", inputs="X Y")
+twin("matmul", "mv", inputs="X Vec")
 
 
 @writes("dot", "dot")
@@ -121,6 +122,16 @@ def write_matmul(out: Writer, X: Operand, Y: Operand) -> Any:
 @reads("trace", "trace")
 def read_trace(Input: Operand, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Operand:
     return ops.trace(Input, offset, axis1, axis2, Input.dtype)
+
+
+@reads("diag_v2", "diag_embed diagonal")
+def read_diag(X: Operand, *, offset: int = 0, padding_value: float = 0.0) -> Operand:
+    if X.ndim > 1:
+        return ops.diag(X, offset)
+    matrix = ops.diag(ops.reshape(X, -1), offset)
+    if not padding_value:
+        return matrix
+    return ops.where(ops.eye(matrix.shape[0], k=offset, dtype="bool"), matrix, np.array(padding_value).astype(X.dtype))
 
 
 @reads("tril_triu", "tril triu")

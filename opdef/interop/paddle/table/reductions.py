@@ -152,7 +152,7 @@ def read_argsort(X: Operand, *, axis: int = -1, descending: bool = False) -> tup
     return ops.sort(X, axis)[order], ops.argsort(X, axis)[order]
 
 
-@reads("top_k_v2", "sort argsort", outputs="Out Indices", ignored="sorted")
+@reads("top_k_v2 top_k", "sort argsort", outputs="Out Indices", ignored="sorted")
 def read_top_k(
     X: Operand, K: Operand | None = None, *, k: int = 1, axis: int = -1, largest: bool = True
 ) -> tuple[Operand, ...]:

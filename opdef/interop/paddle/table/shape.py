@@ -6,13 +6,12 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import numpy as np
 from pydantic import Field
 
 from opdef import ops
 from opdef.core.dims import Dim, DimLike, product, provably_differ
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
-from opdef.core.meta import Shape, format_shape, is_concrete, normalize_axis
+from opdef.core.meta import Shape, format_shape, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import Ints, Tensors, reads, writes
 from opdef.interop.paddle.sizes import fixed, sizes_of
@@ -171,6 +170,23 @@ def read_tile(
     return ops.reshape(ops.broadcast_to(spaced, list(itertools.chain(*pairs))), list(map(product, pairs)))
 
 
+@reads("expand", "broadcast_to reshape")
+def read_old_expand(
+    X: Operand,
+    ExpandTimes: Operand | None = None,
+    expand_times_tensor: Tensors | None = None,
+    *,
+    expand_times: Ints = (),
+) -> Operand:
+    """It repeats, as `tile` does."""
+    return read_tile(X, ExpandTimes, expand_times_tensor, repeat_times=expand_times)
+
+
+@reads("shuffle_channel", "reshape transpose")
+def read_shuffle_channel(X: Operand, *, group: Count = 1) -> Operand:
+    return read_channel_shuffle(X, groups=group)
+
+
 @reads("channel_shuffle", "reshape transpose")
 def read_channel_shuffle(X: Operand, *, groups: Count, data_format: Literal["NCHW"] = "NCHW") -> Operand:
     batch, channels, height, width = X.shape
@@ -240,43 +256,7 @@ def read_unstack(X: Operand, *, num: int, axis: int = 0) -> list[Operand]:
     return [ops.squeeze(piece, axis) for piece in ops.split(X, num, axis)]
 
 
-@reads("pad", "pad")
-def read_pad(X: Operand, *, paddings: Ints, pad_value: float = 0.0) -> Operand:
-    return ops.pad(X, list(zip(paddings[::2], paddings[1::2], strict=True)), constant_values=pad_value)
-
-
-_PAD_MODES: dict[str, Any] = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-
-
-@reads("pad3d", "pad")
-def read_pad3d(
-    X: Operand,
-    Paddings: Operand | None = None,
-    *,
-    paddings: Ints = (),
-    mode: Literal["constant", "reflect", "replicate", "circular"] = "constant",
-    value: float = 0.0,
-    data_format: Literal["NCDHW"] = "NCDHW",
-) -> Operand:
-    left, right, top, bottom, front, back = sizes_of(Paddings, paddings)
-    widths = [(0, 0), (0, 0), (front, back), (top, bottom), (left, right)]
-    return ops.pad(X, widths, _PAD_MODES[mode], constant_values=value if mode == "constant" else 0)
-
-
-@writes("pad", "pad index_select")
-def write_pad(out: Writer, X: Operand, *, pad_width: Any, mode: Any, constant_values: Any) -> Any:
-    """The widths must be known, and for a mode other than "constant" also the padded dims."""
-    widths = pad_width * X.ndim if len(pad_width) == 1 else pad_width
-    flat = tuple(itertools.chain(*widths))
-    padded = [axis for axis, width in enumerate(widths) if width != (0, 0)]
-    if not is_concrete(flat + tuple(X.shape[axis] for axis in padded if mode != "constant")):
-        raise UnimplementedError("the legacy op cannot take symbolic widths, nor repeat a symbolic dim")
-    if mode != "constant":
-        for axis in padded:
-            X = ops.take(X, np.pad(np.arange(X.shape[axis]), widths[axis], mode), axis)
-        return X
-    if constant_values == 0:
-        return out.finish("pad", {"X": X}, paddings=flat, pad_value=0.0)
-    # The legacy attr is a float32, which would round the value.
-    inside = ops.pad(ops.ones(X.shape, "float32"), widths) > 0
-    return ops.where(inside, ops.pad(X, widths), ops.full((), constant_values, X.dtype))
+@reads("unbind", "slice")
+def read_unbind(X: Operand, *, axis: int = 0) -> list[Operand]:
+    (count,) = fixed([X.shape[normalize_axis(axis, X.ndim)]])
+    return read_unstack(X, num=count, axis=axis)

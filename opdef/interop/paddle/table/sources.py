@@ -85,6 +85,11 @@ def read_fill_any_like(X: Operand, *, value: float = 0.0, dtype: int = -1) -> Op
     return ops.full_like(X, _fill_value(value, "", result), result)
 
 
+@reads("fill_zeros_like2", "full_like")
+def read_fill_zeros_like2(X: Operand, *, dtype: int = 5) -> Operand:
+    return read_fill_any_like(X, dtype=dtype)
+
+
 @reads("assign_value", "constant")
 def read_assign_value(
     *,
