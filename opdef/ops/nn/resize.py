@@ -54,8 +54,9 @@ class Resize2d(Resizing, type="resize2d", linear_in=["X"]):
 
 
 def scaled(dim: DimLike, factor: float) -> DimLike:
-    # By the decimal that was written: 10 cells times 0.7 are 7.
-    ratio = Fraction(str(factor))
+    # By the number that was meant: 10 cells times 0.7 are 7, and 6 times 1/3 are 2.
+    simplest = Fraction(factor).limit_denominator(10**6)
+    ratio = simplest if float(simplest) == factor else Fraction(str(factor))
     return dim * ratio.numerator // ratio.denominator
 
 

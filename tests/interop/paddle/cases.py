@@ -107,6 +107,11 @@ for method, (corners, mode) in itertools.product(["nearest", "bilinear"], [(True
     case(f"{method}_interp_v2", **how, scale=np.array([1.5, 0.7], "float32"))
     case(f"{method}_interp_v2", **how, out_h=7, out_w=1)
     case(f"{method}_interp_v2", **how, out_h=5, out_w=4)
+for method, (factor, shape) in itertools.product(
+    ["nearest", "bilinear"], [(1.1, (5, 6)), (1.1, (12, 1)), (5 / 6, (6, 12))]
+):
+    how = {"interp_method": method, "align_corners": False, "align_mode": 0}
+    case(f"{method}_interp_v2", X=floats(1, 1, *shape), **how, scale=np.array([factor, factor], "float32"))
 case("nearest_interp_v2", X=images, SizeTensor=[sizes(3), sizes(4)], OutSize=sizes(2, 2), interp_method="nearest")
 case("bilinear_interp", X=images, SizeTensor=[sizes(3), sizes(4)], OutSize=sizes(2, 2))
 case("bilinear_interp_v2", X=images, OutSize=sizes(2, 9), scale=np.array([2, 2], "float32"))

@@ -75,3 +75,11 @@ def test_a_symbolic_result_dim_of_one_takes_the_first_cell(height, by_factor, ru
     path = write_graph(tmp_path / "m.pdmodel", graph, {"x": meta(1, 1, -1, 1), "like": meta(-1, 1)}, ["y"])
     feed = {"x": np.arange(1, height + 1, dtype="float32").reshape(1, 1, -1, 1), "like": floats(height // 2, 1)}
     np.testing.assert_array_equal(run_file(path, feed)[0].ravel(), [1.5, 3.5] if height == 4 else [1])
+
+
+def test_sizes_are_scaled_in_float32(run_file, tmp_path):
+    resize, path = op("nearest_interp", "X=x", "Out=y", interp_method="nearest", scale=2.1), tmp_path / "m.pdmodel"
+    (result,) = run_file(write_graph(path, [resize], {"x": meta(1, 1, 30, 10)}, ["y"]), {"x": floats(1, 1, 30, 10)})
+    assert result.shape == (1, 1, 62, 21)
+    with pytest.raises(opdef.UnimplementedError, match=r"scale 2\.1 needs a known image size"):
+        opdef.load(write_graph(path, [resize], {"x": meta(1, 1, -1, -1)}, ["y"]))

@@ -93,6 +93,9 @@ CALLS = {
         images,
     ),
     "shrink to one cell": (lambda x: [ops.resize2d(x, scale=(0.25, 0.5)), ops.resize2d(x, scale=(2, 0.2))], images),
+    "nearest by centers": (lambda x: ops.resize2d(x, (x.shape[3], 4), mode="nearest"), images),
+    "a factor that changes no size": (lambda x: ops.resize2d(x, scale=1.1), images),
+    "factors that float32 rounds": (lambda x: ops.resize2d(x, scale=(2.1, 1 / 3), align="origins"), floats(30, 6)),
     "resize gradient": (gradient_of(lambda x: ops.resize2d(x, (1, 8)) ** 2), images),
     "scaling gradient": (gradient_of(lambda x: ops.resize2d(x, scale=(1.5, 0.25), align="corners") ** 2), images),
     "nearest gradient": (gradient_of(lambda x: ops.resize2d(x, scale=2, mode="nearest") ** 2), images),
@@ -121,7 +124,6 @@ def test_the_file_gives_what_the_program_does(name, symbolic, run_file, tmp_path
     [
         (lambda x: ops.round(x, 2), "round: legacy Paddle rounds only"),
         (lambda x: x.astype("uint32"), "cast: legacy Paddle has no dtype uint32"),
-        (lambda x: ops.resize2d(x, (4, 5), mode="nearest"), 'use align="origins"'),
         (lambda x: ops.max_pool2d(x, 2, padding=2), "wholly in the padding"),
     ],
 )

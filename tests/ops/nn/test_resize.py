@@ -73,3 +73,10 @@ def test_a_cell_with_no_weight_brings_no_nan():
 def test_refusals(attrs, message):
     with pytest.raises(opdef.InvalidArgumentError, match=message):
         ops.resize2d(np.zeros((3, 3)), **attrs)
+
+
+@pytest.mark.parametrize(
+    ("cells", "scale", "expected"), [(6, 1 / 3, 2), (30, 2.1, 63), (9, 2 / 3, 6), (10, 0.29999, 2)]
+)
+def test_a_scale_counts_as_the_fraction_that_was_meant(cells, scale, expected):
+    assert run(lambda x: ops.resize2d(x, scale=scale), np.ones((cells, cells))).shape == (expected, expected)
