@@ -2035,7 +2035,7 @@ def stop_gradient(x: OperandLike) -> Operand:
     """
 
 def store_parameter(param: OperandLike, value: OperandLike) -> Operand:
-    """The value. A run that needs it also makes it the parameter's new value.
+    """The value, with no gradient. A run that needs it also makes it the parameter's new value.
 
     Args:
         param: (shape [*S])

@@ -43,7 +43,7 @@ def descended(param: Operand, lr: Operand, direction: Operand) -> Operand:
 
 
 class StoreParameter(OpMaker, type="store_parameter", differentiable=False):
-    """The value. A run that needs it also makes it the parameter's new value."""
+    """The value, with no gradient. A run that needs it also makes it the parameter's new value."""
 
     Param = Input("*S")
     Value = Input("*S", dtype=same_as(Param))

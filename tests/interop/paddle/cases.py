@@ -34,6 +34,8 @@ for name in ("div", "floordiv", "mod"):
     case(f"elementwise_{name}", X=numerators, Y=divisors)
 for name in ("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"):
     case(name, X=numerators, Y=ints(6))
+for name in ("equal", "not_equal"):
+    case(name, X=np.array([1e-9, 0, np.inf, np.nan, 1]), Y=np.array([2e-9, 2e-8, np.inf, np.nan, 1 + 1e-9]))
 case("elementwise_sub", X=floats(2), Y=x, axis=0)
 case("elementwise_mul", X=x, Y=floats(2, 1, 4), axis=0)
 case("elementwise_floordiv", X=numerators.astype("int32"), Y=divisors.astype("int32"))
@@ -65,6 +67,7 @@ case("hard_sigmoid", X=halves, slope=0.4, offset=0.3)
 case("softplus", X=halves, beta=2.0, threshold=3.0)
 case("softmax", X=x, axis=1)
 case("log_softmax", X=x)
+case("log_softmax", X=x[0] * 100)
 for mode, shape in {"all": (1,), "channel": (3,), "element": (1, 3, 4)}.items():
     case("prelu", X=x, Alpha=Weight(floats(*shape)), mode=mode)
 for implementation in ("downgrade_in_infer", "upscale_in_train"):

@@ -58,6 +58,7 @@ CALLS = {
     "transposed triangle": (lambda x, y: ops.solve_triangular(x, y, "T", lower=True), square, y[0]),
     "einsum": (lambda x, y: ops.einsum("...j,k...j->...k", x[0], y), x, y),
     "promotion": (lambda x, i: [x * i + 0.1, i / 2, i // -2, x // 0.3], x.astype("float32"), ints(7, -7, 2, 3)),
+    "exact equality": (lambda x: [x * 1e-9 == 0, x * 1e-9 != 0, ops.complex(x, x * 1e-9) == x], halves),
     "round to even": (ops.round, halves),
     "no broadcasting": (lambda x, y: [ops.where(y > 0, x, 1), ops.arctan2(x, y), ops.nextafter(y, x)], x, y[0, 0]),
     "clip": (lambda x: [ops.clip(x, 0.1, None), ops.clip(x, 1, -1)], x),
@@ -78,6 +79,9 @@ CALLS = {
     "repeating padding": (lambda x: [ops.pad(x[:1], (1, x.shape[2] + 3), mode) for mode in PAD_MODES], x),
     "reductions": (lambda x: [ops.sum(x > 0), ops.argmax(x), ops.cumsum(x), ops.sort(x, None), ops.mean(x, ())], x),
     "softmax over two dims": (lambda x: [ops.softmax(x, (2, 0)), ops.log_softmax(x, None)], x),
+    "very low scores": (lambda x: ops.log_softmax(x * 100), x),
+    "floor of a division by zero": (lambda x: (x + 9) // x, halves),
+    "trunc of a large integer": (ops.trunc, ints(2**53 + 1)),
     "prelu": (lambda x, y: [ops.prelu(x, y), ops.prelu(x, 0.1)], x, y[0]),
     "large epsilon": (
         lambda x: [ops.layer_norm(x, epsilon=0.1), ops.batch_norm(x, *abs(y[0, :2]), *y[1, :2], axis=2)],

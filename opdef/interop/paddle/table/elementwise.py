@@ -13,7 +13,7 @@ import numpy as np
 from opdef import ops
 from opdef.core.call import call_named
 from opdef.core.dims import bounds
-from opdef.core.dtypes import BOOL, INTEGER, DType, is_complex
+from opdef.core.dtypes import BOOL, FLOATING, INTEGER, DType, is_complex
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.meta import format_shape
 from opdef.core.operand import Operand
@@ -88,8 +88,6 @@ for legacy, native in {
     "elementwise_min": "minimum",
     "elementwise_mod": "remainder",
     "elementwise_floordiv": "floor_divide",
-    "equal": "equal",
-    "not_equal": "not_equal",
     "less_than": "less",
     "less_equal": "less_equal",
     "greater_than": "greater",
@@ -99,11 +97,33 @@ for legacy, native in {
 _binary("elementwise_div", "divide", _quotient, "Integers are truncated towards zero.")
 
 
+def _nearly_equal(x: Operand, y: Operand) -> Operand:
+    return (x == y) | (abs(x - y).astype("float64") < 1e-8) if x.dtype in FLOATING else x == y
+
+
+_LOOSE = "Floats that differ by less than 1e-8 count as equal."
+_binary("equal", "equal", _nearly_equal, _LOOSE)
+_binary("not_equal", "not_equal", lambda x, y: ~_nearly_equal(x, y), _LOOSE)
+
+
+@writes("equal", "equal less_equal")
+def write_equal(out: Writer, X: Operand, Y: Operand) -> Any:
+    """Floats are compared both ways, as the legacy op is not exact."""
+    if is_complex(X.dtype):
+        return (X.real == Y.real) & (X.imag == Y.imag)
+    return (X <= Y) & (Y <= X) if X.dtype in FLOATING else out.finish("equal", {"X": X, "Y": Y}, axis=-1)
+
+
+@writes("not_equal", "equal logical_not")
+def write_not_equal(out: Writer, X: Operand, Y: Operand) -> Operand:
+    return ops.logical_not(X == Y)
+
+
 @writes("floor_divide", "elementwise_floordiv elementwise_mod")
 def write_floor_divide(out: Writer, X: Operand, Y: Operand) -> Any:
     if X.dtype in INTEGER:
         return out.finish("elementwise_floordiv", {"X": X, "Y": Y}, axis=-1)
-    return ops.floor((X - ops.remainder(X, Y)) / Y + 0.5)
+    return ops.where(Y == 0, X / Y, ops.floor((X - ops.remainder(X, Y)) / Y + 0.5))
 
 
 def _twin_of_one_shape(native: str, legacy: str, inputs: str, output: str = "Out") -> None:
@@ -165,6 +185,12 @@ def read_pow(X: Operand, FactorTensor: Operand | None = None, *, factor: float =
 @reads("rsqrt", "sqrt reciprocal")
 def read_rsqrt(X: Operand) -> Operand:
     return ops.reciprocal(ops.sqrt(X))
+
+
+@writes("trunc", "trunc")
+def write_trunc(out: Writer, X: Operand) -> Any:
+    # The legacy op passes integers through float64.
+    return X if X.dtype in INTEGER else out.finish("trunc", {"X": X})
 
 
 @reads("round", "trunc")

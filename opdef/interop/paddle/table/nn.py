@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 from opdef import ops
-from opdef.core.call import call_named
 from opdef.core.dims import product
 from opdef.core.errors import UnimplementedError
 from opdef.core.meta import Shape, normalize_axes, normalize_axis
@@ -27,24 +26,37 @@ twin("leaky_relu", renamed={"alpha": "slope"}, alpha=0.02)
 twin("hard_sigmoid", slope=0.2, offset=0.5)
 
 
-def _normalizing(name: str) -> None:
-    @reads(name, name, ignored="data_format")
-    def read(X: Operand, *, axis: int = -1) -> Any:
-        return call_named(name, X, axis if X.ndim else None)
-
-    @writes(name, name)
-    def write(out: Writer, X: Operand, *, axis: Axes) -> Any:
-        axes = normalize_axes(axis, X.ndim)
-        if len(axes) == 1:
-            return out.finish(name, {"X": X}, axis=axes[0])
-        order = [*(dim for dim in range(X.ndim) if dim not in axes), *axes]
-        moved, kept = ops.transpose(X, order), X.ndim - len(axes)
-        rows = call_named(name, ops.reshape(moved, (*moved.shape[:kept], product(moved.shape[kept:]))))
-        return ops.transpose(ops.reshape(rows, moved.shape), list(map(order.index, range(X.ndim))))
+@reads("softmax", "softmax", ignored="data_format")
+def read_softmax(X: Operand, *, axis: int = -1) -> Operand:
+    """Without Paddle's floor of about 1e-28 on a probability."""
+    return ops.softmax(X, axis if X.ndim else None)
 
 
-_normalizing("softmax")
-_normalizing("log_softmax")
+@writes("softmax", "softmax")
+def write_softmax(out: Writer, X: Operand, *, axis: Axes) -> Any:
+    """Paddle puts a floor of about 1e-28 on a probability."""
+    axes = normalize_axes(axis, X.ndim)
+    if len(axes) == 1:
+        return out.finish("softmax", {"X": X}, axis=axes[0])
+    order = [*(dim for dim in range(X.ndim) if dim not in axes), *axes]
+    moved, kept = ops.transpose(X, order), X.ndim - len(axes)
+    rows = ops.softmax(ops.reshape(moved, (*moved.shape[:kept], product(moved.shape[kept:]))))
+    return ops.transpose(ops.reshape(rows, moved.shape), list(map(order.index, range(X.ndim))))
+
+
+@reads("log_softmax", "log_softmax maximum", ignored="data_format")
+def read_log_softmax(X: Operand, *, axis: int = -1) -> Operand:
+    """No result is more than 64 below the largest."""
+    along = axis if X.ndim else None
+    exact = ops.log_softmax(X, along)
+    return ops.maximum(exact, ops.max(exact, along, keepdims=True) - 64)
+
+
+@writes("log_softmax", "reduce_max exp reduce_sum log")
+def write_log_softmax(out: Writer, X: Operand, *, axis: Axes) -> Operand:
+    """By its formula, as the legacy op stops at -64."""
+    shifted = X - ops.max(X, axis, keepdims=True)
+    return shifted - ops.log(ops.sum(ops.exp(shifted), axis, keepdims=True))
 
 
 # Paddle's releases disagree on whether other values of these attrs count, so only the usual ones are read.
