@@ -61,7 +61,8 @@ def test_mypy_finds_each_mistake_of_a_script_and_nothing_else(tmp_path):
     script.write_text(SCRIPT)
     # From the root, so that the cache of the project's own mypy run is used.
     found = subprocess.run([sys.executable, "-m", "mypy", script], cwd=ROOT, capture_output=True, text=True).stdout
-    errors = [line.removeprefix(f"{script}:") for line in found.splitlines() if ": error: " in line]
+    # That cache repeats the errors under the folder of an earlier run.
+    errors = [line.partition(f"{script.name}:")[2] for line in found.splitlines() if ": error: " in line]
     assert [(int(line.partition(":")[0]), line.rpartition("[")[2][:-1]) for line in errors] == [
         (number, line.partition("# ")[2]) for number, line in enumerate(SCRIPT.splitlines(), 1) if "# " in line
     ], found
