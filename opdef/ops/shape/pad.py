@@ -50,7 +50,7 @@ class Pad(OpMaker, type="pad"):
     constant_values: ScalarAttr = Attr(0, keyword_only=True, doc='One number, for the mode "constant".')
 
 
-def _per_dim(widths: Widths, ndim: int) -> Widths:
+def per_dim(widths: Widths, ndim: int) -> Widths:
     if len(widths) not in (1, ndim):
         raise InvalidArgumentError(f"pad_width has {len(widths)} pairs, but X has {ndim} dims")
     return widths * ndim if len(widths) == 1 else widths
@@ -64,7 +64,7 @@ def infer_pad(X: TensorMeta, *, pad_width: Widths, mode: Mode, constant_values: 
         raise InvalidArgumentError(f"mode {mode!r} takes no constant_values")
     scalar_array(constant_values, X.dtype, "constant_values")
     shape = []
-    for axis, (size, (before, after)) in enumerate(zip(X.shape, _per_dim(pad_width, X.ndim), strict=True)):
+    for axis, (size, (before, after)) in enumerate(zip(X.shape, per_dim(pad_width, X.ndim), strict=True)):
         if mode != "constant" and size == 0 and bounds(before + after)[0] > 0:
             raise InvalidArgumentError(f"dim {axis} of X is empty, so mode {mode!r} has nothing to repeat")
         shape.append(before + size + after)
@@ -73,7 +73,7 @@ def infer_pad(X: TensorMeta, *, pad_width: Widths, mode: Mode, constant_values: 
 
 @kernel(Pad, backend="any")
 def pad(ctx: KernelContext, X: Array, *, pad_width: Widths, mode: Mode, constant_values: Scalar) -> Array:
-    widths = _per_dim(pad_width, X.ndim)
+    widths = per_dim(pad_width, X.ndim)
     if mode == "constant" or not any(map(any, widths)):
         out = ctx.zeros(ctx.out.shape, ctx.out.dtype)
         out[...] = ctx.asarray(scalar_array(constant_values, ctx.out.dtype, "constant_values"))
@@ -91,7 +91,7 @@ def _interior(shape: tuple[Any, ...], widths: Widths) -> tuple[slice, ...]:
 
 class PadGradOpMaker(GradOpMaker, op=Pad):
     def apply(self, op: ForwardOp) -> Gradients:
-        grad, widths = op.grad("Out"), _per_dim(op.pad_width, op.X.ndim)
+        grad, widths = op.grad("Out"), per_dim(op.pad_width, op.X.ndim)
         if op.mode == "constant":
             return {"X": grad[_interior(op.X.shape, widths)]}
         for axis, (size, pair) in enumerate(zip(op.X.shape, widths, strict=True)):

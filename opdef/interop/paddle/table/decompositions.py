@@ -21,16 +21,16 @@ _FREE_PHASE = "Paddle picks other signs and phases for the vectors."
 twin("eigh", outputs="Eigenvalues Eigenvectors", note=_FREE_PHASE, UPLO="L")
 twin("eig", outputs="Eigenvalues Eigenvectors", note=_FREE_PHASE)
 twin("svd", outputs="U S VH", note=_FREE_PHASE, full_matrices=False)
-twin("eigvals", note="Paddle may return them in another order.")
 twin("cholesky", upper=False)
 twin("det", "determinant", inputs="Input")
 twin("qr", outputs="Q R", mode="reduced")
 
 
-@writes("eigvals", "eig")
-def write_eigvals(out: Writer, X: Operand) -> Operand:
-    """The legacy `eigvals` has another order than the `eig` that a gradient pairs it with."""
-    return ops.eig(X).eigenvalues
+# It is written by its composite, `eig`, whose order a gradient relies on and the legacy `eigvals` does not keep.
+@reads("eigvals", "eigvals")
+def read_eigvals(X: Operand) -> Operand:
+    """Paddle may return them in another order."""
+    return ops.eigvals(X)
 
 
 @reads("eig_grad", "eig_grad", outputs="X@GRAD")

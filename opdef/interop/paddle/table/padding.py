@@ -11,6 +11,7 @@ from opdef.core.meta import is_concrete
 from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import Ints, reads, writes
 from opdef.interop.paddle.sizes import sizes_of
+from opdef.ops.shape.pad import per_dim
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.writer import Writer
@@ -56,7 +57,7 @@ def read_pad2d(
 
 @writes("pad", "pad index_select")
 def write_pad(out: Writer, X: Operand, *, pad_width: Any, mode: Any, constant_values: Any) -> Any:
-    widths = pad_width * X.ndim if len(pad_width) == 1 else pad_width
+    widths = per_dim(pad_width, X.ndim)
     flat = tuple(itertools.chain(*widths))
     if mode != "constant" or not is_concrete(flat):
         for axis, (before, after) in enumerate(widths):
