@@ -11,6 +11,7 @@ import dask.config
 import distributed
 from dask.utils import parse_bytes
 
+from opdef.backends.dask.versions import check_workers
 from opdef.core.flags import Flags
 from opdef.core.machine import cpu_count, memory_bytes
 
@@ -34,7 +35,9 @@ class Resources(NamedTuple):
 def find_resources(flags: Flags) -> Resources:
     client = getattr(dask.base.get_scheduler(cls=da.Array), "__self__", None)
     is_cluster = isinstance(client, distributed.Client)
-    workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client and is_cluster else []
+    by_address = client.scheduler_info(n_workers=-1)["workers"] if client and is_cluster else {}
+    if workers := list(by_address.values()):
+        check_workers(client, tuple(by_address))
     # A cluster that has no worker yet is taken to be like this machine.
     threads = [worker["nthreads"] for worker in workers] or [dask.config.get("num_workers", None) or cpu_count()]
     memories = [worker["memory_limit"] or memory_bytes() for worker in workers] or [memory_bytes()]

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from opdef.backends.dask.blocks import BlockRunner, Recipe
+from opdef.backends.dask.versions import VersionCheck
 from opdef.core import registry
 from opdef.core.errors import PreconditionNotMetError
 from opdef.core.kernels import Kernel
@@ -95,6 +96,7 @@ def _dumps(recipe: Recipe, schemas: list[OpSchema]) -> bytes:
     additions = [one for one in map(_additions, schemas) if one.kernels or one.functions]
     file = io.BytesIO()
     pickler = _Pickler(file)
+    pickler.dump(VersionCheck())
     # One at a time, to know which op is at fault.
     for op_type, contents in [*((one.schema.type, one) for one in additions), (None, recipe)]:
         try:
@@ -113,6 +115,7 @@ def _loads(packed: bytes) -> BlockRunner:
     unpickler = pickle.Unpickler(io.BytesIO(packed))
     additions = []
     try:
+        unpickler.load()  # The VersionCheck.
         while isinstance(contents := unpickler.load(), _Additions):
             additions.append(contents)
     except (ImportError, AttributeError) as error:

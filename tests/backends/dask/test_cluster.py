@@ -17,6 +17,7 @@ import pytest
 
 import opdef
 from opdef import ops
+from opdef.backends.dask import versions
 from tests.backends.dask.chunked import assert_as_local, network_arrays, network_loss, on_chunks, spectral_loss
 from tests.helpers import build, hermitian
 
@@ -176,6 +177,27 @@ def test_a_kernel_that_cannot_travel_is_named(executor, monkeypatch):
     monkeypatch.setitem(sys.modules, module.__name__, module)
     with pytest.raises(opdef.PreconditionNotMetError, match=r"only_on_the_client.*install its module on the workers"):
         executor.run(*on_chunks(elementwise_op(module.same).call, np.ones(2), chunks=[1]))
+
+
+def test_a_worker_with_another_version_is_refused(client, executor):
+    def set_version(version):
+        sys.modules["opdef"].__version__ = version
+
+    arguments = on_chunks(lambda x: ops.cosh(x), np.ones(4), chunks=[1])
+    (lazy,) = executor.run(*arguments, return_numpy=False)
+    both = rf"a worker has opdef 0\.0\.7, but this process has opdef {opdef.__version__};"
+    client.run(set_version, "0.0.7")
+    try:
+        # As if they had joined since.
+        with pytest.raises(opdef.PreconditionNotMetError, match=both):
+            lazy.compute()
+        client.run(set_version, opdef.__version__, workers=[min(client.nthreads())])
+        versions.check_workers.cache_clear()
+        with pytest.raises(opdef.PreconditionNotMetError, match=both):
+            executor.run(*arguments, return_numpy=False)
+    finally:
+        client.run(set_version, opdef.__version__)
+    np.testing.assert_allclose(executor.run(*arguments)[0], np.cosh(np.ones(4)))
 
 
 def test_a_run_survives_the_death_of_a_worker(client, executor, tmp_path):
