@@ -1,7 +1,8 @@
 """Runs the snippets of the README and the docs, page by page and in order.
 
 A `python` block is run. In a `console` block, each `$ opdef ...` line is run and must print the lines
-below it, apart from those that hold `...`. A block marked `gpu` after its language needs a GPU.
+below it, where `...` stands for any text. It must succeed, unless it ends in `# exits with 1`. A block
+marked `gpu` after its language needs a GPU.
 """
 
 import os
@@ -27,6 +28,16 @@ def python(arguments, folder):
     return subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
 
 
+def run_commands(page, folder):
+    for session in blocks(page, "console"):
+        for command, shown in re.findall(r"^\$ opdef (.*)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE):
+            result = python(["-m", "opdef", *shlex.split(command, comments=True)], folder)
+            printed = " ".join((result.stdout + result.stderr).split())
+            assert result.returncode == (1 if command.endswith("# exits with 1") else 0), printed
+            for line in shown.splitlines():
+                assert re.search(".*".join(map(re.escape, " ".join(line.split()).split("..."))), printed), printed
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python") or blocks(page, "console")], ids=lambda page: page.name
 )
@@ -35,14 +46,15 @@ def test_snippets_run(page, tmp_path):
     (tmp_path / "snippets.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
     result = python(["-W", "error", "snippets.py"], tmp_path)
     assert result.returncode == 0, result.stderr
+    run_commands(page, tmp_path)
 
-    for session in blocks(page, "console"):
-        for command, shown in re.findall(r"^\$ opdef (.*)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE):
-            result = python(["-m", "opdef", *shlex.split(command, comments=True)], tmp_path)
-            printed = " ".join((result.stdout + result.stderr).split())
-            assert result.returncode == 0 or shown.strip(), printed
-            for line in shown.splitlines():
-                assert "..." in line or " ".join(line.split()) in printed
+
+def test_a_command_that_fails_is_noticed(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    plugin = tmp_path / "examples/plugin/opdef_spd_sqrt.py"
+    plugin.write_text(plugin.read_text(encoding="utf-8").replace("v.mH / 2", "v.mH / 3"), encoding="utf-8")
+    with pytest.raises(AssertionError, match="spd_sqrt failed: gradient"):
+        run_commands(ROOT / "docs/checker.md", tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
