@@ -8,7 +8,7 @@ import functools
 import operator
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Union
 
@@ -16,7 +16,10 @@ import numpy as np
 import pydantic
 import pydantic_core
 
+from opdef.core.attr_types import dim_names, with_sizes
 from opdef.core.deferred import Deferred
+from opdef.core.dim_parser import as_dim
+from opdef.core.dims import Dim, DimLike
 from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
 
 REQUIRED: Any = ...
@@ -66,7 +69,7 @@ class AttrField:
         checked = _immutable(self.annotation)
         try:
             return pydantic.TypeAdapter(
-                Annotated[checked, pydantic.Field(**self.constraints)] if self.constraints else checked,
+                _annotated(checked, pydantic.Field(**self.constraints)) if self.constraints else checked,
                 config=pydantic.ConfigDict(strict=True),
             )
         except pydantic.PydanticUserError as error:
@@ -87,6 +90,10 @@ class AttrField:
             raise InvalidArgumentError(f"{subject or f'attr {self.name}'} cannot be {value!r}: {reasons}") from None
         except TypeError as error:  # pydantic finds a constraint that does not suit the type only now.
             raise InvalidArgumentError(f"attr {self.name} is declared wrongly: {error}") from None
+
+    def sized(self, value: Any, sizes: Mapping[str, DimLike]) -> Any:
+        """A parsed value with sizes in place of its symbolic dims, which only now meet the attr's constraints."""
+        return self.parse(with_sizes(value, sizes)) if dim_names(value) else value
 
 
 def _reason(detail: Any) -> str:
@@ -114,12 +121,29 @@ def _immutable(annotation: Any) -> Any:
         return functools.reduce(operator.or_, map(_immutable, args))
     if origin is Annotated:
         extras = (extra.resolve() if isinstance(extra, Deferred) else extra for extra in args[1:])
-        return Annotated[(_immutable(args[0]), *extras)]
+        return _annotated(_immutable(args[0]), *extras)
     if origin is Literal and any(isinstance(choice, int) for choice in args):
         return Annotated[annotation, pydantic.BeforeValidator(functools.partial(_of_same_type, args))]
     if isinstance(annotation, enum.EnumType):
         return Annotated[annotation, pydantic.Strict(False)]
     return tuple if annotation is list else annotation
+
+
+def _annotated(annotation: Any, *extras: Any) -> Any:
+    if _takes_dim(annotation) and any(isinstance(extra, pydantic.fields.FieldInfo) for extra in extras):
+        extras = (*extras, pydantic.WrapValidator(_unless_symbolic))
+    return Annotated[(annotation, *extras)]
+
+
+def _takes_dim(annotation: Any) -> bool:
+    if typing.get_origin(annotation) in (Annotated, Union, types.UnionType):
+        return any(map(_takes_dim, typing.get_args(annotation)))
+    return annotation is Dim
+
+
+def _unless_symbolic(value: Any, check: Callable[[Any], Any]) -> Any:
+    """A symbolic dim cannot be compared with a bound until it has a size."""
+    return dim if isinstance(value, str | Dim) and isinstance(dim := as_dim(value), Dim) else check(value)
 
 
 def _of_same_type(choices: tuple[Any, ...], value: Any) -> Any:

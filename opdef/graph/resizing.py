@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from opdef.core.attr_types import with_sizes
 from opdef.core.context import as_opdef_error
 from opdef.core.dims import DimLike, is_symbol
 from opdef.core.inference import infer
@@ -25,7 +24,7 @@ def resized(program: Program, shapes: Mapping[str, Shape], sizes: Mapping[str, D
         operands = tuple(tuple(copy.var(value.name) for value in group) for group in op.operands)
         names = {index: [value.name for value in group] for index, group in enumerate(op.results)}
         try:
-            attrs = {name: with_sizes(value, sizes) for name, value in op.attrs.items()}
+            attrs = {name: op.schema.attrs[name].sized(value, sizes) for name, value in op.attrs.items()}
             with building(copy, op.origin), copy.global_block()._reserving(block._dim_sources):
                 twin = copy._append(op.schema, operands, attrs, infer(op.schema, operands, attrs), names)
         except Exception as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-from opdef.core.attr_types import dim_names, with_sizes
+from opdef.core.attr_types import dim_names
 from opdef.core.call import apply_op
 from opdef.core.devices import Device
 from opdef.core.dims import is_symbol, names_in
@@ -74,7 +74,7 @@ class _Replay:
                 self._values[variable] = inherit_name(value, variable)
 
     def _infer_and_add(self, op: Node, operands: Slots[Operand], key: object) -> None:
-        attrs = {name: with_sizes(value, self._sizes) for name, value in op.attrs.items()}
+        attrs = {name: op.schema.attrs[name].sized(value, self._sizes) for name, value in op.attrs.items()}
         node_count = len(self.graph.nodes)
         results = apply_op(op.schema, operands, attrs)
         for variables, values in zip(op.results, results, strict=True):

@@ -21,7 +21,10 @@ def values_of(attr: AttrField) -> list[Any]:
     except pydantic.PydanticInvalidForJsonSchema:
         return []  # Only samples can give it values, and saving will say what is wrong with its type.
     found: dict[str, Any] = {}
-    for candidate in _candidates(schema, schema.get("$defs", {}), attr.default):
+    # The JSON Schema of a dim does not hold its bounds.
+    lowest = attr.constraints.get("ge", attr.constraints.get("gt")) if _is_dim(schema) else None
+    above = [] if lowest is None else [lowest + 1]
+    for candidate in (*_candidates(schema, schema.get("$defs", {}), attr.default), *above):
         with contextlib.suppress(InvalidArgumentError):
             value = attr.parse(candidate)
             found.setdefault(repr(value), value)
@@ -29,10 +32,15 @@ def values_of(attr: AttrField) -> list[Any]:
     return list(found.values())
 
 
+def are_choices(values: Iterable[Any]) -> bool:
+    """Whether these are all that an attr takes, unlike a few of its numbers."""
+    return all(isinstance(value, bool | str | enum.Enum | None) for value in values)
+
+
 def left_out(attr: AttrField, wanted: Sequence[Any], used: Iterable[Any]) -> str:
     """Words for what `used` lacks: each of the `wanted` choices counts, and of numbers any but the default."""
     found, others = set(map(repr, used)), dict.fromkeys(repr(v) for v in wanted if repr(v) != repr(attr.default))
-    if all(isinstance(value, bool | str | enum.Enum | None) for value in wanted):
+    if are_choices(wanted):
         return ", ".join(value for value in dict.fromkeys(map(repr, wanted)) if value not in found)
     return "anything but its default" if others and found <= {repr(attr.default)} else ""
 
@@ -49,13 +57,18 @@ def _candidates(schema: Mapping[str, Any], definitions: Mapping[str, Any], defau
     if "boolean" in kinds:
         yield from (False, True)
     if "integer" in kinds:
-        yield from _numbers(schema, [1, 2, 0, -1, *([default + 1] if type(default) is int else [])], 1)
+        negative = [] if _is_dim(schema) else [-1]
+        yield from _numbers(schema, [1, 2, 0, *negative, *([default + 1] if type(default) is int else [])], 1)
     if "number" in kinds:
         yield from _numbers(schema, [0.3, 1.7, -0.6], 0.3)
     if "array" in kinds:
         yield from _lists(schema, definitions)
     if "null" in kinds:
         yield None
+
+
+def _is_dim(schema: Mapping[str, Any]) -> bool:
+    return schema.get("type") == ["integer", "string"] or any(map(_is_dim, schema.get("anyOf", ())))
 
 
 def _numbers(schema: Mapping[str, Any], usual: list[Any], inset: float) -> list[Any]:

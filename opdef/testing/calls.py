@@ -72,6 +72,11 @@ class Call:
         return any(array.size == 0 for group in self.inputs for array in group)
 
     @property
+    def options(self) -> tuple[str, tuple[int, ...]]:
+        """What a kernel may forget to heed: the attrs, and how many tensors each slot has."""
+        return repr(self.attrs), tuple(map(len, self.inputs))
+
+    @property
     def dtype(self) -> DType | None:
         """Of the input that picks the kernel."""
         return None if self.schema.key_input is None else self.inputs[self.schema.key_input][0].dtype

@@ -64,6 +64,17 @@ class Recipe:
         usual = self.dtype if self.dtype is not None and self.dtype in slot.dtypes else ordinary_dtype(slot.dtypes)
         return self.dtypes.get(slot.name, usual)
 
+    def outline(self) -> Call:
+        """The call with zeros that take no memory, for asking about its shapes."""
+        inputs = tuple(
+            (np.broadcast_to(np.zeros((), self.dtype_of(slot)), self.shape_of(slot)),) * self._count(slot)
+            for slot in self.schema.inputs
+        )
+        return Call(self.schema, inputs, dict(self.attrs), 0)
+
+    def _count(self, slot: Input) -> int:
+        return self.counts.get(slot.name, 2 if slot.variadic else 1)
+
     def make(self, seed: int) -> Call | None:
         """None if a pattern such as "N - 2" would give a negative size."""
         slots = self.schema.inputs
@@ -76,8 +87,7 @@ class Recipe:
         for slot, shape in zip(slots, shapes, strict=True):
             draw = seeded_draw(self.dtype_of(slot), seed, f"{slot.name} {shape} {self.attrs}")
             domain = slot.domain or (POSITIVE if unsigned else None)
-            count = self.counts.get(slot.name, 2 if slot.variadic else 1)
-            inputs.append(tuple(draw(*shape, domain=domain) for _ in range(count)))
+            inputs.append(tuple(draw(*shape, domain=domain) for _ in range(self._count(slot))))
         return Call(self.schema, tuple(inputs), dict(self.attrs), seed)
 
 

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -19,7 +20,7 @@ from opdef.core.literals import to_array
 from opdef.core.rows import split_of
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
-from opdef.testing.attr_values import left_out, values_of
+from opdef.testing.attr_values import are_choices, left_out, values_of
 from opdef.testing.calls import Call, Graph, Values, is_batched, map_slots, meta_of, seeded_draw
 from opdef.testing.recipes import Recipe, ordinary_dtype, ordinary_recipes, other_dtypes, other_shapes
 
@@ -59,9 +60,12 @@ class Selection:
         complex_dtypes = [dtype for dtype in self._dtypes if dtype in COMPLEX]
         self._main_dtypes = list(dict.fromkeys(map(ordinary_dtype, [self._dtypes, complex_dtypes or self._dtypes])))
         self._base: Recipe | None = None
+        self._given_attrs: set[str] = set()
         self._add_samples()
         sampled = [case.call for case in self.cases if case.thorough]
         if any(only for _, only in schema.samples.values()):
+            # A number that a sample gives, such as a tolerance, is part of what makes it valid.
+            self._attr_values.update({n: [] for n in self._given_attrs if not are_choices(self._attr_values[n])})
             left_alone = [n for n, attr in schema.attrs.items() if all(c.attrs[n] == attr.default for c in sampled)]
             self._add_attr_values(left_alone, [], sampled)
         else:
@@ -73,22 +77,29 @@ class Selection:
         self._find_gaps()
 
     def add_large_calls(self, kernels: Iterable[Kernel]) -> None:
-        """For each tuned kernel, the smallest enlarged call that its `when` accepts, if no case reaches it."""
+        """Reach each tuned kernel with every set of attrs and slots, by the smallest enlarged call that it accepts."""
         for kernel in kernels:
             dtypes = sorted(kernel.dtypes, key=lambda dtype: dtype != ordinary_dtype(kernel.dtypes))
             reached = False
             for dtype in dtypes:
                 if not (self._quick and reached):
-                    reached |= self._reach(kernel, dtype)
+                    reached |= any([self._reach(kernel, dtype, cases) for cases in self._by_options(dtype)])  # noqa: C419
             if not reached:
                 self.gaps.append(f"the `when` of kernel {kernel.name} accepted no call, small or large; {ADD_SAMPLES}")
 
-    def _reach(self, kernel: Kernel, dtype: DType) -> bool:
-        cases = [case for case in self.cases if case.graph and case.call.promoted().dtype == dtype and case.call.size]
+    def _by_options(self, dtype: DType) -> list[list[Case]]:
+        groups = defaultdict(list)
+        for case in self.cases:
+            if case.graph and case.call.promoted().dtype == dtype and case.call.size:
+                # A sample's values may be what makes an attr matter, as where two triangles differ.
+                groups[case.call.options, case.call.sample is None].append(case)
+        return list(groups.values())
+
+    def _reach(self, kernel: Kernel, dtype: DType, cases: list[Case]) -> bool:
         if any(wants(kernel, case.call) for case in cases):
             return True
         calls = sorted((case.call for case in cases if not case.large), key=lambda call: -call.size)
-        for count in _LARGE_SIZES:
+        for count in _LARGE_SIZES if calls else ():
             for call in self._enlarged(calls, dtype, count, kernel):
                 if wants(kernel, call) and self._add(call, large=True):
                     return True
@@ -114,9 +125,13 @@ class Selection:
                 yield call.mapped(lambda _, array: array[rows] if next(flags) else array)  # noqa: B023
         if base := self._base:
             run = (*base.run[:-1], count) if base.run else ()
-            recipe = base.but(dtype=dtype, sizes=dict.fromkeys(base.sizes, count), run=run)
+            counts = {slot.name: len(group) for slot, group in zip(self.schema.inputs, calls[0].inputs, strict=True)}
+            sizes = dict.fromkeys(base.sizes, count)
+            recipe = base.but(dtype=dtype, sizes=sizes, run=run, attrs=calls[0].attrs, counts=counts)
             size = sum(math.prod(recipe.shape_of(slot)) for slot in self.schema.inputs)
-            if size <= MOST_ELEMENTS and (long := recipe.make(self._seed)):
+            # A sample's attrs need not suit other inputs, and `when` is asked only about valid calls.
+            is_valid = size <= MOST_ELEMENTS and _is_inferred(recipe.outline())
+            if is_valid and wants(kernel, recipe.outline()) and (long := recipe.make(self._seed)):
                 yield long
 
     def _add(self, call: Call | None, thorough: bool = False, large: bool = False, variant: bool = False) -> bool:
@@ -155,7 +170,9 @@ class Selection:
                 names = [name for name in (slot.name, slot.python_name, slot.arg) if name in rest]
                 given = slot.unpack(rest.pop(names[0]) if names else None)
                 inputs.append(tuple(to_array(value, slot.name) for value in given))
-            return Call(schema, tuple(inputs), schema.parse_attrs(rest), self._seed, index)
+            attrs = schema.parse_attrs(rest)
+            self._given_attrs.update(attrs.keys() & rest.keys())
+            return Call(schema, tuple(inputs), attrs, self._seed, index)
         except OpdefError as error:
             raise InvalidArgumentError(f"sample {index} is malformed: {error.message}").at(schema.type, None) from None
 
@@ -235,6 +252,14 @@ def wants(kernel: Kernel, call: Call) -> bool:
     metas = map_slots(meta_of, call.promoted().inputs)
     with planning_for(sys.maxsize):
         return kernel.when is None or kernel.when(*call.schema.pack_inputs(metas), **call.attrs)
+
+
+def _is_inferred(call: Call) -> bool:
+    try:
+        call.infer()
+    except InvalidArgumentError:
+        return False
+    return True
 
 
 def _run(call: Call) -> tuple[Graph | None, Slots[Values] | Exception]:

@@ -1,7 +1,8 @@
 import enum
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
+import pydantic
 import pytest
 
 import opdef
@@ -103,3 +104,28 @@ def test_a_later_change_to_a_list_or_dict_does_not_reach_the_node(op):
 
 def test_each_kind_of_attr_runs_and_survives_saving(op):
     assert opdef.testing.check_op(op, quick=True).passed["save and load"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "constraints", "wrap"),
+    [
+        (opdef.DimAttr, {"ge": 2}, lambda dim: dim),
+        (opdef.DimAttr | None, {"ge": 2}, str),
+        (list[Annotated[opdef.DimAttr, pydantic.Field(ge=2)]], {}, lambda dim: [dim]),
+    ],
+)
+def test_a_symbolic_dim_meets_its_constraints_once_it_has_a_size(kind, constraints, wrap):
+    class Size(opdef.OpMaker, type="size_of", differentiable=False):
+        X = opdef.Input("N", dtypes=["float64"])
+        Out = opdef.Output("N")
+        size: kind = opdef.Attr(**constraints)
+
+    opdef.kernel(Size)(lambda ctx, X, *, size: X * size)
+    program, _, out = build(lambda x: Size.call(x, size=wrap(x.shape[0])), np.ones(3), symbolic=True)
+    assert opdef.Executor().run(program, {"x0": np.ones(3)}, [out])[0].tolist() == [3, 3, 3]
+    with pytest.raises(
+        opdef.InvalidArgumentError, match=r"size_of: attr size cannot be .*1.*greater than or equal to 2"
+    ):
+        opdef.Executor().run(program, {"x0": np.ones(1)}, [out])
+    with pytest.raises(opdef.InvalidArgumentError, match="greater than or equal to 2"):
+        Size.call(np.ones(3), size=wrap(1))

@@ -58,6 +58,46 @@ def test_an_op_with_only_samples_gets_the_values_of_an_attr_that_they_leave_alon
     assert only_failure(Signed, "aliasing").call.attrs == {"flip": True}
 
 
+@pytest.mark.parametrize("default", [1e-12, 1e-10])
+def test_an_op_with_only_samples_keeps_the_numbers_that_they_give(default):
+    class Root(opdef.OpMaker, type="newton_root"):
+        X = opdef.Input("...", dtypes=["float64"], domain=opdef.POSITIVE)
+        Out = opdef.Output("...")
+        tol: float = opdef.Attr(default, gt=0)
+
+    seen = set()
+
+    @opdef.kernel(Root)
+    def newton(ctx, X, *, tol):
+        seen.add(tol)
+        root = X + 1
+        while np.any(abs(root * root - X) > tol):
+            root = (root + X / root) / 2
+        return root
+
+    class Rule(opdef.GradOpMaker, op=Root):
+        def apply(self, op):
+            return {"X": op.grad("Out") / (2 * op.Out)}
+
+    opdef.samples(Root, only=True)(lambda draw: iter([{"X": draw(3, domain=opdef.POSITIVE), "tol": 1e-12}]))
+    assert check_op(Root).passed["second gradient"]
+    assert seen == {1e-12}
+
+
+@pytest.mark.parametrize(("constraints", "sizes"), [({}, {0, 1, 2}), ({"ge": 0}, {0, 1, 2}), ({"gt": 4}, {5})])
+def test_a_size_in_an_attr_is_never_negative(constraints, sizes):
+    class Repeat(opdef.OpMaker, type="repeat_last", differentiable=False):
+        X = opdef.Input("N", dtypes=["float64"])
+        Out = opdef.Output()
+        count: opdef.DimAttr = opdef.Attr(**constraints)
+
+    seen = set()
+    opdef.infer_shape(Repeat)(lambda X, *, count: opdef.TensorMeta((count, *X.shape), X.dtype))
+    opdef.kernel(Repeat)(lambda ctx, X, *, count: seen.add(count) or np.tile(X, (count, 1)))
+    check_op(Repeat)
+    assert seen == sizes
+
+
 class TestTestingNothingFails:
     def test_every_call_refused(self):
         def needs_seven(x):

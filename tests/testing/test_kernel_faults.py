@@ -175,3 +175,29 @@ def test_an_attr_that_does_not_survive_saving():
 
     opdef.kernel(Scale)(lambda ctx, X, *, factor: X * factor)
     only_failure(Scale, "save and load")
+
+
+@pytest.mark.parametrize("quick", [False, True])
+@pytest.mark.parametrize("when", [lambda X: X.ndim == 2 and X.shape[0] > 1000, lambda X: X.shape[-1] > 1000])
+@pytest.mark.parametrize("forgotten", [None, "factor", "negate", "Shift"])
+def test_a_tuned_kernel_that_ignores_an_attr_or_needs_an_optional_input(forgotten, when, quick):
+    class Affine(opdef.OpMaker, type="affine", differentiable=False):
+        X = opdef.Input("... N", dtypes=["float64"])
+        Shift = opdef.Input("... N", dtypes=["float64"], optional=True)
+        Out = opdef.Output("... N")
+        factor: float = 1.0
+        negate: bool = False
+
+    @opdef.kernel(Affine)
+    def reference(ctx, X, Shift, *, factor, negate):
+        return (-X if negate else X) * factor + (0 if Shift is None else Shift)
+
+    @opdef.kernel(Affine, when=lambda X, Shift, **attrs: when(X))
+    def tuned(ctx, X, Shift, **attrs):
+        attrs |= {name: default for name, default in [("factor", 1.0), ("negate", False)] if name == forgotten}
+        return reference(ctx, X, X if Shift is None and forgotten == "Shift" else Shift, **attrs)
+
+    if forgotten:
+        assert "kernel tuned" in only_failure(Affine, "kernels agree", quick=quick).message
+    else:
+        check_op(Affine, quick=quick)
