@@ -28,7 +28,7 @@ from opdef.core.operand import Operand
 from opdef.core.plugins import PluginWarning
 from opdef.core.samples import Draw, invariants, samples
 from opdef.core.slots import Input, Output, complex_of, real_of, same_as
-from opdef.grad.eager import Tensor, to_tensor
+from opdef.eager.tensor import Tensor, to_tensor
 from opdef.grad.grad_op_maker import ForwardOp, GradOpMaker
 from opdef.grad.gradients import gradients
 from opdef.grad.training import append_backward
@@ -40,7 +40,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from opdef import ops, optim, testing
-    from opdef.graph.files import load, save, validate
+    from opdef.files.programs import load, save, validate
     from opdef.runtime.executor import Executor
 else:
     # Imported on first use, which keeps `import opdef` quick.
@@ -48,7 +48,7 @@ else:
         if name in ("ops", "optim", "testing"):
             return importlib.import_module(f"opdef.{name}")
         if name in ("Executor", "load", "save", "validate"):
-            module = "opdef.runtime.executor" if name == "Executor" else "opdef.graph.files"
+            module = "opdef.runtime.executor" if name == "Executor" else "opdef.files.programs"
             return globals().setdefault(name, getattr(importlib.import_module(module), name))
         raise AttributeError(f"module 'opdef' has no attribute {name!r}")
 

@@ -7,6 +7,7 @@ import pytest
 import opdef
 from opdef.core import jit, registry
 from opdef.runtime.passes import stretches
+from tests.helpers import run
 
 
 @pytest.fixture
@@ -74,3 +75,21 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def place(request):
     return request.param
+
+
+def run_eagerly(function, *arrays):
+    outputs = function(*(opdef.to_tensor(array, requires_grad=True) for array in arrays))
+    return outputs.numpy() if isinstance(outputs, opdef.Operand) else [output.numpy() for output in outputs]
+
+
+MODES = {
+    "static": run,
+    "symbolic": lambda function, *arrays: run(function, *arrays, symbolic=True),
+    "eager": run_eagerly,
+}
+
+
+@pytest.fixture(params=MODES)
+def compute(request):
+    """`function(*arrays)` in a program with known dims, in one with unknown dims, and eagerly."""
+    return MODES[request.param]

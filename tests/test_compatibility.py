@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from opdef.graph.schema_diff import diff_schemas
+from opdef.files.schema_diff import diff_schemas
 from tools.pin_api import FOLDER, public_api
 
 PROMISED = json.loads((FOLDER / "api.json").read_text(encoding="utf-8"))

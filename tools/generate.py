@@ -17,8 +17,8 @@ from opdef.core.functions import function_of, output_annotation
 from opdef.core.in_place import in_place_twins
 from opdef.core.plain_functions import plain_functions
 from opdef.core.schema import OpSchema
-from opdef.graph.json_schema import schema_files
-from opdef.graph.reference import reference_page
+from opdef.files.json_schema import schema_files
+from opdef.files.reference import reference_page
 from opdef.interop.paddle.table import READINGS, WRITINGS
 
 ROOT = Path(__file__).parent.parent

@@ -6,8 +6,8 @@ from typing import Any
 
 import opdef
 from opdef.core import registry
-from opdef.graph.json_format.text import format_json
-from opdef.graph.json_schema import OP_PREFIX, op_schema
+from opdef.files.json_format.text import format_json
+from opdef.files.json_schema import OP_PREFIX, op_schema
 
 FOLDER = Path(__file__).resolve().parent.parent / "tests" / "promised"
 MODULES = (opdef, opdef.optim, opdef.testing, opdef.ops)

@@ -8,8 +8,8 @@ import typer
 import opdef
 from opdef.cli.importing import import_user_module
 from opdef.cli.output import complain, say
-from opdef.graph.files import read
-from opdef.graph.problems import raise_errors
+from opdef.files.problems import raise_errors
+from opdef.files.programs import read
 from opdef.graph.program import Program
 
 app = typer.Typer(

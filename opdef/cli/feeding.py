@@ -13,10 +13,10 @@ import numpy as np
 from opdef.cli.output import complain
 from opdef.core.dtypes import bfloat16
 from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError, suggestion
-from opdef.graph.archives import Archive, read_npy
-from opdef.graph.disk import explaining_os_errors
-from opdef.graph.json_format.text import parse_json, read_json
-from opdef.graph.json_format.values import decode
+from opdef.files.archives import Archive, read_npy
+from opdef.files.disk import explaining_os_errors
+from opdef.files.json_format.text import parse_json, read_json
+from opdef.files.json_format.values import decode
 from opdef.graph.program import Program
 
 

@@ -7,8 +7,8 @@ import typer
 
 from opdef.cli.app import AsJson, Imports, app, load_with_warnings
 from opdef.cli.output import counted, say, say_json
+from opdef.files.problems import errors_among
 from opdef.graph import files
-from opdef.graph.problems import errors_among
 
 
 @app.command()

@@ -14,8 +14,8 @@ from opdef.core.errors import NotFoundError, suggestion
 from opdef.core.plain_functions import plain_functions
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Output
+from opdef.files.json_schema import attr_schema
 from opdef.graph import reference
-from opdef.graph.json_schema import attr_schema
 
 
 @app.command()

@@ -14,9 +14,9 @@ from opdef.cli.output import say, say_json, say_table
 from opdef.core.dtypes import NAMES, bfloat16
 from opdef.core.errors import InvalidArgumentError, NotFoundError
 from opdef.core.meta import TensorMeta
-from opdef.graph.archives import write_npy, write_npz
-from opdef.graph.disk import explaining_os_errors, replacing
-from opdef.graph.json_format.values import encode
+from opdef.files.archives import write_npy, write_npz
+from opdef.files.disk import explaining_os_errors, replacing
+from opdef.files.json_format.values import encode
 from opdef.graph.printing import printable
 from opdef.runtime.executor import Executor
 

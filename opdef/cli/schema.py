@@ -8,8 +8,8 @@ import typer
 from opdef.cli.app import AsJson, Imports, app
 from opdef.cli.output import counted, say, say_json
 from opdef.core import registry
-from opdef.graph.json_schema import PROGRAM_FILE, export_schemas
-from opdef.graph.schema_diff import diff_schemas
+from opdef.files.json_schema import PROGRAM_FILE, export_schemas
+from opdef.files.schema_diff import diff_schemas
 
 schema = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Export and compare JSON Schemas.")
 app.add_typer(schema, name="schema")

@@ -9,9 +9,9 @@ from opdef.cli.app import AsJson, Imports, ProgramPath, app, load_with_warnings
 from opdef.cli.output import say, say_json
 from opdef.core.devices import HOST
 from opdef.core.errors import NotFoundError, suggestion
-from opdef.graph.disk import explaining_os_errors, replacing
+from opdef.files.disk import explaining_os_errors, replacing
+from opdef.files.json_format.writer import op_entry, var_entry
 from opdef.graph.drawing import PICTURE_FORMATS, render, to_dot
-from opdef.graph.json_format.writer import op_entry, var_entry
 from opdef.graph.printing import printable
 from opdef.graph.program import Program
 from opdef.graph.resizing import resized

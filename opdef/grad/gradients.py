@@ -16,10 +16,10 @@ from opdef.core.meta import unify_shapes
 from opdef.core.node import Builder, Node, ancestors, building, current_origin
 from opdef.core.operand import Operand, OperandLike
 from opdef.core.origin import Origin
+from opdef.eager.evaluation import evaluate
+from opdef.eager.tape import TAPE, Value, as_values, describe_write
+from opdef.eager.tensor import EAGER, Tensor, as_tensors, with_own_memory
 from opdef.grad.backward import backpropagate
-from opdef.grad.eager import EAGER, Tensor, as_tensors, with_own_memory
-from opdef.grad.evaluation import evaluate
-from opdef.grad.tape import TAPE, Value, as_values, describe_write
 from opdef.graph.block import Edit
 from opdef.graph.program import Program
 

@@ -22,9 +22,9 @@ from opdef.core.meta import TensorMeta, substitute_shape, unify_shapes
 from opdef.core.patterns import Bindings
 from opdef.core.rows import split_of
 from opdef.core.slots import Input, Slots
-from opdef.grad.eager import to_tensor
+from opdef.eager.tensor import to_tensor
+from opdef.files.programs import load, save
 from opdef.grad.gradients import gradients
-from opdef.graph.files import load, save
 from opdef.runtime.executor import Executor
 from opdef.testing import gradient_checks, kernel_checks
 from opdef.testing.calls import (

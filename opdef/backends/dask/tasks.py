@@ -27,7 +27,7 @@ from opdef.core.devices import Array
 from opdef.core.dtypes import DType
 from opdef.core.operand import Operand
 from opdef.core.origin import Origin
-from opdef.grad.eager import to_tensor
+from opdef.eager.tensor import to_tensor
 
 Key: TypeAlias = tuple[Any, ...]
 Tasks: TypeAlias = dict[Key, tuple[Any, ...]]

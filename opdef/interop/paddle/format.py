@@ -9,8 +9,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from opdef.core.errors import InvalidArgumentError, NotFoundError, UnimplementedError
-from opdef.graph.formats import Format
-from opdef.graph.problems import Problem
+from opdef.files.formats import Format
+from opdef.files.problems import Problem
 from opdef.graph.program import Program
 
 GRAPH_SUFFIX = ".pdmodel"

@@ -16,9 +16,9 @@ from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError, U
 from opdef.core.meta import UNKNOWN, TensorMeta, unify_shapes
 from opdef.core.node import ancestors, building
 from opdef.core.operand import Operand
+from opdef.files.disk import read_within_limit
+from opdef.files.problems import FileOrigin, Problem, errors_among
 from opdef.graph.block import Edit
-from opdef.graph.disk import read_within_limit
-from opdef.graph.problems import FileOrigin, Problem, errors_among
 from opdef.graph.program import Program
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, parse_graph
 from opdef.interop.paddle.sizes import holds_sizes, remembering_sizes

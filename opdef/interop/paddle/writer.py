@@ -30,7 +30,7 @@ from opdef.core.node import Builder, Node, ancestors, building, metas_of, update
 from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
-from opdef.graph.disk import replacing, too_large
+from opdef.files.disk import replacing, too_large
 from opdef.graph.program import Program, check_op_count
 from opdef.interop.paddle.codes import code_of
 from opdef.interop.paddle.format import WEIGHTS_SUFFIX

@@ -29,8 +29,8 @@ from opdef.core.meta import format_shape
 from opdef.core.node import current_origin
 from opdef.core.operand import OperandLike
 from opdef.core.plain_functions import plain_function
+from opdef.eager.history import with_history
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.grad.history import with_history
 from opdef.ops.linalg.batches import first_marked, passed_on
 from opdef.ops.linalg.divided_differences import curvature_unit, first_differences, second_differences
 from opdef.ops.linalg.eigh import Eigh

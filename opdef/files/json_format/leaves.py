@@ -12,12 +12,12 @@ from opdef.core.dims import names_in
 from opdef.core.dtypes import as_dtype, float32
 from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError
 from opdef.core.meta import UNKNOWN, TensorMeta, format_shape
-from opdef.graph.disk import explaining_os_errors
-from opdef.graph.json_format.document import VarEntry
-from opdef.graph.json_format.outline import Outline
-from opdef.graph.json_format.report import Place, Report
-from opdef.graph.json_format.tensors import as_declared, read_tensors
-from opdef.graph.json_format.values import decode_tensor
+from opdef.files.disk import explaining_os_errors
+from opdef.files.json_format.document import VarEntry
+from opdef.files.json_format.outline import Outline
+from opdef.files.json_format.report import Place, Report
+from opdef.files.json_format.tensors import as_declared, read_tensors
+from opdef.files.json_format.values import decode_tensor
 from opdef.graph.program import Program
 from opdef.graph.variable import Kind
 

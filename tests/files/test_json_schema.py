@@ -15,9 +15,9 @@ import opdef
 from opdef import Attr, Input, Output
 from opdef.core import registry
 from opdef.core.op_maker import read_schema
-from opdef.graph.json_format.values import encode
-from opdef.graph.json_schema import attr_schema, export_schemas, op_schema, schema_files
-from opdef.graph.schema_diff import diff_schemas
+from opdef.files.json_format.values import encode
+from opdef.files.json_schema import attr_schema, export_schemas, op_schema, schema_files
+from opdef.files.schema_diff import diff_schemas
 
 ROOT = Path(__file__).parent.parent.parent
 EIGH = {"type": "eigh", "inputs": {"X": ["x"]}, "outputs": {"Eigenvalues": "w"}}

@@ -11,9 +11,9 @@ from opdef.core.decorators import SavedNode
 from opdef.core.errors import InvalidArgumentError, OpdefError, UnimplementedError
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slot
-from opdef.graph.json_format.document import OpEntry
-from opdef.graph.json_format.report import Place, Report
-from opdef.graph.json_format.values import decode, decode_attr, encode
+from opdef.files.json_format.document import OpEntry
+from opdef.files.json_format.report import Place, Report
+from opdef.files.json_format.values import decode, decode_attr, encode
 
 
 @dataclass(eq=False, slots=True)

@@ -18,9 +18,9 @@ from opdef.core.dtypes import DIFFERENTIABLE, real_dtype
 from opdef.core.errors import InvalidArgumentError, PreconditionNotMetError
 from opdef.core.node import current_origin
 from opdef.core.op_maker import read_schema
-from opdef.grad.evaluation import shares_memory
+from opdef.eager.evaluation import shares_memory
+from opdef.eager.tape import TAPE, Value, Version
 from opdef.grad.grad_op_maker import ForwardOp, Gradients, GradOpMaker
-from opdef.grad.tape import TAPE, Value, Version
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
-from opdef.graph.formats import all_formats
-from opdef.graph.json_format.document import (
+from opdef.files.formats import all_formats
+from opdef.files.json_format.document import (
     FORMAT_NAME,
     FORMAT_VERSION,
     BlockEntry,
@@ -16,7 +16,7 @@ from opdef.graph.json_format.document import (
     TensorFile,
     VarEntry,
 )
-from opdef.graph.json_format.report import Model, Place, Report
+from opdef.files.json_format.report import Model, Place, Report
 from opdef.graph.program import check_op_count
 
 BLOCK: Place = ("blocks", 0)

@@ -8,10 +8,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from opdef.graph.formats import Format
-from opdef.graph.json_format.reader import read_program
-from opdef.graph.json_format.writer import write_program
-from opdef.graph.problems import Problem
+from opdef.files.formats import Format
+from opdef.files.json_format.reader import read_program
+from opdef.files.json_format.writer import write_program
+from opdef.files.problems import Problem
 from opdef.graph.program import Program
 
 

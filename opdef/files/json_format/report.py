@@ -11,8 +11,8 @@ import pydantic
 
 from opdef.core import limits
 from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
-from opdef.graph.json_format.text import Array, Object
-from opdef.graph.problems import Problem
+from opdef.files.json_format.text import Array, Object
+from opdef.files.problems import Problem
 
 Place: TypeAlias = tuple[str | int, ...]
 """The keys and indices that lead to a value."""

@@ -14,8 +14,8 @@ import pytest
 import opdef
 from opdef import ops
 from opdef.core.dtypes import ALL
-from opdef.graph import formats
-from opdef.graph.problems import Problem
+from opdef.files import formats
+from opdef.files.problems import Problem
 from tests.helpers import build, hermitian
 
 

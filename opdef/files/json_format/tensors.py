@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from opdef.core.dtypes import DType, bfloat16
 from opdef.core.errors import InvalidArgumentError, NotFoundError
-from opdef.graph.archives import Archive, write_npz
-from opdef.graph.disk import scratch_beside, writing_through
-from opdef.graph.json_format.document import TensorFile
+from opdef.files.archives import Archive, write_npz
+from opdef.files.disk import scratch_beside, writing_through
+from opdef.files.json_format.document import TensorFile
 
 DIGITS_IN_NAME = 12
 END_LENGTH = 2**16

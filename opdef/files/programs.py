@@ -15,10 +15,10 @@ from opdef.core.devices import HOST
 from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError, ResourceExhaustedError
 from opdef.core.literals import to_array
 from opdef.core.meta import TensorMeta
-from opdef.graph.disk import explaining_os_errors
-from opdef.graph.formats import all_formats, register_format
-from opdef.graph.json_format import JsonFormat
-from opdef.graph.problems import Problem, raise_errors
+from opdef.files.disk import explaining_os_errors
+from opdef.files.formats import all_formats, register_format
+from opdef.files.json_format import JsonFormat
+from opdef.files.problems import Problem, raise_errors
 from opdef.graph.program import Program, Reference
 
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from opdef.core.dtypes import NAMES
 from opdef.core.errors import OpdefError
-from opdef.graph.disk import replacing
-from opdef.graph.json_format.document import FORMAT_NAME, FORMAT_VERSION
-from opdef.graph.json_format.tensors import own_tensor_file, remove_if_unused, tensor_key, write_tensors
-from opdef.graph.json_format.text import ENTRY_DEPTH, check_limits, format_json
-from opdef.graph.json_format.values import encode_attr, encode_scalar
+from opdef.files.disk import replacing
+from opdef.files.json_format.document import FORMAT_NAME, FORMAT_VERSION
+from opdef.files.json_format.tensors import own_tensor_file, remove_if_unused, tensor_key, write_tensors
+from opdef.files.json_format.text import ENTRY_DEPTH, check_limits, format_json
+from opdef.files.json_format.values import encode_attr, encode_scalar
 from opdef.graph.program import Program
 from opdef.graph.variable import Operator, Variable
 

@@ -13,8 +13,8 @@ import pydantic
 
 from opdef.core.dims import FUNCTIONS
 from opdef.core.errors import InvalidArgumentError, NotFoundError
-from opdef.graph.json_format.text import read_json
-from opdef.graph.json_schema import OP_FILES, OP_PREFIX, PROGRAM_FILE
+from opdef.files.json_format.text import read_json
+from opdef.files.json_schema import OP_FILES, OP_PREFIX, PROGRAM_FILE
 
 Schema: TypeAlias = dict[str, Any]
 Findings: TypeAlias = Iterator[tuple[bool, str]]

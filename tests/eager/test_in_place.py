@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import opdef
 from opdef import gradients, ops, to_tensor
-from tests.grad.tapes import gradient, refused
+from tests.eager.tapes import gradient, refused
 
 VIEWS = {
     "real": lambda a: a.real,

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
-from opdef.graph.problems import Problem
+from opdef.files.problems import Problem
 from opdef.graph.program import Program
 
 

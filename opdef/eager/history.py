@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from opdef.core.node import building, current_origin
 from opdef.core.operand import Operand
-from opdef.grad.eager import as_tensors, with_own_memory
-from opdef.grad.evaluation import evaluate
-from opdef.grad.tape import TAPE, as_values
+from opdef.eager.evaluation import evaluate
+from opdef.eager.tape import TAPE, as_values
+from opdef.eager.tensor import as_tensors, with_own_memory
 
 
 def with_history(function: Callable[..., Operand], *operands: Operand) -> Operand:

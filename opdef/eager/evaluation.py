@@ -21,7 +21,7 @@ from opdef.core.kernels import Kernel, KernelRequest
 from opdef.core.node import metas_of
 from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
-from opdef.grad.tape import TAPE, Contents, TapeNode, Value, as_values, describe_write, parts_of
+from opdef.eager.tape import TAPE, Contents, TapeNode, Value, as_values, describe_write, parts_of
 
 _DEEPEST_COMPOSITE = 200
 

@@ -20,15 +20,15 @@ from opdef.core.errors import NotFoundError, ResourceExhaustedError
 from opdef.core.inference import Described, infer
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.slots import Slots
-from opdef.graph.disk import read_within_limit
-from opdef.graph.json_format.document import VarEntry
-from opdef.graph.json_format.leaves import Leaves, declared, has_value
-from opdef.graph.json_format.nodes import CheckedNode, check_node, unchecked
-from opdef.graph.json_format.ordering import in_running_order
-from opdef.graph.json_format.outline import Outline, check_is_ours, outline_of
-from opdef.graph.json_format.report import Place, Report, TooManyProblems, format_place
-from opdef.graph.json_format.text import JsonSyntaxError, parse_json
-from opdef.graph.problems import FileOrigin, Problem
+from opdef.files.disk import read_within_limit
+from opdef.files.json_format.document import VarEntry
+from opdef.files.json_format.leaves import Leaves, declared, has_value
+from opdef.files.json_format.nodes import CheckedNode, check_node, unchecked
+from opdef.files.json_format.ordering import in_running_order
+from opdef.files.json_format.outline import Outline, check_is_ours, outline_of
+from opdef.files.json_format.report import Place, Report, TooManyProblems, format_place
+from opdef.files.json_format.text import JsonSyntaxError, parse_json
+from opdef.files.problems import FileOrigin, Problem
 from opdef.graph.program import Program, check_op_count
 from opdef.graph.variable import Kind
 

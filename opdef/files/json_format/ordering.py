@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from opdef.graph.json_format.nodes import CheckedNode
-from opdef.graph.json_format.report import Report
+from opdef.files.json_format.nodes import CheckedNode
+from opdef.files.json_format.report import Report
 
 
 def in_running_order(

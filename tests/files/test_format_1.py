@@ -9,7 +9,7 @@ import pytest
 import opdef
 from tests.helpers import with_spectrum
 
-SAMPLES = Path(__file__).parent / "format_1"
+SAMPLES = Path(__file__).parents[1] / "graph" / "format_1"
 
 
 @pytest.mark.parametrize("name", ["dtypes", "gradient", "training", "typed"])

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from opdef import gradients, ops, to_tensor
-from tests.grad.tapes import gradient
+from tests.eager.tapes import gradient
 
 
 class TestGradientsThroughWrites:

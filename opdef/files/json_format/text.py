@@ -12,7 +12,7 @@ from typing import Any
 
 from opdef.core import limits
 from opdef.core.errors import InvalidArgumentError, OpdefError, ResourceExhaustedError
-from opdef.graph.disk import explaining_os_errors, read_within_limit, too_large
+from opdef.files.disk import explaining_os_errors, read_within_limit, too_large
 
 ENTRY_DEPTH = 4
 """How deep variables and operators lie in a document. In a saved one, each takes one line."""

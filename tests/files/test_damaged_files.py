@@ -13,7 +13,7 @@ import pytest
 import opdef
 from opdef.graph.drawing import to_dot
 
-SAMPLES = Path(__file__).parent / "format_1"
+SAMPLES = Path(__file__).parents[1] / "graph" / "format_1"
 ODD_VALUES = [
     *(None, True, 0, -1, -7, 3, 1.5, 1e308, 2**63, 10**400, float("nan")),
     *("", ".", "..", "\0", "\ud800", "a\nb", "x" * 3000, "B", "N // 0", "-N", "::0", "int8", "complex64", "result"),

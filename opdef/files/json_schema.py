@@ -13,11 +13,11 @@ from opdef.core.dtypes import NAMES
 from opdef.core.errors import OpdefError
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Output
-from opdef.graph.disk import explaining_os_errors
-from opdef.graph.json_format.document import NAME_SCHEMA, Document
-from opdef.graph.json_format.text import format_json
-from opdef.graph.json_format.values import NON_FINITE, encode, encode_attr
-from opdef.graph.reference import summary
+from opdef.files.disk import explaining_os_errors
+from opdef.files.json_format.document import NAME_SCHEMA, Document
+from opdef.files.json_format.text import format_json
+from opdef.files.json_format.values import NON_FINITE, encode, encode_attr
+from opdef.files.reference import summary
 
 HEADER = {
     "$schema": "https://json-schema.org/draft/2020-12/schema",

@@ -20,9 +20,9 @@ from opdef.core.node import Builder, building, current_origin, metas_of, set_def
 from opdef.core.operand import Operand, OperandLike
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
-from opdef.grad.evaluation import evaluate, kernel_for, shares_memory
-from opdef.grad.storage import Storage
-from opdef.grad.tape import TAPE, Contents, TapeNode, Value, as_values
+from opdef.eager.evaluation import evaluate, kernel_for, shares_memory
+from opdef.eager.storage import Storage
+from opdef.eager.tape import TAPE, Contents, TapeNode, Value, as_values
 
 _numbers = itertools.count()
 
