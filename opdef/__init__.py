@@ -39,13 +39,13 @@ from opdef.graph.variable import Variable
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from opdef import ops, optim, testing
+    from opdef import extend, ops, optim, testing
     from opdef.files.programs import load, save, validate
     from opdef.runtime.executor import Executor
 else:
     # Imported on first use, which keeps `import opdef` quick.
     def __getattr__(name: str) -> Any:
-        if name in ("ops", "optim", "testing"):
+        if name in ("extend", "ops", "optim", "testing"):
             return importlib.import_module(f"opdef.{name}")
         if name in ("Executor", "load", "save", "validate"):
             module = "opdef.runtime.executor" if name == "Executor" else "opdef.files.programs"
@@ -96,6 +96,7 @@ __all__ = [
     "composite",
     "constant",
     "data",
+    "extend",
     "flags",
     "gradients",
     "infer_shape",

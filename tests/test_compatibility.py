@@ -1,14 +1,13 @@
 """The promises of docs/compatibility.md, against what `python tools/pin_api.py` recorded."""
 
-import json
 from pathlib import Path
 
 import pytest
 
 from opdef.files.schema_diff import diff_schemas
-from tools.pin_api import FOLDER, public_api
+from tools.pin_api import FOLDER, promised, public_api
 
-PROMISED = json.loads((FOLDER / "api.json").read_text(encoding="utf-8"))
+PROMISED = promised("api.json")
 
 
 def takes_the_same_calls(old, new):
@@ -48,7 +47,8 @@ def test_every_promised_name_is_there_and_takes_the_same_calls():
 
 
 def test_opdef_exports_nothing_by_accident():
-    assert {name for name in public_api() if name.count(".") == 1} - PROMISED.keys() == set()
+    exported = {name for name in public_api() if name.rpartition(".")[0] in ("opdef", "opdef.extend")}
+    assert exported - PROMISED.keys() == set()
 
 
 def test_saved_nodes_of_every_promised_op_keep_their_meaning():

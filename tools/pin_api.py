@@ -1,6 +1,7 @@
 """Records what a release promises, for tests/test_compatibility.py to hold: `python tools/pin_api.py`."""
 
 import inspect
+import json
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,12 @@ from opdef.files.json_format.text import format_json
 from opdef.files.json_schema import OP_PREFIX, op_schema
 
 FOLDER = Path(__file__).resolve().parent.parent / "tests" / "promised"
-MODULES = (opdef, opdef.optim, opdef.testing, opdef.ops)
+MODULES = (opdef, opdef.extend, opdef.optim, opdef.testing, opdef.ops)
 # opdef makes the instances of these, so their constructors are its own.
-NOT_CONSTRUCTED = {"Dim", "Draw", "Failure", "ForwardOp", "KernelContext", "Operand", "Report", "Tensor", "Variable"}
+NOT_CONSTRUCTED = {
+    *("Dim", "Draw", "Failure", "ForwardOp", "KernelContext", "Operand", "Report", "Tensor", "Variable"),
+    *("PlannedOp",),
+}
 INTERNAL_MEMBERS = {
     *("builder", "constant_value", "known_zero", "producer", "stored", "mixing_advice", "operand_kind"),
     *("depth", "names", "terms", "text", "pack", "unpack", "at"),
@@ -25,7 +29,7 @@ def public_api() -> dict[str, list[str] | None]:
     for module in MODULES:
         for name in sorted(module.__all__):
             value, path = getattr(module, name), f"{module.__name__}.{name}"
-            if not inspect.isclass(value):
+            if not inspect.isclass(value) or value is Any:
                 api[path] = parameters(value)
                 continue
             is_called = name not in NOT_CONSTRUCTED and not issubclass(value, BaseException)
@@ -57,10 +61,16 @@ def without_prose(schema: Any) -> Any:
     return {key: without_prose(value) for key, value in schema.items() if key not in prose}
 
 
+def promised(name: str) -> Any:
+    return json.loads((FOLDER / name).read_text(encoding="utf-8"))
+
+
 def main() -> None:
     ops = {f"{OP_PREFIX}{op.type}": without_prose(op_schema(op)) for op in registry.all_ops()}
-    FOLDER.mkdir(exist_ok=True)
-    (FOLDER / "api.json").write_text(format_json(public_api()) + "\n", encoding="utf-8")
+    # What was promised stays as it was, so that a break cannot be pinned away.
+    api = public_api() | promised("api.json")
+    ops |= promised("ops.json")["$defs"]
+    (FOLDER / "api.json").write_text(format_json(api) + "\n", encoding="utf-8")
     (FOLDER / "ops.json").write_text(format_json({"$defs": ops}, flat_depth=2) + "\n", encoding="utf-8")
 
 

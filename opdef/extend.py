@@ -1,0 +1,57 @@
+"""The rest of an op author's kit. The built-in ops are written with this and `opdef` alone: see docs/extend.md."""
+
+from opdef.core.devices import Array
+from opdef.core.dims import DimLike, bounds, provably_differ
+from opdef.core.dtypes import (
+    BOOL,
+    DIFFERENTIABLE,
+    HALF,
+    INTEGER,
+    NUMERIC,
+    REAL,
+    DType,
+    accumulator_dtype,
+    common_dtype,
+    epsilon,
+    is_complex,
+    real_dtype,
+)
+from opdef.core.meta import Shape, broadcast_shapes, format_shape, normalize_axes, normalize_axis, unify_shapes
+from opdef.core.operand import OperandLike
+from opdef.core.plain_functions import plain_function
+from opdef.core.rewrites import PlannedOp, plan_only, real_scalar, rewrite
+from opdef.core.samples import Samples
+from opdef.grad.grad_op_maker import Gradients
+
+__all__ = [
+    "BOOL",
+    "DIFFERENTIABLE",
+    "HALF",
+    "INTEGER",
+    "NUMERIC",
+    "REAL",
+    "Array",
+    "DType",
+    "DimLike",
+    "Gradients",
+    "OperandLike",
+    "PlannedOp",
+    "Samples",
+    "Shape",
+    "accumulator_dtype",
+    "bounds",
+    "broadcast_shapes",
+    "common_dtype",
+    "epsilon",
+    "format_shape",
+    "is_complex",
+    "normalize_axes",
+    "normalize_axis",
+    "plain_function",
+    "plan_only",
+    "provably_differ",
+    "real_dtype",
+    "real_scalar",
+    "rewrite",
+    "unify_shapes",
+]
