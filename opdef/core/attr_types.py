@@ -21,23 +21,30 @@ class Accepts:
     annotation: str
 
 
+DIM_SCHEMA = {"type": ["integer", "string"]}
+_NUMPY_ALIASES = (
+    "^([<>=|]?([?bBhHiIlLqQnNpPefdFD]|b1|[iu][1248]|f[248]|c8|c16)"
+    "|bool_|u?(byte|short|int[cp]?|long|longlong)|int_|half|float|complex|c?(single|double))$"
+)
+
 DTypeAttr: TypeAlias = Annotated[
     np.dtype[Any],
     Deferred("PlainValidator", as_dtype),
     Deferred("PlainSerializer", lambda dtype: NAMES[dtype]),
-    Deferred("WithJsonSchema", {"enum": list(BY_NAME)}),
+    Deferred("WithJsonSchema", {"anyOf": [{"enum": list(BY_NAME)}, {"type": "string", "pattern": _NUMPY_ALIASES}]}),
     Accepts("DTypeLike"),
 ]
 DimAttr: TypeAlias = Annotated[
     int | Dim,
     Deferred("PlainValidator", as_dim),
     Deferred("PlainSerializer", lambda dim: dim if isinstance(dim, int) else str(dim)),
-    Deferred("WithJsonSchema", {"type": ["integer", "string"]}),
+    Deferred("WithJsonSchema", DIM_SCHEMA),
     Accepts("DimLike | str"),
 ]
 ShapeAttr: TypeAlias = Annotated[
     tuple[DimAttr, ...],
     Deferred("BeforeValidator", lambda shape: shape if isinstance(shape, tuple) else (shape,)),
+    Deferred("WithJsonSchema", {"anyOf": [{"type": "array", "items": DIM_SCHEMA}, DIM_SCHEMA]}),
     Accepts("DimLike | Sequence[DimLike | str]"),
 ]
 

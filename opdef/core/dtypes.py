@@ -49,7 +49,7 @@ def as_dtype(value: DTypeLike) -> DType:
     if isinstance(value, np.dtype) and value in _CANONICAL:
         return _CANONICAL[value]
     try:
-        name = "None" if value is None else np.dtype(value).name
+        name = str(value) if isinstance(value, tuple | None) else np.dtype(value).name
     except (TypeError, ValueError, SyntaxError):
         name = str(value)
     if name not in BY_NAME:

@@ -22,14 +22,19 @@ from opdef.core.errors import (
 )
 
 
-def read_within_limit(path: Path) -> bytes:
+def open_within_limit(path: Path) -> BinaryIO:
     status = path.stat()
     # A pipe or a device has no size, and may never end.
     if not stat.S_ISREG(status.st_mode):
         raise InvalidArgumentError("this is not an ordinary file")
     if status.st_size > limits.MAX_FILE_BYTES:
         raise too_large(status.st_size)
-    return path.read_bytes()
+    return path.open("rb")
+
+
+def read_within_limit(path: Path) -> bytes:
+    with open_within_limit(path) as file:
+        return file.read()
 
 
 def too_large(size: int) -> ResourceExhaustedError:
@@ -50,9 +55,11 @@ def scratch_beside(path: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def writing_through(path: Path) -> Iterator[BinaryIO]:
-    """A new file whose contents have reached the disk when the block ends."""
+def writing_through(path: Path, like: Path) -> Iterator[BinaryIO]:
+    """A new file with the permissions of `like`, whose contents have reached the disk when the block ends."""
     with path.open("xb") as file:
+        if like.is_file():
+            shutil.copymode(like, path)
         yield file
         file.flush()
         os.fsync(file.fileno())
@@ -61,13 +68,31 @@ def writing_through(path: Path) -> Iterator[BinaryIO]:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` in one step, and only if the block succeeds."""
-    target = Path(os.path.realpath(path))
+    target = real_path(path)
     with scratch_beside(target) as scratch:
-        with writing_through(scratch) as file:
-            if target.is_file():
-                shutil.copymode(target, scratch)
+        with writing_through(scratch, target) as file:
             yield file
-        scratch.replace(target)
+        move_through(scratch, target)
+
+
+def move_through(source: Path, target: Path) -> None:
+    """Rename a file and sync its folder, so that no later change can reach the disk before this one."""
+    source.replace(target)
+    try:
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        # Windows, folders that may not be listed and some network file systems cannot sync a folder.
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise
+
+
+def real_path(path: Path) -> Path:
+    """Unlike `Path.resolve`, this leaves a loop of links to fail as an OSError later."""
+    return Path(os.path.realpath(path))
 
 
 @contextlib.contextmanager

@@ -109,7 +109,13 @@ def _slot_schema(slot: Input | Output) -> dict[str, Any]:
 def _program_schema(nodes: dict[str, dict[str, Any]]) -> dict[str, Any]:
     schema = Document.model_json_schema(schema_generator=_Generator)
     definitions = schema.pop("$defs")
-    # A node of another type or version passes: it is a user's op, or is upgraded on load.
+    definitions["Value"] = _value_schema()
+    definitions["VarEntry"]["properties"]["value"]["anyOf"] = [{"$ref": "#/$defs/Value"}, {"type": "null"}]
+    definitions["VarEntry"]["allOf"] = _variable_rules()
+    schema["properties"]["feed"]["uniqueItems"] = True
+    without_tensor = {"properties": {"vars": {"items": {"not": _has("tensor")}}}}
+    schema["anyOf"] = [_has("tensors"), {"properties": {"blocks": {"items": without_tensor}}}]
+    # A node of another type or an older version passes: it is a user's op, or is upgraded on load.
     definitions["OpEntry"]["allOf"] = [
         {
             "if": {
@@ -120,7 +126,42 @@ def _program_schema(nodes: dict[str, dict[str, Any]]) -> dict[str, Any]:
         }
         for op_type, node in nodes.items()
     ]
+    versions = {op_type: node["properties"]["version"]["const"] for op_type, node in nodes.items()}
+    definitions["OpEntry"]["allOf"] += [
+        {
+            "if": {"properties": {"type": {"enum": [op_type for op_type in nodes if versions[op_type] == version]}}},
+            "then": {"properties": {"version": {"maximum": version}}},
+        }
+        for version in sorted(set(versions.values()))
+    ]
     return {**schema, "$defs": definitions | {f"{OP_PREFIX}{op_type}": node for op_type, node in nodes.items()}}
+
+
+def _value_schema() -> dict[str, Any]:
+    lists = {"type": "array", "items": {"$ref": "#/$defs/Value"}}
+    return {"anyOf": [{"type": "boolean"}, _Generator().float_schema({}), _Generator().complex_schema({}), lists]}
+
+
+def _variable_rules() -> list[dict[str, Any]]:
+    """Which keys a variable of each kind needs, and which it cannot have."""
+    stored = {"anyOf": [_has("value"), _has("tensor")]}
+    fixed_shape = {"allOf": [_has("shape"), {"properties": {"shape": {"items": {"not": {"enum": [None, -1]}}}}}]}
+    demands = {
+        "data": {"not": stored, "allOf": [_has("shape")]},
+        "constant": stored,
+        "parameter": {"anyOf": [stored, fixed_shape]},
+        "result": {"not": stored},
+    }
+    rules = [
+        {"if": {"properties": {"kind": {"const": kind}}, "required": ["kind"]}, "then": demand}
+        for kind, demand in demands.items()
+    ]
+    return [{"not": {"allOf": [_has("value"), _has("tensor")]}}, *rules]
+
+
+def _has(key: str) -> dict[str, Any]:
+    """The loader takes null for a key that is left out."""
+    return {"required": [key], "properties": {key: {"not": {"type": "null"}}}}
 
 
 def _closed(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 
 from opdef.core.dtypes import BY_NAME, DType
 from opdef.core.errors import InvalidArgumentError, suggestion
-from opdef.core.limits import MAX_RANK
+from opdef.core.limits import MAX_RANK, MAX_SIZE
 from opdef.core.meta import as_shape
+from opdef.files.json_format.values import as_integers
 from opdef.graph.variable import Kind
 
 FORMAT_NAME = "opdef"
@@ -26,8 +27,15 @@ def _name(name: object) -> str:
     return name
 
 
+def _version(number: object) -> object:
+    if isinstance(number, bool):
+        raise InvalidArgumentError(f"expected an integer, not {str(number).lower()}")
+    return as_integers(number)
+
+
 NAME_SCHEMA = {"type": "string", "minLength": 1}
-_DIM = {"type": ["integer", "string", "null"], "minimum": -1}
+_DIM = {"type": ["integer", "string", "null"], "minimum": -1, "maximum": MAX_SIZE, "minLength": 1}
+_WHOLE = BeforeValidator(_version)
 
 Name: TypeAlias = Annotated[str, PlainValidator(_name), WithJsonSchema(NAME_SCHEMA)]
 Names: TypeAlias = Annotated[
@@ -37,7 +45,9 @@ Names: TypeAlias = Annotated[
 ]
 DTypeName: TypeAlias = Annotated[DType, PlainValidator(_dtype), WithJsonSchema({"enum": list(BY_NAME)})]
 Dims: TypeAlias = Annotated[
-    tuple[Any, ...], PlainValidator(as_shape), WithJsonSchema({"type": "array", "items": _DIM, "maxItems": MAX_RANK})
+    tuple[Any, ...],
+    PlainValidator(lambda dims: as_shape(as_integers(dims))),
+    WithJsonSchema({"type": "array", "items": _DIM, "maxItems": MAX_RANK}),
 ]
 
 
@@ -68,7 +78,9 @@ class OpEntry(Entry):
     """An operator. Slots map to a variable's name, or to a list of them."""
 
     type: Name
-    version: int = Field(default=1, ge=1, description="The version of the op for which the node was written.")
+    version: Annotated[int, Field(ge=1), _WHOLE] = Field(
+        default=1, description="The version of the op for which the node was written."
+    )
     inputs: dict[str, Names] = {}
     outputs: dict[str, Names] = {}
     attrs: dict[str, Any] = {}
@@ -98,7 +110,7 @@ class Document(Entry):
 
     json_schema: str = Field(default="", alias="$schema", description="For editors. Loading ignores it.")
     format: Literal["opdef"]
-    version: Literal[1] = Field(description="Of the file format.")
+    version: Annotated[Literal[1], _WHOLE] = Field(description="Of the file format.")
     tensors: TensorFile | None = None
     feed: Names | None = Field(default=None, description="All the data variables; if left out, in the order of vars.")
     fetch: Names = Field(default=[], description="What a run computes by default.")

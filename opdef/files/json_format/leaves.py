@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from numpy.typing import NDArray
 
@@ -23,7 +24,7 @@ from opdef.graph.variable import Kind
 
 
 class Leaves:
-    def __init__(self, path: Path, outline: Outline, report: Report) -> None:
+    def __init__(self, path: Path, opened: Mapping[Path, BinaryIO], outline: Outline, report: Report) -> None:
         self._report = report
         self._tensors: dict[str, Any] | None = None
         self._lacks_tensor_file = outline.header_is_sound and outline.tensors is None
@@ -31,7 +32,7 @@ class Leaves:
             keys = {entry.tensor for entry in outline.vars.values() if entry.tensor}
             try:
                 with explaining_os_errors(f"read the tensor file {outline.tensors.file}"):
-                    self._tensors = read_tensors(path, outline.tensors, keys)
+                    self._tensors = read_tensors(path, outline.tensors, keys, opened)
             except OpdefError as error:
                 report.add(("tensors",), error.message, type(error))
 

@@ -17,6 +17,7 @@ from opdef.files.json_format.document import (
     VarEntry,
 )
 from opdef.files.json_format.report import Model, Place, Report
+from opdef.files.json_format.values import as_integers
 from opdef.graph.program import check_op_count
 
 BLOCK: Place = ("blocks", 0)
@@ -43,7 +44,7 @@ def check_is_ours(root: Any) -> None:
         raise InvalidArgumentError(
             f'this is JSON but not an opdef program, which starts {{"format": "{FORMAT_NAME}", "version": 1, ...'
         )
-    if type(version := root.get("version")) is int and version > FORMAT_VERSION:
+    if type(version := as_integers(root.get("version"))) is int and version > FORMAT_VERSION:
         raise UnimplementedError(
             f"the file has format version {version}, but this opdef reads up to version {FORMAT_VERSION}; "
             "upgrade opdef to open it"

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from opdef.core import limits, registry
 from opdef.core.attr_types import dim_names
@@ -20,15 +20,16 @@ from opdef.core.errors import NotFoundError, ResourceExhaustedError
 from opdef.core.inference import Described, infer
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.slots import Slots
-from opdef.files.disk import read_within_limit
 from opdef.files.json_format.document import VarEntry
 from opdef.files.json_format.leaves import Leaves, declared, has_value
 from opdef.files.json_format.nodes import CheckedNode, check_node, unchecked
 from opdef.files.json_format.ordering import in_running_order
 from opdef.files.json_format.outline import Outline, check_is_ours, outline_of
 from opdef.files.json_format.report import Place, Report, TooManyProblems, format_place
+from opdef.files.json_format.tensors import saved_tensor_files
 from opdef.files.json_format.text import JsonSyntaxError, parse_json
 from opdef.files.problems import FileOrigin, Problem
+from opdef.files.sharing import one_version
 from opdef.graph.program import Program, check_op_count
 from opdef.graph.variable import Kind
 
@@ -36,14 +37,19 @@ _OP_START = re.compile(rb'[\[,]\s*\{\s*"type"\s*:')
 
 
 def read_program(path: Path) -> tuple[Program | None, list[Problem]]:
+    with one_version(path, lambda file: saved_tensor_files(path, file)) as (data, opened):
+        return _read_version(path, data, opened)
+
+
+def _read_version(path: Path, data: bytes, opened: Mapping[Path, BinaryIO]) -> tuple[Program | None, list[Problem]]:
     try:
-        root = _parsed(read_within_limit(path))
+        root = _parsed(data)
     except JsonSyntaxError as error:
         return None, [Problem(error.place, error.reason, line=error.line)]
     check_is_ours(root)
     report = Report(root)
     try:
-        program = _Reader(path, outline_of(root, report), report).read()
+        program = _Reader(path, outline_of(root, report), report).read(opened)
     except TooManyProblems:
         return None, [
             *report.problems,
@@ -84,13 +90,13 @@ class _Reader:
         self._missing_dims: set[str] = set()
         self._leaf_dims: set[str] = set()
 
-    def read(self) -> Program:
+    def read(self, opened: Mapping[Path, BinaryIO]) -> Program:
         nodes = list(self._checked_nodes())
         self._find_definitions(nodes)
         self._check_references(nodes)
         dims = names_in(dim for entry in self._entries.values() for dim in entry.shape or ())
         with self._block._reserving({*self._kinds, *dims}):
-            leaves = Leaves(self._path, self._outline, self._report)
+            leaves = Leaves(self._path, opened, self._outline, self._report)
             for name in self._leaf_names():
                 leaves.declare(self._program, self._places[name], self._entries[name], self._kinds[name])
                 self._leaf_dims |= names_in(self._entries[name].shape or ())

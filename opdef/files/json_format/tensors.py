@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import os
 import re
-import shutil
 from collections.abc import Collection, Mapping
+from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 from urllib.parse import quote
 
 import numpy as np
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from opdef.core.dtypes import DType, bfloat16
 from opdef.core.errors import InvalidArgumentError, NotFoundError
 from opdef.files.archives import Archive, write_npz
-from opdef.files.disk import scratch_beside, writing_through
+from opdef.files.disk import real_path, writing_through
 from opdef.files.json_format.document import TensorFile
 
 DIGITS_IN_NAME = 12
@@ -30,30 +31,36 @@ def tensor_key(name: str) -> str:
     return quote(name, safe="@", errors="surrogatepass")
 
 
-def write_tensors(document: Path, arrays: Mapping[str, NDArray[Any]]) -> dict[str, str]:
-    """Write the archive beside `document`, and return the entry that names it."""
-    with scratch_beside(document) as scratch:
-        with writing_through(scratch) as file:
-            if document.is_file():
-                shutil.copymode(document, scratch)
-            # .npy has no name for bfloat16.
-            write_npz(file, {key: a.view(np.uint16) if a.dtype == bfloat16 else a for key, a in arrays.items()})
-        with scratch.open("rb") as written:
-            checksum = hashlib.file_digest(written, "sha256").hexdigest()
-        name = f"{_stem(document)}.{checksum[:DIGITS_IN_NAME]}.npz"
-        scratch.replace(document.with_name(name))
-    return {"file": name, "sha256": checksum}
+def write_tensors(document: Path, scratch: Path, arrays: Mapping[str, NDArray[Any]]) -> dict[str, str]:
+    """Write the archive to `scratch`, and return the entry with the name that it is to get."""
+    with writing_through(scratch, document) as file:
+        # .npy has no name for bfloat16.
+        write_npz(file, {key: a.view(np.uint16) if a.dtype == bfloat16 else a for key, a in arrays.items()})
+    with scratch.open("rb") as written:
+        checksum = hashlib.file_digest(written, "sha256").hexdigest()
+    return {"file": f"{_stem(document)}.{checksum[:DIGITS_IN_NAME]}.npz", "sha256": checksum}
 
 
-def read_tensors(document: Path, entry: TensorFile, keys: Collection[str]) -> dict[str, NDArray[Any] | None]:
-    """The archive's arrays, with None for those that are not among `keys`."""
+def saved_tensor_files(document: Path, file: BinaryIO) -> list[Path]:
+    """Where the archive that a save wrote for an open document may be, found without parsing it."""
+    found = re.search(rf'"file": "([\w.-]+\.[0-9a-f]{{{DIGITS_IN_NAME}}}\.npz)"', _ends_of(file), re.ASCII)
+    return _places(document, found[1]) if found else []
+
+
+def _places(document: Path, name: str) -> list[Path]:
     # Saving through a link writes beside its target; tools that link every file leave a link beside the link.
-    candidates = [document.with_name(entry.file), document.resolve().with_name(entry.file)]
-    path = next((candidate for candidate in candidates if candidate.is_file()), None)
+    return list(dict.fromkeys([document.with_name(name), real_path(document).with_name(name)]))
+
+
+def read_tensors(
+    document: Path, entry: TensorFile, keys: Collection[str], opened: Mapping[Path, BinaryIO]
+) -> dict[str, NDArray[Any] | None]:
+    """The archive's arrays, with None for those that are not among `keys`. It may be among the `opened` files."""
+    path = next((path for path in _places(document, entry.file) if path in opened or path.is_file()), None)
     if path is None:
         raise NotFoundError(f"the tensor file {entry.file} is missing; keep it in the same folder as {document.name}")
-    with path.open("rb") as file:
-        checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    with opened.get(path) or path.open("rb") as file:
+        checksum = hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest()
         if checksum != entry.sha256.lower():
             raise InvalidArgumentError(
                 f"the tensor file {entry.file} is damaged or belongs to another program: "
@@ -91,6 +98,11 @@ def _ends(path: Path) -> str:
     if not path.is_file():
         return ""
     with path.open("rb") as file:
-        head = file.read(END_LENGTH)
-        file.seek(max(len(head), path.stat().st_size - END_LENGTH))
-        return (head + file.read(END_LENGTH)).decode(errors="replace")
+        return _ends_of(file)
+
+
+def _ends_of(file: BinaryIO) -> str:
+    file.seek(0)
+    head = file.read(END_LENGTH)
+    file.seek(max(len(head), file.seek(0, os.SEEK_END) - END_LENGTH))
+    return (head + file.read(END_LENGTH)).decode(errors="replace")

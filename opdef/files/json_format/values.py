@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import math
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opdef.core.attrs import AttrField
-from opdef.core.dtypes import NAMES, DType, is_differentiable
+from opdef.core.dtypes import NAMES, DType, is_differentiable, kind_rank
 from opdef.core.errors import InvalidArgumentError, OpdefError, UnimplementedError
 from opdef.core.literals import to_array
 
@@ -52,6 +53,17 @@ def decode(value: Any) -> Any:
     return {key: decode(item) for key, item in value.items()}
 
 
+def as_integers(value: Any) -> Any:
+    """With 2 for each 2.0 that is surely exact. JSON has one kind of number, so JSON Schema calls both integers."""
+    if isinstance(value, list):
+        return list(map(as_integers, value))
+    if isinstance(value, dict):
+        return {key: as_integers(item) for key, item in value.items()}
+    return (
+        int(value) if isinstance(value, float) and value.is_integer() and abs(value) < LARGEST_EXACT_INTEGER else value
+    )
+
+
 def encode_attr(attr: AttrField, value: Any) -> Any:
     """The JSON form of an attr's value, which has been seen to read back as that value."""
     try:
@@ -70,6 +82,8 @@ def decode_attr(attr: AttrField, encoded: Any) -> Any:
     try:
         return attr.parse(decode(encoded))
     except InvalidArgumentError as error:
+        with contextlib.suppress(InvalidArgumentError):
+            return attr.parse(as_integers(decode(encoded)))
         hint = f'; write {{"$float": "{encoded}"}} for that number' if encoded in NON_FINITE else ""
         raise InvalidArgumentError(error.message + hint) from None
 
@@ -88,7 +102,7 @@ def encode_scalar(array: NDArray[Any]) -> Any | None:
 
 def decode_tensor(encoded: Any, dtype: DType | None) -> NDArray[Any]:
     numbers = decode(encoded)
-    array = _cast(numbers, dtype)
+    array = _cast(as_integers(numbers) if dtype is not None and kind_rank(dtype) == 1 else numbers, dtype)
     if is_differentiable(array.dtype) and (np.isfinite(np.array(numbers, complex)) > np.isfinite(array)).any():
         raise InvalidArgumentError(f"the value is too large for {NAMES[array.dtype]}")
     return array

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,12 @@ from numpy.typing import NDArray
 
 from opdef.core.dtypes import NAMES
 from opdef.core.errors import OpdefError
-from opdef.files.disk import replacing
+from opdef.files.disk import move_through, real_path, scratch_beside, writing_through
 from opdef.files.json_format.document import FORMAT_NAME, FORMAT_VERSION
 from opdef.files.json_format.tensors import own_tensor_file, remove_if_unused, tensor_key, write_tensors
 from opdef.files.json_format.text import ENTRY_DEPTH, check_limits, format_json
 from opdef.files.json_format.values import encode_attr, encode_scalar
+from opdef.files.sharing import turn_in
 from opdef.graph.program import Program
 from opdef.graph.variable import Operator, Variable
 
@@ -29,23 +29,32 @@ def write_program(program: Program, path: Path, fetch_names: Sequence[str], valu
     }
     arrays = {entry["tensor"]: values[entry["name"]] for entry in block["vars"] if "tensor" in entry}
 
-    path = Path(os.path.realpath(path))
+    path = real_path(path)
     document: dict[str, Any] = {"format": FORMAT_NAME, "version": FORMAT_VERSION}
-    previous = own_tensor_file(path)
-    if arrays:
-        document["tensors"] = write_tensors(path, arrays)
-    try:
+    with scratch_beside(path) as new_tensors, scratch_beside(path) as new_document:
+        if arrays:
+            document["tensors"] = write_tensors(path, new_tensors, arrays)
         document |= {"feed": program.feed_names, "fetch": list(fetch_names), "blocks": [block]}
         data = f"{format_json(document, flat_depth=ENTRY_DEPTH)}\n".encode(errors="backslashreplace")
         check_limits(data)
-        with replacing(path) as file:
+        with writing_through(new_document, path) as file:
             file.write(data)
-    except BaseException:
-        if arrays:
-            remove_if_unused(path, document["tensors"]["file"])
-        raise
-    if previous:
-        remove_if_unused(path, previous)
+        _commit(path, new_document, new_tensors, document["tensors"]["file"] if arrays else None)
+
+
+def _commit(path: Path, new_document: Path, new_tensors: Path, tensor_file: str | None) -> None:
+    with turn_in(path.parent) as is_alone:
+        previous = own_tensor_file(path)
+        try:
+            if tensor_file:
+                move_through(new_tensors, path.with_name(tensor_file))
+            move_through(new_document, path)
+        except BaseException:
+            if tensor_file and is_alone:
+                remove_if_unused(path, tensor_file)
+            raise
+        if previous and is_alone:
+            remove_if_unused(path, previous)
 
 
 def var_entry(variable: Variable, value: NDArray[Any] | None = None) -> dict[str, Any]:

@@ -16,10 +16,11 @@ from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError, U
 from opdef.core.meta import UNKNOWN, TensorMeta, unify_shapes
 from opdef.core.node import ancestors, building
 from opdef.core.operand import Operand
-from opdef.files.disk import read_within_limit
 from opdef.files.problems import FileOrigin, Problem, errors_among
+from opdef.files.sharing import one_version
 from opdef.graph.block import Edit
 from opdef.graph.program import Program
+from opdef.interop.paddle.format import WEIGHTS_SUFFIX
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, parse_graph
 from opdef.interop.paddle.sizes import holds_sizes, remembering_sizes
 from opdef.interop.paddle.table import READINGS, settle_squeezes
@@ -29,12 +30,13 @@ _FEED, _FETCH = "feed", "fetch"
 
 
 def read_model(path: Path) -> tuple[Program | None, list[Problem]]:
-    graph = parse_graph(read_within_limit(path))
     problems, weights = [], {}
-    try:
-        weights = read_weights(graph, path)
-    except OpdefError as error:
-        problems.append(Problem("weights", error.message, error_type=type(error)))
+    with one_version(path, lambda _: [path.with_suffix(WEIGHTS_SUFFIX)]) as (data, opened):
+        graph = parse_graph(data)
+        try:
+            weights = read_weights(graph, path, opened)
+        except OpdefError as error:
+            problems.append(Problem("weights", error.message, error_type=type(error)))
     reader = _Reader(graph, path)
     program = reader.read(weights)
     problems += reader.problems()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
 import struct
+from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any, BinaryIO
 
@@ -23,12 +25,12 @@ _OLD_WEIGHTS_NAMES = ("__params__", "params")
 _MAX_HEADER_BYTES = 11 * (MAX_RANK + 1)
 
 
-def read_weights(graph: LegacyGraph, graph_path: Path) -> dict[str, NDArray[Any]]:
-    """Every weight of the graph; none if it comes without them."""
+def read_weights(graph: LegacyGraph, graph_path: Path, opened: Mapping[Path, BinaryIO]) -> dict[str, NDArray[Any]]:
+    """Every weight of the graph; none if it comes without them. Their file may be among the `opened` ones."""
     if not graph.weights:
         return {}
     if combined := _combined_file(graph_path):
-        return _read_file(combined, graph.weights, graph)
+        return _read_file(combined, graph.weights, graph, opened.get(combined))
     files = {name: _own_file(graph_path.parent, name) for name in graph.weights}
     missing = [name for name, path in files.items() if not path.is_file()]
     if len(missing) == len(files):
@@ -61,11 +63,13 @@ def _own_file(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _read_file(path: Path, names: list[str], graph: LegacyGraph) -> dict[str, NDArray[Any]]:
+def _read_file(
+    path: Path, names: list[str], graph: LegacyGraph, opened: BinaryIO | None = None
+) -> dict[str, NDArray[Any]]:
     """The file has no names in it, so only shapes and its length can show that it is the graph's."""
     arrays = {}
-    with path.open("rb") as file:
-        records = _Records(file, path.stat().st_size)
+    with opened or path.open("rb") as file:
+        records = _Records(file, os.fstat(file.fileno()).st_size)
         for position, name in enumerate(names):
             which = f"{name!r} (tensor {position + 1} of {len(names)})"
             try:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +29,8 @@ from opdef.core.node import Builder, Node, ancestors, building, metas_of, update
 from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
-from opdef.files.disk import replacing, too_large
+from opdef.files.disk import too_large
+from opdef.files.sharing import replace_pair
 from opdef.graph.program import Program, check_op_count
 from opdef.interop.paddle.codes import code_of
 from opdef.interop.paddle.format import WEIGHTS_SUFFIX
@@ -60,15 +60,12 @@ def write_model(program: Program, path: Path, fetch_names: Sequence[str], values
     if missing and (weights or weights_path.exists()):
         why = "others have one" if weights else f"{weights_path.name} would be taken for their values"
         raise PreconditionNotMetError(f"cannot save {path}: parameters such as {missing[0]!r} have no value, and {why}")
-    # Neither file is replaced until both have been written.
-    with contextlib.ExitStack() as files:
-        graph_file = files.enter_context(replacing(path))
-        graph_file.write(serialized)
-        graph_file.flush()
-        if weights:
-            weights_file = files.enter_context(replacing(weights_path))
-            for name in graph.weights:
-                write_record(weights_file, weights[name])
+
+    def write_weights(file: BinaryIO) -> None:
+        for name in graph.weights:
+            write_record(file, weights[name])
+
+    replace_pair(path, serialized, weights_path, write_weights if weights else None)
 
 
 class _Emitted(NamedTuple):

@@ -67,15 +67,17 @@ def _entry_json(entry: Any) -> int | str | None:
 
 
 Index: TypeAlias = tuple[Any, ...]
+_ENTRY_SCHEMA = {"type": ["integer", "string", "null"]}
 _Entry: TypeAlias = Annotated[
     Any,
     Deferred("PlainValidator", _parse_entry),
     Deferred("PlainSerializer", _entry_json),
-    Deferred("WithJsonSchema", {"type": ["integer", "string", "null"]}),
+    Deferred("WithJsonSchema", _ENTRY_SCHEMA),
 ]
 IndexAttr: TypeAlias = Annotated[
     tuple[_Entry, ...],
     Deferred("BeforeValidator", lambda index: index if type(index) is tuple else (index,)),
+    Deferred("WithJsonSchema", {"anyOf": [{"type": "array", "items": _ENTRY_SCHEMA}, _ENTRY_SCHEMA]}),
     Accepts("Any"),
 ]
 

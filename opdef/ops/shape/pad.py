@@ -21,7 +21,7 @@ from opdef.core import (
     kernel,
     samples,
 )
-from opdef.core.attr_types import Accepts
+from opdef.core.attr_types import DIM_SCHEMA, Accepts
 from opdef.core.deferred import Deferred
 from opdef.core.dims import bounds
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
@@ -29,6 +29,8 @@ from opdef.ops.shape.scalar import Scalar, ScalarAttr, scalar_array
 
 Mode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 Widths: TypeAlias = tuple[tuple[Any, Any], ...]
+_PAIR_SCHEMA = {"type": "array", "items": DIM_SCHEMA, "minItems": 1, "maxItems": 2}
+_WIDTHS_SCHEMA = {"anyOf": [{"type": "array", "items": _PAIR_SCHEMA}, _PAIR_SCHEMA, DIM_SCHEMA]}
 
 
 def _as_pairs(widths: Any) -> Any:
@@ -44,7 +46,10 @@ class Pad(OpMaker, type="pad"):
     X = Input(arg="array")
     Out = Output()
     pad_width: Annotated[
-        tuple[tuple[DimAttr, DimAttr], ...], Deferred("BeforeValidator", _as_pairs), Accepts("Any")
+        tuple[tuple[DimAttr, DimAttr], ...],
+        Deferred("BeforeValidator", _as_pairs),
+        Deferred("WithJsonSchema", _WIDTHS_SCHEMA),
+        Accepts("Any"),
     ] = Attr(doc="A pair (before, after) for each dim; one pair or one number serves them all.")
     mode: Mode = Attr("constant", doc="What the new elements hold, as in `numpy.pad`.")
     constant_values: ScalarAttr = Attr(0, keyword_only=True, doc='One number, for the mode "constant".')
