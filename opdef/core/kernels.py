@@ -105,6 +105,6 @@ class KernelRequest:
         )
 
 
-def has_only_builtin_kernels(schema: OpSchema) -> bool:
-    """False once a user has registered a kernel for the op, which no pass may then go around."""
-    return all(kernel.is_builtin for kernel in schema.kernels)
+def has_only_builtin_kernels(schema: OpSchema, place: Device = HOST) -> bool:
+    """False if a run on `place`, which may fall back to the host, could meet a user's kernel, which must run."""
+    return all(kernel.is_builtin for kernel in schema.kernels if kernel.backend in (place.name, HOST.name, "any"))

@@ -15,7 +15,7 @@ from opdef.core.flags import Flags, current_flags
 from opdef.core.machine import memory_bytes
 from opdef.core.threads import limit_blas_threads
 from opdef.graph.program import Program, Reference
-from opdef.runtime.cached_plan import CachedPlan
+from opdef.runtime.cached_plan import CachedPlan, PlanFamily
 from opdef.runtime.feeds import prepare_feed
 from opdef.runtime.plan import Plan
 from opdef.runtime.remote import RemoteDevice, Request
@@ -51,7 +51,7 @@ class Executor:
         self._optimize = optimize
         self._default_memory_limit = memory_bytes() if device is HOST else math.inf
         self.scope = Scope()
-        self._cached_plan = functools.lru_cache(PLAN_CACHE_SIZE)(CachedPlan)
+        self._cached_plan = functools.lru_cache(PLAN_CACHE_SIZE)(functools.partial(CachedPlan, PlanFamily()))
 
     @property
     def place(self) -> str:
@@ -98,9 +98,9 @@ class Executor:
     ) -> tuple[Plan, list[Any]]:
         flags = current_flags()
         cached, arrays = self._prepare(program, feed, fetch_list, return_numpy, flags)
-        plan = cached.for_next_run(self.scope)
+        snapshot, limit = self.scope._snapshot(), flags.memory_limit or self._default_memory_limit
+        plan = cached.for_next_run(snapshot, limit)
         cached.runs += 1
-        limit = flags.memory_limit or self._default_memory_limit
         if plan.peak_bytes > limit:
             source = "" if flags.memory_limit else ", what this machine or container has"
             raise ResourceExhaustedError(
@@ -108,9 +108,9 @@ class Executor:
                 "feed smaller batches or raise the limit"
             )
         if flags.num_threads is None:
-            return plan, plan.run(arrays, self.scope, flags.check_nan_inf, clock)
+            return plan, plan.run(arrays, self.scope, flags.check_nan_inf, clock, snapshot)
         with limit_blas_threads(flags.num_threads):
-            return plan, plan.run(arrays, self.scope, flags.check_nan_inf, clock)
+            return plan, plan.run(arrays, self.scope, flags.check_nan_inf, clock, snapshot)
 
     def explain(
         self,
@@ -122,8 +122,9 @@ class Executor:
         """The plan that `run` would follow, with each node's kernel."""
         if self._remote:
             return self._remote.explain(_request(program, feed, fetch_list))
-        cached, _ = self._prepare(program, feed, fetch_list, return_numpy, current_flags())
-        return str(cached.for_next_run(self.scope))
+        flags = current_flags()
+        cached, _ = self._prepare(program, feed, fetch_list, return_numpy, flags)
+        return str(cached.for_next_run(self.scope._snapshot(), flags.memory_limit or self._default_memory_limit))
 
     def _prepare(
         self,

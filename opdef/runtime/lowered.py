@@ -82,8 +82,8 @@ class LoweredGraph(Builder):
         self.fetches: list[Operand] = []
         self.updates: dict[str, Operand] = {}
         """The new value of each parameter that the run changes."""
-        self.assumed: dict[Variable, Resident] = {}
-        """Parameters whose present values have been folded into constants."""
+        self.group_bytes = math.inf
+        """Nodes are not merged into a group that needs more than this in memory at once."""
         self.owner: Node
         """The operator that new nodes are part of."""
         self._numbers = itertools.count()

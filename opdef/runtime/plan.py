@@ -7,13 +7,13 @@ import textwrap
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opdef.core.devices import HOST, Array, Device, Resident, read_only
 from opdef.graph.variable import Variable
-from opdef.runtime.scope import Scope
+from opdef.runtime.scope import Scope, Snapshot, read_parameter
 from opdef.runtime.steps import Step
 
 
@@ -34,6 +34,13 @@ class Result:
     """For a view of a feed, the feed's name."""
 
 
+class Folded(NamedTuple):
+    """The large values that a plan has folded, and the constants and parameters that they came from."""
+
+    sources: frozenset[Resident] = frozenset()
+    results: frozenset[Resident] = frozenset()
+
+
 @dataclass
 class Plan:
     place: Device
@@ -46,30 +53,46 @@ class Plan:
     updates: dict[str, Result] = field(default_factory=dict)
     assumed: Mapping[Variable, Resident] = field(default_factory=dict)
     """The plan is right only while these parameters have these values."""
+    folded: Folded = field(default_factory=Folded)
     peak_bytes: int = 0
     verified: bool = False
     """Whether a run has confirmed that every kernel returns what was inferred."""
 
+    def holds_for(self, snapshot: Snapshot) -> bool:
+        return all(snapshot.get(x.name, x.stored) is value for x, value in self.assumed.items())
+
     def run(
-        self, feeds: Mapping[str, Array], scope: Scope, check_nan_inf: bool, clock: list[float] | None = None
+        self,
+        feeds: Mapping[str, Array],
+        scope: Scope,
+        check_nan_inf: bool,
+        clock: list[float] | None = None,
+        snapshot: Snapshot | None = None,
     ) -> list[Array]:
-        """With `clock`, the time before the first step and after each one is appended to it."""
+        """With `clock`, the time before the first step and after each one is appended to it.
+
+        A plan that has folded parameters needs the `snapshot` that it was seen to hold for.
+        """
         if not self.updates:
-            return self._run(feeds, scope, check_nan_inf, clock)
+            return self._run(feeds, scope, check_nan_inf, clock, scope._snapshot() if snapshot is None else snapshot)
         with scope._updating:
-            return self._run(feeds, scope, check_nan_inf, clock)
+            return self._run(feeds, scope, check_nan_inf, clock, scope._snapshot())
 
     def _run(
-        self, feeds: Mapping[str, Array], scope: Scope, check_nan_inf: bool, clock: list[float] | None
+        self,
+        feeds: Mapping[str, Array],
+        scope: Scope,
+        check_nan_inf: bool,
+        clock: list[float] | None,
+        snapshot: Snapshot,
     ) -> list[Array]:
         registers = self.registers.copy()
         for name, register, device in self.feeds:
             registers[register] = read_only(feeds[name]) if device is HOST else feeds[name]
         read = {parameter.name: value for parameter, value in self.assumed.items()} if self.assumed else {}
-        if self.parameters:
-            read |= scope._read_together([parameter for parameter, _, _ in self.parameters])
-            for parameter, register, device in self.parameters:
-                registers[register] = read[parameter.name].on(device)
+        for parameter, register, device in self.parameters:
+            read[parameter.name] = value = read_parameter(parameter, snapshot)
+            registers[register] = value.on(device)
         self._run_steps(registers, check_nan_inf, clock)
         results = [_hand_over(result, registers[result.register], feeds) for result in self.results]
         if read or self.updates:

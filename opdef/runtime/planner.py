@@ -12,7 +12,7 @@ from opdef.graph.variable import Variable
 from opdef.runtime.feeds import FeedSignature
 from opdef.runtime.lowered import GroupKernel, Leaf, LoweredGraph, LoweredNode, size_in_bytes
 from opdef.runtime.plan import Handover, Plan, Result
-from opdef.runtime.steps import CopyStep, GroupStep, KernelStep
+from opdef.runtime.steps import CopyStep, GroupStep, kernel_step
 
 
 class _Memory(NamedTuple):
@@ -40,7 +40,7 @@ class _Planner:
         self._graph = graph
         self._feeds = feeds
         self._feed_sizes = {variable.name: math.prod(feed.shape) for variable, feed in feeds.items()}
-        self._plan = Plan(graph.place, assumed=graph.assumed)
+        self._plan = Plan(graph.place)
         self._memory: list[_Memory] = []
         self._registers: dict[Operand, dict[Device, int]] = {}
         self._handed_over: set[int] = set()
@@ -124,7 +124,7 @@ class _Planner:
         if isinstance(node.kernel.function, GroupKernel):
             self._plan.steps.append(GroupStep(node, node.kernel.function, inputs[0], outputs[0]))
         else:
-            self._plan.steps.append(KernelStep(node, inputs, outputs, frozenset(wanted)))
+            self._plan.steps.append(kernel_step(node, inputs, outputs, frozenset(wanted)))
 
     def _result(self, value: Operand, device: Device, may_view_feed: bool) -> Result:
         if value.dtype not in device.native_dtypes:

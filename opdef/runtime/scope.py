@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from typing import Any
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -12,6 +12,9 @@ from opdef.core.devices import HOST, Resident
 from opdef.core.errors import InvalidArgumentError, NotFoundError, PreconditionNotMetError, suggestion
 from opdef.core.literals import to_array
 from opdef.graph.variable import Variable
+
+Snapshot: TypeAlias = Mapping[str, Resident]
+"""A scope at one moment, whatever another thread commits later. A run is planned and computed from a single one."""
 
 
 class Scope(MutableMapping[str, NDArray[Any]]):
@@ -51,30 +54,25 @@ class Scope(MutableMapping[str, NDArray[Any]]):
     def __repr__(self) -> str:
         return f"Scope({', '.join(f'{name!r}: {value.meta}' for name, value in self._values.items())})"
 
-    def _read_together(self, parameters: Iterable[Variable]) -> dict[str, Resident]:
-        """Their values at one moment, whatever another thread commits meanwhile."""
-        values = self._values.copy()
-        return {parameter.name: self._checked(parameter, values) for parameter in parameters}
-
-    def _read(self, parameter: Variable) -> Resident:
-        return self._checked(parameter, self._values)
-
-    @staticmethod
-    def _checked(parameter: Variable, values: Mapping[str, Resident]) -> Resident:
-        value = values.get(parameter.name, parameter.stored)
-        if value is None:
-            raise PreconditionNotMetError(
-                f"parameter {parameter.name!r} has no value, as its model was loaded without weights; "
-                "put them beside the graph, or set it in Executor.scope"
-            )
-        if value.meta != parameter.meta:
-            raise InvalidArgumentError(
-                f"parameter {parameter.name!r} is {parameter.meta} in the program, but {value.meta} in the scope"
-            )
-        return value
+    def _snapshot(self) -> Snapshot:
+        return self._values.copy()
 
     def _commit(self, read: Mapping[str, Resident], updated: Mapping[str, Resident]) -> None:
         """Record a run that succeeded."""
         for name, value in read.items():
             self._values.setdefault(name, value)
         self._values.update(updated)
+
+
+def read_parameter(parameter: Variable, snapshot: Snapshot) -> Resident:
+    value = snapshot.get(parameter.name, parameter.stored)
+    if value is None:
+        raise PreconditionNotMetError(
+            f"parameter {parameter.name!r} has no value, as its model was loaded without weights; "
+            "put them beside the graph, or set it in Executor.scope"
+        )
+    if value.meta != parameter.meta:
+        raise InvalidArgumentError(
+            f"parameter {parameter.name!r} is {parameter.meta} in the program, but {value.meta} in the scope"
+        )
+    return value

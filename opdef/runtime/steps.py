@@ -11,10 +11,11 @@ import numpy as np
 
 from opdef.core.checked import check_finite, run_checked
 from opdef.core.context import KernelContext, as_opdef_error, check_result
-from opdef.core.devices import HOST, Device
+from opdef.core.devices import HOST, Device, read_only
 from opdef.core.dtypes import NAMES
 from opdef.core.errors import OpdefError
 from opdef.core.operand import Operand
+from opdef.core.registry import is_builtin
 from opdef.core.slots import Slots
 from opdef.graph.printing import format_node
 from opdef.runtime.lowered import GroupKernel, LoweredNode, size_in_bytes
@@ -40,7 +41,7 @@ class Step(abc.ABC):
     def run(self, registers: list[Any]) -> None: ...
 
     def run_checked(self, registers: list[Any]) -> None:
-        """`run`, with the checks that are worth their cost once per plan."""
+        """`run`, with the checks that a built-in kernel needs only once per plan."""
         self.run(registers)
 
     def check_finite(self, registers: list[Any]) -> None:
@@ -72,6 +73,8 @@ class CopyStep(Step):
 
 
 class KernelStep(Step):
+    """Runs a built-in kernel of a built-in op, whose results have shapes that values do not change."""
+
     def __init__(self, node: LoweredNode, inputs: Registers, outputs: Registers, wanted: frozenset[str]) -> None:
         super().__init__([r for group in inputs for r in group], [r for group in outputs for r in group])
         self.node, self.is_builtin = node, node.kernel.is_builtin
@@ -99,14 +102,19 @@ class KernelStep(Step):
             self._store(registers, self.node.schema.unpack_outputs(result, f"kernel {self.kernel_name}"))
 
     def run_checked(self, registers: list[Any]) -> None:
-        node = self.node
-        if self.is_builtin and self._plain_output:
-            # check_op has shown that built-in kernels leave their inputs alone.
-            self.run(registers)
-            check_result(
-                node.kernel, node.device, node.schema.outputs[0].name, registers[self.writes[0]], self._context.out
-            )
+        if not self._plain_output:
+            self._run_with_all_checks(registers)
             return
+        # check_op has shown that built-in kernels leave their inputs alone.
+        self.run(registers)
+        self._check(registers[self.writes[0]])
+
+    def _check(self, result: Any) -> None:
+        node = self.node
+        check_result(node.kernel, node.device, node.schema.outputs[0].name, result, self._context.out)
+
+    def _run_with_all_checks(self, registers: list[Any]) -> None:
+        node = self.node
         inputs = tuple([tuple([registers[register] for register in group]) for group in self._inputs])
         self._store(registers, run_checked(node.kernel, self._context, node.device, node, inputs, self._wanted))
 
@@ -137,6 +145,30 @@ class KernelStep(Step):
         if node.owner.schema is not node.schema:
             notes.append(f"part of {node.owner.schema.type}")
         return f"{format_node(node)}  # {', '.join(notes)}"
+
+
+class UserKernelStep(KernelStep):
+    """Checks every run, since what a user's kernel returns, or writes to, may depend on the values."""
+
+    def run(self, registers: list[Any]) -> None:
+        if not (self._on_host and self._plain_inputs and self._plain_output) or self.node.schema.has_shape_only_input:
+            self._run_with_all_checks(registers)
+            return
+        result = self._function(self._context, *[read_only(registers[r]) for r in self.reads], **self.node.attrs)
+        if type(result) is np.ndarray and (result.shape, result.dtype) == self._context.out:
+            registers[self.writes[0]] = result
+            return
+        results = self.node.schema.unpack_outputs(result, f"kernel {self.kernel_name}")
+        self._check(results[0][0])
+        self._store(registers, results)
+
+    def run_checked(self, registers: list[Any]) -> None:
+        self.run(registers)
+
+
+def kernel_step(node: LoweredNode, inputs: Registers, outputs: Registers, wanted: frozenset[str]) -> KernelStep:
+    is_ours = node.kernel.is_builtin and is_builtin(node.schema.declared_by)
+    return (KernelStep if is_ours else UserKernelStep)(node, inputs, outputs, wanted)
 
 
 class GroupStep(Step):

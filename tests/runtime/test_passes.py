@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import opdef
 from opdef import ops
+from opdef.core import registry
 from tests.helpers import build, hermitian, with_spectrum
 
 X = np.array([[1.0, -2.0], [np.inf, np.nan]])
@@ -177,3 +178,17 @@ def test_without_numba_a_long_chain_needs_little_more_than_its_result(without_nu
     program, feed, output = build(chain, x)
     with opdef.flags(memory_limit=int(1.5 * x.nbytes), num_threads=2):
         assert_array_equal(opdef.Executor().run(program, feed, output)[0], 50)
+
+
+@pytest.mark.parametrize(("backend", "rewritten"), [("elsewhere", True), ("cpu", False)])
+def test_only_a_users_kernel_that_could_run_turns_rewrites_off(backend, rewritten, monkeypatch):
+    for op_type in ("eigh", "exp"):
+        schema = registry.get_op(op_type)
+        monkeypatch.setattr(schema, "kernels", list(schema.kernels))
+    opdef.kernel("eigh", backend=backend, replace=True)(lambda ctx, X, *, UPLO: np.linalg.eigh(X, UPLO))
+    opdef.kernel("exp", backend=backend, replace=True)(lambda ctx, X: np.exp(X))
+    types, (values,) = planned(lambda x: ops.eigh(x)[0], np.diag([2.0, 1.0]))
+    assert types == ["eigvalsh" if rewritten else "eigh"]
+    assert_allclose(values, [1, 2])
+    types, _ = planned(lambda x: ops.exp(ops.broadcast_to(x, (3, 2))), X[0])
+    assert types == (["exp", "broadcast_to"] if rewritten else ["broadcast_to", "exp"])

@@ -27,7 +27,9 @@ from opdef.core.threads import limit_blas_threads
 from opdef.graph.variable import Variable
 from opdef.runtime.feeds import FeedSignature, prepare_feed
 from opdef.runtime.lowered import Leaf, LoweredGraph, LoweredNode, size_in_bytes
-from opdef.runtime.passes import run_passes
+from opdef.runtime.passes import NO_EFFORT, Effort, run_passes
+from opdef.runtime.passes.constants import Folding
+from opdef.runtime.peaks import plan_within_bounds
 from opdef.runtime.plan import Plan
 from opdef.runtime.planner import make_plan
 from opdef.runtime.scope import Scope
@@ -164,11 +166,19 @@ class BlockRunner:
             return self._cached_plan(sizes)
 
     def _make_plan(self, sizes: tuple[int, ...]) -> tuple[Plan, list[Variable]]:
-        graph, data = self.recipe.lower(sizes)
-        # Every worker chooses the same kernels, so a block that is computed again comes out the same.
-        with planning_for(self.recipe.blocks) as count:
-            run_passes(graph, self.recipe.optimize, None, count)
-        return make_plan(graph, {x: FeedSignature(x.shape, HOST) for x in data}, return_numpy=True), data
+        data: list[Variable] = []
+
+        def lowered() -> LoweredGraph:
+            graph, data[:] = self.recipe.lower(sizes)
+            return graph
+
+        def planned(graph: LoweredGraph, effort: Effort) -> Plan:
+            # Every worker chooses the same kernels, so a block that is computed again comes out the same.
+            with planning_for(self.recipe.blocks) as count:
+                run_passes(graph, effort, Folding(), count)
+            return make_plan(graph, {x: FeedSignature(x.shape, HOST) for x in data}, return_numpy=True)
+
+        return plan_within_bounds(lowered, planned) if self.recipe.optimize else planned(lowered(), NO_EFFORT), data
 
     def run(self, held: Sequence[range], blocks: Sequence[Any]) -> tuple[list[NDArray[Any]], dict[Any, Warning]]:
         """The outputs for the block that holds these indices of the grid's dims, and the warnings."""

@@ -26,7 +26,7 @@ from opdef.graph.variable import Variable
 from opdef.runtime.feeds import FeedSignature
 from opdef.runtime.lowered import Leaf
 from opdef.runtime.lowering import lower
-from opdef.runtime.passes.constants import fold_constants
+from opdef.runtime.passes.constants import Folding
 from opdef.runtime.passes.duplicates import merge_duplicates
 
 
@@ -55,7 +55,8 @@ class DaskPlan:
         self.block_sizes = block_sizes(self._chunks_of_feeds(given), resources)
         restate(graph, self.block_sizes.most)
         if optimize and not flags.check_nan_inf:
-            fold_constants(graph, None)
+            merge_duplicates(graph)
+            Folding().fold(graph)
             merge_duplicates(graph)
         self.leaves = self._find_leaves()
         self._fed = self._chunks_of_feeds(given)

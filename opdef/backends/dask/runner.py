@@ -32,7 +32,7 @@ from opdef.runtime.executor import PLAN_CACHE_SIZE
 from opdef.runtime.feeds import prepare_feed
 from opdef.runtime.lowered import size_in_bytes
 from opdef.runtime.remote import RemoteDevice, Request
-from opdef.runtime.scope import Scope
+from opdef.runtime.scope import Scope, read_parameter
 
 
 class DaskDevice(RemoteDevice):
@@ -56,12 +56,13 @@ class DaskRunner:
         fetches, updates = plan.graph.fetches, plan.graph.updates
         if return_numpy:
             _check_results_fit(fetches)
+        snapshot = scope._snapshot()
         read: dict[str, Resident] = {}
         leaves: dict[Operand, Array] = {}
         for leaf in plan.leaves:
             source = leaf.source
             if isinstance(source, Variable) and source.kind == "parameter":
-                source = read.setdefault(source.name, scope._read(source))
+                source = read.setdefault(source.name, read_parameter(source, snapshot))
             leaves[leaf] = source.on(HOST) if isinstance(source, Resident) else feeds[source]
         tasks = TaskGraph(plan, leaves, returns_warnings=return_numpy)
 

@@ -25,7 +25,7 @@ def delay_broadcasts(graph: LoweredGraph) -> bool:
         if not is_elementwise(node.schema) or node.schema.infer or 0 in node.results[0][0].shape:
             return None
         # A user may have broadcast by hand because their kernel does not.
-        if not is_builtin(node.schema.declared_by) or not has_only_builtin_kernels(node.schema):
+        if not is_builtin(node.schema.declared_by) or not has_only_builtin_kernels(node.schema, graph.place):
             return None
         results: Replacement = graph.on_behalf_of(node.owner, "a pass", functools.partial(_on_sources, node))
         return results

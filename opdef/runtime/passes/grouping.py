@@ -7,6 +7,7 @@ share a level form a group: a path that leaves it comes back only at a higher le
 from __future__ import annotations
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -17,7 +18,7 @@ from opdef.core.kernels import Kernel
 from opdef.core.node import Node
 from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
-from opdef.runtime.lowered import GroupKernel, LoweredGraph, LoweredNode
+from opdef.runtime.lowered import GroupKernel, LoweredGraph, LoweredNode, size_in_bytes
 
 Joins: TypeAlias = Callable[[Node, Operand, LoweredNode], bool]
 """Whether a producer, a value of it and a node that reads the value may be in one group."""
@@ -85,6 +86,8 @@ def _with_edges(nodes: list[LoweredNode], readers: Counter[Operand]) -> NodeGrou
 
 def merge_groups(graph: LoweredGraph, schema: OpSchema, merged: Sequence[tuple[NodeGroup, GroupKernel]]) -> None:
     """Put one node with its kernel in the place of each group, and restore an order in which all can run."""
+    if graph.group_bytes < math.inf:
+        merged = [(group, kernel) for group, kernel in merged if _bytes_held(group, kernel) <= graph.group_bytes]
     if not merged:
         return
     position = {node: index for index, node in enumerate(graph.nodes)}
@@ -96,6 +99,16 @@ def merge_groups(graph: LoweredGraph, schema: OpSchema, merged: Sequence[tuple[N
             value.producer = node
         position[node] = max(position.pop(part) for part in group.nodes)
     graph.nodes = _in_running_order(position)
+
+
+def _bytes_held(group: NodeGroup, kernel: GroupKernel) -> int:
+    """A group needs all its inputs at once, where its nodes would have taken them one by one."""
+    computed = [value for value in group.inputs if value.producer and not _is_view(value.producer)]
+    return sum(map(size_in_bytes, [*computed, *group.outputs])) + kernel.scratch_bytes
+
+
+def _is_view(node: Node) -> bool:
+    return isinstance(node, LoweredNode) and node.kernel.is_view
 
 
 def _in_running_order(position: dict[LoweredNode, int]) -> list[LoweredNode]:

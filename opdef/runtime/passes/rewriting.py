@@ -36,7 +36,7 @@ class _Surroundings:
 
 
 def apply_rewrites(graph: LoweredGraph) -> bool:
-    rules = {schema: found for schema, found in RULES.items() if has_only_builtin_kernels(schema)}
+    rules = {schema: found for schema, found in RULES.items() if has_only_builtin_kernels(schema, graph.place)}
     plan = _Surroundings(graph)
 
     def rewrite(node: LoweredNode) -> Replacement:
