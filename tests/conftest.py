@@ -17,12 +17,14 @@ def rng():
 
 @pytest.fixture(autouse=True)
 def forget_ops_declared_by_the_test():
-    before = dict(registry._schemas)
+    registry.load_built_ins()
+    before = [(table, dict(table)) for table in (registry._schemas, registry._newer_built_ins)]
     yield
-    if registry._schemas != before:
-        registry._schemas.clear()
-        registry._schemas.update(before)
-        registry.note_change()
+    for table, contents in before:
+        if table != contents:
+            table.clear()
+            table.update(contents)
+            registry.note_change()
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from typing import Any
 import opdef  # noqa: F401  (registers the built-in ops)
 from opdef.core import registry
 from opdef.core.functions import function_of, output_annotation
-from opdef.core.in_place import in_place_twins
+from opdef.core.in_place import twin_of
 from opdef.core.plain_functions import plain_functions
 from opdef.core.schema import OpSchema
 from opdef.files.json_schema import schema_files
@@ -56,7 +56,8 @@ def function_stub(function: Callable[..., Any]) -> str:
 def ops_stub() -> str:
     imports = [f"from {function.__module__} import {name} as {name}" for name, function in plain_functions.items()]
     entries = [stub_entry(schema) for schema in registry.all_ops() if schema.type not in plain_functions]
-    source = "\n".join([STUB_HEADER, *sorted(imports), *entries, *map(function_stub, in_place_twins().values())])
+    twins = [twin_of(schema) for schema in registry.all_ops() if schema.traits.in_place]
+    source = "\n".join([STUB_HEADER, *sorted(imports), *entries, *map(function_stub, twins)])
     for command in (["check", "--quiet", "--fix-only", "--select", "F401,I"], ["format"]):
         ruff = [sys.executable, "-m", "ruff", *command, "--stdin-filename", STUB]
         source = subprocess.run(ruff, input=source, capture_output=True, encoding="utf-8", check=True, cwd=ROOT).stdout

@@ -35,7 +35,7 @@ def check(
         raise NotFoundError(f"{source} declares no op, kernel or gradient")
     options: dict[str, Any] = {"place": place, "order": order, "seed": seed, "quick": quick, "call": call}
     failed = False
-    for schema in found if op is None else [registry.get_op(op)]:
+    for schema in found if op is None else [registry.find_op(op)]:
         try:
             report = check_op(schema.type, **options)
         except CheckError as error:

@@ -7,8 +7,8 @@ import typer
 
 from opdef.cli.app import AsJson, Imports, app, load_with_warnings
 from opdef.cli.output import counted, say, say_json
+from opdef.files import programs
 from opdef.files.problems import errors_among
-from opdef.graph import files
 
 
 @app.command()
@@ -18,7 +18,7 @@ def validate(
     imports: Imports = None,
 ) -> None:
     """List every problem of each file. Exits with 1 if one is an error."""
-    problems_by_path = {path: files.validate(path) for path in paths}
+    problems_by_path = {path: programs.validate(path) for path in paths}
     everything = [problem for problems in problems_by_path.values() for problem in problems]
     if as_json:
         keys = ("file", "line", "place", "severity", "message")
@@ -44,5 +44,5 @@ def convert(
 
     That changes its format, or fills in what a file leaves out and upgrades its ops.
     """
-    files.save(load_with_warnings(source), target)
+    programs.save(load_with_warnings(source), target)
     say(f"wrote {target}")

@@ -14,8 +14,8 @@ from opdef.core.errors import NotFoundError, suggestion
 from opdef.core.plain_functions import plain_functions
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Output
+from opdef.files import reference
 from opdef.files.json_schema import attr_schema
-from opdef.graph import reference
 
 
 @app.command()
@@ -27,7 +27,7 @@ def ops(
     imports: Imports = None,
 ) -> None:
     """List the registered ops."""
-    summaries = {op.type: reference.summary(op.doc) for op in registry.all_ops()}
+    summaries = {op.type: reference.summary(op.doc) for op in registry.all_ops() if not op.traits.internal}
     word_start = re.compile(rf"(?<!\w){re.escape(text)}", re.IGNORECASE)
     found = {
         name: about for name, about in summaries.items() if text.lower() in name.lower() or word_start.search(about)
@@ -48,7 +48,7 @@ def describe(
 ) -> None:
     """Show an op's slots, attrs, shapes, gradient and kernels."""
     try:
-        op = registry.get_op(op_type)
+        op = registry.find_op(op_type)
     except NotFoundError:
         if op_type not in plain_functions:
             raise

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from opdef.core import registry
 from opdef.core.call import bind, call_op
 from opdef.core.errors import InvalidArgumentError, OpdefError, PreconditionNotMetError
 from opdef.core.functions import function_of, signature_of
@@ -15,12 +14,8 @@ from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
 
 
-def in_place_twins() -> dict[str, Callable[..., Any]]:
-    return {f"{schema.type}_": _twin_of(schema) for schema in registry.all_ops() if schema.traits.in_place}
-
-
 @functools.cache
-def _twin_of(schema: OpSchema) -> Callable[..., Any]:
+def twin_of(schema: OpSchema) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Operand:
         try:
             return _call_in_place(schema, args, kwargs)

@@ -37,6 +37,11 @@ class Node:
         self.results: Slots[Operand] = ()
         self.serial = next(_serials)
 
+    @property
+    def is_pure(self) -> bool:
+        """Whether its results follow from its operands alone. If not, it is never merged, folded, repeated or split."""
+        return self.schema.traits.pure
+
     def all_operands(self) -> list[Operand]:
         return [value for group in self.operands for value in group]
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 from opdef.core.attrs import REQUIRED, AttrField, AttrSpec
 from opdef.core.call import call_op
 from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
-from opdef.core.registry import get_op, is_builtin, register_op
+from opdef.core.registry import find_op, is_builtin, register_op
 from opdef.core.schema import OpSchema, Traits
 from opdef.core.slots import Input, Output, Slot
 
@@ -20,7 +20,8 @@ class OpMaker:
     A subclass without a `type` registers nothing, and passes its slots, attrs and traits on to its
     own subclasses. `replace=True` takes the place of another op of the same type. Raise `version`
     when saved nodes would change their meaning, and convert them with `@opdef.upgrade`. The other
-    keywords are the op's traits: `differentiable`, `promote`, `kernel_dtype`, `linear_in`, `in_place`.
+    keywords are the op's traits: `differentiable`, `promote`, `kernel_dtype`, `linear_in`, `in_place`,
+    `pure`, `internal`.
     """
 
     schema: ClassVar[OpSchema]
@@ -52,7 +53,7 @@ OpReference: TypeAlias = type[OpMaker] | str
 
 def schema_of(op: OpReference) -> OpSchema:
     if isinstance(op, str):
-        return get_op(op)
+        return find_op(op)
     if not isinstance(op, type) or not issubclass(op, OpMaker) or "schema" not in vars(op):
         raise InvalidArgumentError(f"{op!r} is not an op: give a class Name(OpMaker, type='name'), or an op's type")
     return op.schema

@@ -40,9 +40,13 @@ class Traits:
     """The outputs are known zeros."""
     in_place: bool = False
     """`ops.<type>_` exists too, and writes the one result into the first input, an eager tensor."""
+    pure: bool = True
+    """False: the kernel has state or draws its own random numbers. Ask `Node.is_pure`, not this."""
+    internal: bool = False
+    """Only gradients or passes build the op. It can be called and loaded, but is not offered to users."""
 
     def __post_init__(self) -> None:
-        for name in ("differentiable", "all_zeros", "in_place"):
+        for name in ("differentiable", "all_zeros", "in_place", "pure", "internal"):
             if not isinstance(value := getattr(self, name), bool):
                 raise InvalidArgumentError(f"{name} is True or False, not {value!r}")
         for name in ("linear_in", "skips_zero"):

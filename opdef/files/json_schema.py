@@ -11,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from opdef.core.attrs import AttrField
 from opdef.core.dtypes import NAMES
 from opdef.core.errors import OpdefError
+from opdef.core.registry import builtin_mark
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Output
 from opdef.files.disk import explaining_os_errors
@@ -57,6 +58,7 @@ def op_schema(op: OpSchema) -> dict[str, Any]:
     attrs = {name: attr_schema(attr) for name, attr in op.attrs.items()}
     parts: dict[str, dict[str, Any]] = {
         "type": {"const": op.type},
+        **({} if (mark := builtin_mark(op)) is None else {"builtin": {"const": mark}}),
         "version": {"const": op.version},
         "inputs": _closed(inputs, [slot.name for slot in op.inputs if not slot.optional]),
         "outputs": _closed(outputs, []),
@@ -119,7 +121,9 @@ def _program_schema(nodes: dict[str, dict[str, Any]]) -> dict[str, Any]:
     definitions["OpEntry"]["allOf"] = [
         {
             "if": {
-                "properties": {key: node["properties"][key] for key in ("type", "version")},
+                "properties": {
+                    key: part for key, part in node["properties"].items() if key in ("type", "builtin", "version")
+                },
                 "required": [key for key in ("type", "version") if key in node["required"]],
             },
             "then": {"$ref": f"#/$defs/{OP_PREFIX}{op_type}"},

@@ -81,7 +81,8 @@ def reference_page(ops: Sequence[OpSchema], functions: Mapping[str, Callable[...
     """Markdown for `ops`, grouped by the folder that declares them, and for the functions that are no ops."""
     subjects: dict[str, list[OpSchema]] = {}
     for op in ops:
-        subjects.setdefault(op.declared_by.__module__.rpartition(".")[0], []).append(op)
+        if not op.traits.internal:
+            subjects.setdefault(op.declared_by.__module__.rpartition(".")[0], []).append(op)
     groups = [(name, ", ".join(NAMES[dtype] for dtype in dtypes)) for name, dtypes in DTYPE_GROUPS.items()]
     parts = [
         "# Op reference",
@@ -104,6 +105,9 @@ def reference_page(ops: Sequence[OpSchema], functions: Mapping[str, Callable[...
         call = call_text(name, inspect.signature(function))
         description = (inspect.getdoc(function) or "").partition("\n\nArgs:")[0]
         parts += [f"### {name}", f"`{call}`", description]
+    internal = [(f"`{op.type}`", summary(op.doc)) for op in ops if op.traits.internal]
+    about = "Gradients and passes build these, so printed and saved programs hold them. `opdef describe` tells more."
+    parts += ["## Internal ops", about, _table(("Op", "Summary"), internal)] if internal else []
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

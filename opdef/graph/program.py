@@ -18,7 +18,7 @@ from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.node import Builder, current_origin, metas_of
 from opdef.core.operand import Operand
 from opdef.core.origin import Origin
-from opdef.core.registry import get_op
+from opdef.core.registry import builtin_mark, find_op
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
 from opdef.graph.block import Block
@@ -83,7 +83,7 @@ class Program(Builder):
         try:
             if not isinstance(type, str):
                 raise InvalidArgumentError(f"an op's type is a string such as 'eigh', not {type!r}")
-            schema = get_op(type)
+            schema = find_op(type)
         except OpdefError as error:
             raise error.at(None, current_origin()) from None
         try:
@@ -114,7 +114,14 @@ class Program(Builder):
             if variable.kind != "result"
         ]
         nodes = [
-            (op.type, dict(op.inputs), dict(op.outputs), dict(op.attrs), metas_of(op.results), op.origin)
+            (
+                (op.type, builtin_mark(op.schema)),
+                dict(op.inputs),
+                dict(op.outputs),
+                dict(op.attrs),
+                metas_of(op.results),
+                op.origin,
+            )
             for op in self._block._ops
         ]
         return Program, (), (leaves, nodes, list(self.fetch_names))
@@ -123,8 +130,8 @@ class Program(Builder):
         leaves, nodes, self.fetch_names = state
         for name, meta, kind, array in leaves:
             self._declare(name, meta, kind, None if array is None else Resident(array))
-        for op_type, inputs, outputs, attrs, metas, origin in nodes:
-            schema = get_op(op_type)
+        for op_name, inputs, outputs, attrs, metas, origin in nodes:
+            schema = find_op(*op_name)
             operands = tuple(tuple(map(self.var, inputs.get(slot.name, ()))) for slot in schema.inputs)
             names = {schema.output_index(slot): group for slot, group in outputs.items()}
             self._append(schema, operands, attrs, metas, names, origin)

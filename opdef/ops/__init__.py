@@ -4,36 +4,38 @@ Every module in this package's folders is imported, so adding an op is adding it
 mypy read the functions from `__init__.pyi`, which is generated from the same declarations.
 """
 
-import importlib
-import pkgutil
-from typing import Any
+# Every name here starts with an underscore, so that it cannot hide an op.
+import importlib as _importlib
+import pkgutil as _pkgutil
+import sys as _sys
+from typing import Any as _Any
 
-from opdef.core import registry
-from opdef.core.errors import NotFoundError
-from opdef.core.functions import function_of
-from opdef.core.in_place import in_place_twins
-from opdef.core.plain_functions import plain_functions
+from opdef.core import errors as _errors
+from opdef.core import namespace as _namespace
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _Any:
     if name == "__all__":
-        return __dir__()
-    if name.endswith("_") and (twin := in_place_twins().get(name)):
-        return twin
+        return _namespace.exported_names()
     try:
-        return plain_functions.get(name) or function_of(registry.get_op(name))
-    except NotFoundError as error:
+        return _namespace.function_named(name, str(_sys._getframe(1).f_globals.get("__name__")))
+    except _errors.NotFoundError as error:
+        if folder := _sys.modules.get(f"{__name__}.{name}"):
+            return folder
         raise AttributeError(error.message) from None
 
 
 def __dir__() -> list[str]:
-    return sorted({*plain_functions, *in_place_twins(), *(schema.type for schema in registry.all_ops())})
+    return _namespace.offered_names()
 
 
 def _import_declarations() -> None:
-    modules = [module.name for module in pkgutil.walk_packages(__path__, f"{__name__}.")]
+    modules = [module.name for module in _pkgutil.walk_packages(__path__, f"{__name__}.")]
     for module in modules:
-        importlib.import_module(module)
+        _importlib.import_module(module)
+    # Importing made each folder an attribute, which would hide an op of its name.
+    for folder in _pkgutil.iter_modules(__path__):
+        globals().pop(folder.name, None)
 
 
 _import_declarations()

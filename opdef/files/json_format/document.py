@@ -78,6 +78,9 @@ class OpEntry(Entry):
     """An operator. Slots map to a variable's name, or to a list of them."""
 
     type: Name
+    builtin: bool | None = Field(
+        default=None, description="Tells a built-in op from a user's of the same type. If left out, the user's wins."
+    )
     version: Annotated[int, Field(ge=1), _WHOLE] = Field(
         default=1, description="The version of the op for which the node was written."
     )

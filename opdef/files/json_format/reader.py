@@ -33,6 +33,7 @@ from opdef.files.sharing import one_version
 from opdef.graph.program import Program, check_op_count
 from opdef.graph.variable import Kind
 
+_IMPORT_ADVICE = "If it is your own, first import the module that declares it (--import on the command line)"
 _OP_START = re.compile(rb'[\[,]\s*\{\s*"type"\s*:')
 
 
@@ -108,17 +109,18 @@ class _Reader:
 
     def _checked_nodes(self) -> Iterator[CheckedNode]:
         unreported = Counter(entry.type for entry in self._outline.ops.values())
-        schemas = {schema.type: schema for schema in registry.all_ops()}
+        offered = [schema.type for schema in registry.all_ops() if not schema.traits.internal]
         for place, entry in self._outline.ops.items():
-            if entry.type in schemas:
-                yield check_node(place, entry, schemas[entry.type], self._report)
+            if schema := registry.look_up_marked(entry.type, entry.builtin):
+                yield check_node(place, entry, schema, self._report)
                 continue
             if count := unreported.pop(entry.type, 0):
-                hint = self._report.suggestion(entry.type, schemas) or "."
+                hint = (self._report.suggestion(entry.type, offered) if entry.builtin is None else "") or "."
+                advice = "It is built into a later release: upgrade opdef" if entry.builtin else _IMPORT_ADVICE
+                whose = " of your own" if entry.builtin is False else ""
                 self._report.add(
                     (*place, "type"),
-                    f"there is no op {entry.type!r}{f' ({count} nodes)' if count > 1 else ''}{hint} "
-                    "If it is your own, first import the module that declares it (--import on the command line)",
+                    f"there is no op {entry.type!r}{whose}{f' ({count} nodes)' if count > 1 else ''}{hint} {advice}",
                     NotFoundError,
                 )
             yield unchecked(place, entry)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from opdef.core.dtypes import NAMES
 from opdef.core.errors import OpdefError
+from opdef.core.registry import builtin_mark
 from opdef.files.disk import move_through, real_path, scratch_beside, writing_through
 from opdef.files.json_format.document import FORMAT_NAME, FORMAT_VERSION
 from opdef.files.json_format.tensors import own_tensor_file, remove_if_unused, tensor_key, write_tensors
@@ -78,10 +79,11 @@ def op_entry(op: Operator) -> dict[str, Any]:
         raise error.at(op.type, op.origin) from None
     entry = {
         "type": op.type,
+        "builtin": builtin_mark(op.schema),
         "version": op.schema.version,
         "inputs": dict(op.inputs),
         "outputs": dict(op.outputs),
         "attrs": attrs,
         "gradient_of": op.origin and op.origin.gradient_of,
     }
-    return {key: value for key, value in entry.items() if value}
+    return {key: value for key, value in entry.items() if value or value is False}

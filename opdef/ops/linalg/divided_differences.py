@@ -91,7 +91,7 @@ def _over_rotations(x: Operand) -> Operand:
     return x + ops.transpose(x, (*batch, j, k, i)) + ops.transpose(x, (*batch, k, i, j))
 
 
-class DividedDifferences(OpMaker, type="divided_differences"):
+class DividedDifferences(OpMaker, type="divided_differences", internal=True):
     """(f(w[j]) - f(w[i])) / (w[j] - w[i]) at (i, j), or the mean of f' between the two where that is more accurate."""
 
     Points = Input("... N", dtypes=FLOATING, doc="w.")
@@ -117,7 +117,7 @@ def divided_differences(Points: Operand, Values: Operand, Noise: Operand, Slopes
     return differences
 
 
-class FiniteSlopes(OpMaker, type="finite_slopes", linear_in=["X"]):
+class FiniteSlopes(OpMaker, type="finite_slopes", linear_in=["X"], internal=True):
     """Divided differences with zero, and a warning, for each that is not finite although its points are."""
 
     X = Input("... M N", dtypes=FLOATING)

@@ -61,7 +61,7 @@ class EigGradOpMaker(GradOpMaker, op=Eig):
         return {"X": EigGrad.call(op.Eigenvalues, op.Eigenvectors, op.grad("Eigenvalues"), op.grad("Eigenvectors"))}
 
 
-class EigGrad(OpMaker, type="eig_grad", kernel_dtype="Eigenvectors_GRAD"):
+class EigGrad(OpMaker, type="eig_grad", kernel_dtype="Eigenvectors_GRAD", internal=True):
     """The complex gradient of `eig`: V⁻ᴴ (diag(dw) + K) Vᴴ. A real input gets its real part.
 
     With P = Vᴴ dV, K is P - Vᴴ V diag(Re P) over the conjugate gaps between eigenvalues, and 0 at a tie. The
@@ -96,7 +96,7 @@ def _sensitivity(w: Operand, v: Operand, left: Operand) -> Operand:
     return ops.sqrt(ops.sum(abs(left) ** 2 * (abs(matrices) ** 2 @ abs(v) ** 2), -2)) * unit[..., 0]
 
 
-class InvertEigenvectors(OpMaker, type="invert_eigenvectors"):
+class InvertEigenvectors(OpMaker, type="invert_eigenvectors", internal=True):
     """The inverse of a matrix of unit eigenvectors, whose size says how near to defective their matrix is.
 
     The gradient of `eig` loses as many digits as the inverse is large. Past half of them this op warns, and

@@ -38,7 +38,7 @@ class HermitianGradOpMaker(GradOpMaker, op=Hermitian):
         return {"X": HermitianGrad.call(op.grad("Out"), **op.attrs)}
 
 
-class HermitianGrad(OpMaker, type="hermitian_grad", linear_in=["Out_GRAD"]):
+class HermitianGrad(OpMaker, type="hermitian_grad", linear_in=["Out_GRAD"], internal=True):
     """Folds a gradient onto one triangle: each entry gets its own and its mirror image's conjugate."""
 
     Out_GRAD = Input("... N N", dtypes=INEXACT)

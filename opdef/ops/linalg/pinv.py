@@ -108,7 +108,7 @@ def through_discarded_part(p: Operand, rest: Operand, turning: Operand) -> Opera
     return _product(p.mH, p, (coupled - turning).mH) + _product(rest, coupled, p.mH, p, p.mH)
 
 
-class DiscardedPart(OpMaker, type="discarded_part"):
+class DiscardedPart(OpMaker, type="discarded_part", internal=True):
     """What a cutoff removes from a matrix: `a - a @ pinv(a, rcond) @ a`, without that formula's cancellation."""
 
     X = Input("... M N", dtypes=INEXACT, domain=FULL_RANK, arg="a")
@@ -134,7 +134,7 @@ class DiscardedPartGradOpMaker(GradOpMaker, op=DiscardedPart):
         return {"X": direct - _pull_back(a, p, op.Out / unit, _product(a.mH, grad, a.mH))}
 
 
-class SolveStein(OpMaker, type="solve_stein", linear_in=["C"]):
+class SolveStein(OpMaker, type="solve_stein", linear_in=["C"], internal=True):
     """The `y` for which `y - r.mH @ r @ y @ p.mH @ p` is `c`. It couples the kept and discarded parts of a matrix.
 
     The 2-norms of `r` and `p` must have a product below 1.

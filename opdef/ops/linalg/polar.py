@@ -66,7 +66,7 @@ def _unitary_gradient(x: Operand, u: Operand, grad: Operand) -> Operand:
     return (solution - u @ (solution.mH @ u)) / 2 if u.shape[-1] == u.shape[-2] else solution
 
 
-class PolarSylvester(OpMaker, type="polar_sylvester", linear_in=["Y"]):
+class PolarSylvester(OpMaker, type="polar_sylvester", linear_in=["Y"], internal=True):
     """The Z for which sqrt(X Xᴴ) Z + Z sqrt(Xᴴ X) is Y, from which every derivative of `polar` follows.
 
     It divides by sums of singular values and never by their gaps.
@@ -94,7 +94,7 @@ class PolarSylvesterGradOpMaker(GradOpMaker, op=PolarSylvester):
         return {"X": -direct - _unitary_gradient(x, u, through_u), "Y": y_grad}
 
 
-class CheckFullRank(OpMaker, type="check_full_rank"):
+class CheckFullRank(OpMaker, type="check_full_rank", internal=True):
     """Passes on descending singular values, and warns if one is zero within rounding."""
 
     S = Input("... K", dtypes=FLOATING, domain=POSITIVE)

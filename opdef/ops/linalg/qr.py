@@ -77,7 +77,7 @@ class QrGradOpMaker(GradOpMaker, op=Qr):
         return {"X": ops.concat([first, q @ r_grad[..., count:]], -1) if wide else first}
 
 
-class QrScale(OpMaker, type="qr_scale", differentiable=False):
+class QrScale(OpMaker, type="qr_scale", differentiable=False, internal=True):
     """The largest magnitude in each triangular factor, which must have no zero on its diagonal.
 
     An entry that is zero within the rounding of its column is refused: `qr` has no derivative there.

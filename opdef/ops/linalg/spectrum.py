@@ -126,7 +126,7 @@ def phase_error(matrix: str, vector: str = "an eigenvector") -> InvalidArgumentE
     )
 
 
-class DivideByGaps(OpMaker, type="divide_by_gaps", promote=common_dtype, linear_in=["X"]):
+class DivideByGaps(OpMaker, type="divide_by_gaps", promote=common_dtype, linear_in=["X"], internal=True):
     """`x[i, j] / (values[j] - values[i])`, and 0 where the two values are tied, as on the diagonal."""
 
     X = Input("... N N", dtypes=INEXACT)
@@ -151,7 +151,7 @@ class DivideByGapsGradOpMaker(GradOpMaker, op=DivideByGaps):
         return {"X": scaled, "Values": ops.sum(through_gaps, -1) - ops.sum(through_gaps, -2), "Sensitivity": None}
 
 
-class CheckSpectralGradient(OpMaker, type="check_spectral_gradient", promote=common_dtype):
+class CheckSpectralGradient(OpMaker, type="check_spectral_gradient", promote=common_dtype, internal=True):
     """Passes on the gradient of eigenvalues, after checking that the whole gradient is well defined.
 
     It warns if the loss depends on the choice of basis among tied eigenvalues, and refuses a loss that

@@ -33,7 +33,7 @@ def leading_columns(unitary: Operand, gradient: Operand, count: DimLike) -> tupl
     return leading, gradient[..., :count] - extra @ (extra_gradient.mH @ leading)
 
 
-class CheckExtraColumns(OpMaker, type="check_extra_columns", linear_in=["Columns_GRAD"]):
+class CheckExtraColumns(OpMaker, type="check_extra_columns", linear_in=["Columns_GRAD"], internal=True):
     """Passes on the gradient of the columns that fill a factor of `svd` or `qr` out to a square.
 
     Any basis of their span would serve, so it warns if the loss uses one of several. It refuses a loss that

@@ -121,7 +121,7 @@ class SingularGradients(OpMaker):
     V_GRAD = Input("... N K", dtypes=INEXACT)
 
 
-class SvdGrad(SingularGradients, type="svd_grad"):
+class SvdGrad(SingularGradients, type="svd_grad", internal=True):
     """The gradient of `svd`: U (diag(dS) + K) Vᴴ, plus what dU and dV have outside the span of U and V, over S.
 
     With A and B the skew-Hermitian parts of Uᴴ dU and Vᴴ dV, K[i, j] is (A + B)[i, j] / (S[j] - S[i]) plus
@@ -160,7 +160,7 @@ def over_singular_sums(u: Operand, s: Operand, v: Operand, core: Operand, left: 
     return total
 
 
-class CheckSingularGradient(SingularGradients, type="check_singular_gradient"):
+class CheckSingularGradient(SingularGradients, type="check_singular_gradient", internal=True):
     """Passes on the gradient of singular values, after checking that the whole gradient is well defined.
 
     It warns if the loss depends on the choice of basis among tied singular values or on the vectors of a zero

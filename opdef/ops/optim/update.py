@@ -42,7 +42,7 @@ def descended(param: Operand, lr: Operand, direction: Operand) -> Operand:
     return (param - lr.astype(real_dtype(direction.dtype)) * direction).astype(param.dtype)
 
 
-class StoreParameter(OpMaker, type="store_parameter", differentiable=False):
+class StoreParameter(OpMaker, type="store_parameter", differentiable=False, internal=True):
     """The value, with no gradient. A run that needs it also makes it the parameter's new value."""
 
     Param = Input("*S")

@@ -19,7 +19,7 @@ def stop_gradient(ctx: KernelContext, X: Array) -> Array:
     return X
 
 
-class MatchShape(OpMaker, type="match_shape"):
+class MatchShape(OpMaker, type="match_shape", internal=True):
     """The input, once it is known to have the shape of `like`."""
 
     X = Input("*S")

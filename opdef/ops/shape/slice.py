@@ -60,7 +60,7 @@ class SliceGradOpMaker(GradOpMaker, op=Slice):
         return {"X": SliceGrad.call(op.grad("Out"), op.index, op.X.shape)}
 
 
-class SliceGrad(OpMaker, type="slice_grad", linear_in=["Out_GRAD"]):
+class SliceGrad(OpMaker, type="slice_grad", linear_in=["Out_GRAD"], internal=True):
     """Zeros of `shape`, with the input at `index`."""
 
     Out_GRAD = Input(dtypes=DIFFERENTIABLE)

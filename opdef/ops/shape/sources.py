@@ -21,7 +21,7 @@ from opdef.core.meta import Shape, format_shape
 from opdef.ops.views import view_kernel
 
 
-class ZeroGradient(OpMaker, type="zero_gradient", differentiable=False, all_zeros=True):
+class ZeroGradient(OpMaker, type="zero_gradient", differentiable=False, all_zeros=True, internal=True):
     """The gradient of an output that was not used. It takes no memory, and linear ops skip it.
 
     Unlike ordinary zeros, it stays zero when multiplied by infinity or NaN.
@@ -44,7 +44,7 @@ def zero_gradient(ctx: KernelContext, *, shape: Shape, dtype: DType) -> Array:
     return ctx.xp.broadcast_to(ctx.zeros((), dtype), shape)
 
 
-class DimValue(OpMaker, type="dim_value", differentiable=False):
+class DimValue(OpMaker, type="dim_value", differentiable=False, internal=True):
     """The size of a dim as a scalar, which is what `loss / x.shape[0]` divides by."""
 
     Out = Output()
