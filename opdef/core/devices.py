@@ -30,12 +30,15 @@ class Device:
         self.xp = xp
         self._to_device = to_device
         self._to_host = to_host
+        self.fallbacks: dict[str, str] = {}
+        """By name, the portable kernels that the host has had to run instead, with what the library raised."""
 
     def __repr__(self) -> str:
         return f"<device {self.name}>"
 
     def to_device(self, array: NDArray[Any]) -> Array:
-        return self._to_device(array)
+        # Not every library has negative strides.
+        return self._to_device(array.copy() if min(array.strides, default=0) < 0 and self is not HOST else array)
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(self._to_host(array))

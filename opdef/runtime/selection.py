@@ -7,6 +7,7 @@ from opdef.core.devices import HOST, Device
 from opdef.core.flags import current_flags
 from opdef.core.kernels import Kernel
 from opdef.core.node import metas_of
+from opdef.runtime.fallback import with_host_fallback
 from opdef.runtime.lowered import LoweredGraph, LoweredNode, Replacement
 
 
@@ -38,7 +39,7 @@ def select_kernels(graph: LoweredGraph, tuned: bool) -> None:
 def _select(node: LoweredNode, place: Device, tuned: bool) -> tuple[Device, Kernel]:
     request = node.request()
     if kernel := request.find(place, tuned):
-        return place, kernel
+        return place, with_host_fallback(kernel, place)
     kernel = request.find(HOST, tuned)
     if kernel and current_flags().host_fallback:
         return HOST, kernel

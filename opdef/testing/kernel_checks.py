@@ -16,6 +16,7 @@ from opdef.core.kernels import Kernel, KernelRequest
 from opdef.core.meta import TensorMeta
 from opdef.core.node import metas_of
 from opdef.core.slots import Slots
+from opdef.runtime.fallback import with_host_fallback
 from opdef.testing.calls import Call, Graph, Values, labelled, map_slots, meta_of
 from opdef.testing.comparison import require_same_outputs
 from opdef.testing.report import Fault
@@ -40,7 +41,10 @@ def _sliced(device: Device, array: Values) -> Array:
 
 
 def _reversed(device: Device, array: Values) -> Array:
-    return device.xp.flip(device.to_device(np.flip(array).copy()))
+    try:
+        return device.xp.flip(device.to_device(np.flip(array).copy()))
+    except NotImplementedError:  # As in PyTorch for some dtypes, which then never have this layout.
+        return _c_order(device, array)
 
 
 LAYOUTS: dict[str, Layout] = {"Fortran-ordered": _fortran_order, "sliced": _sliced, "reversed": _reversed}
@@ -80,10 +84,12 @@ def run_kernel(graph: Graph, kernel: Kernel, device: Device, layouts: Iterator[L
     )
     arrays = {label: x for label, x in labelled(schema.inputs, given).items() if not isinstance(x, TensorMeta)}
     context = KernelContext(graph.program.ops[0], device, schema.type)
+    # The author of a kernel wants to hear that it is not portable, but cannot mend a built-in one.
+    function = (with_host_fallback(kernel, device) if kernel.is_builtin else kernel).function
 
     def compute() -> Slots[Any]:
         try:
-            returned = kernel.function(context, *schema.pack_inputs(given), **call.attrs)
+            returned = function(context, *schema.pack_inputs(given), **call.attrs)
         except Exception as error:
             raise Fault(as_opdef_error(error, who).message) from error
         try:
