@@ -50,6 +50,7 @@ USES = {
     "paddle": 'opdef.save(opdef.load("program.json"), "m.pdmodel"); assert opdef.load("m.pdmodel").feed_names == ["x"]',
     "plot": "import shutil; assert program._repr_svg_() or not shutil.which('dot')",
 }
+USES["gpu-cuda12"] = USES["gpu"]
 COMMANDS = [
     ["--help"],
     ["describe", "eigh"],
@@ -74,10 +75,12 @@ class Case(NamedTuple):
 
 
 def cases(pythons: Sequence[str], every: tuple[str, ...]) -> Iterator[Case]:
+    # Two builds of CuPy cannot share an environment.
+    together = tuple(extra for extra in every if extra != "gpu-cuda12" or "gpu" not in every)
     for python in pythons:
         yield from (Case(python, "wheel", extras) for extras in [(), *((extra,) for extra in every)])
-        yield from (Case(python, "git", extras) for extras in [(), every])
-    yield from (Case(pythons[0], "wheel", extras, lowest=True) for extras in [(), every])
+        yield from (Case(python, "git", extras) for extras in [(), together])
+    yield from (Case(pythons[0], "wheel", extras, lowest=True) for extras in [(), together])
 
 
 def lowest_versions(extras: Sequence[str]) -> str:

@@ -30,10 +30,12 @@ def with_host_fallback(kernel: Kernel, device: Device) -> Kernel:
         except (OpdefError, MemoryError, Warning):
             raise
         except Exception as error:
-            reason = f"{type(error).__name__}: {error}"
+            reason, is_numerical = f"{type(error).__name__}: {error}", isinstance(error, np.linalg.LinAlgError)
         # If the inputs are at fault, the host says so in opdef's words.
         results = kernel.function(_on_host(ctx), *_moved(inputs, lambda x: read_only(device.to_host(x))), **attrs)
         device.fallbacks[kernel.name] = reason
+        if is_numerical:
+            ctx.warn(f"it failed on {device.name} with {reason}, so the host computed it", RuntimeWarning)
         return _moved(results, lambda x: device.to_device(np.array(x)))
 
     return dataclasses.replace(kernel, function=run)

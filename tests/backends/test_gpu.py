@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import opdef
 from opdef import ops
 from opdef.core import registry
+from opdef.core.devices import get_device
 from opdef.testing import check_op
 from tests.helpers import build, hermitian, random, run
 
@@ -40,7 +41,10 @@ def test_more_matrices_than_cusolver_takes_at_once(rng, optimize, count, size):
 
 @pytest.mark.parametrize("op_type", [schema.type for schema in registry.all_ops()])
 def test_every_op_passes_the_checker(op_type):
+    fallbacks = get_device("gpu").fallbacks
+    fallbacks.clear()
     assert check_op(op_type, place="gpu", quick=True).passed["kernels agree"]
+    assert not fallbacks
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float32"])

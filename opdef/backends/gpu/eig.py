@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cupy
 import cupyx.cusolver
 
 from opdef.backends.gpu.namespace import unit_scaled
@@ -17,5 +18,6 @@ def cusolver_eig(ctx: KernelContext, X: Array) -> tuple[Array, Array]:
     return values * scale, vectors
 
 
-if cupyx.cusolver.check_availability("geev"):
+# Before version 14, CuPy does not know the routine's name.
+if hasattr(cupy.linalg, "eig") and cupyx.cusolver.check_availability("geev"):
     kernel(Eig, backend="gpu")(cusolver_eig)

@@ -8,6 +8,7 @@ from typing import Any
 
 import array_api_compat.cupy as standard
 import cupy
+import cupyx
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,9 +22,25 @@ _MAX_BATCH_ELEMENTS = 2**24
 
 
 def namespace() -> Any:
-    linalg = SimpleNamespace(**{**vars(standard.linalg), "eigh": _eigh, "eigvalsh": _eigvalsh, "solve": _solve})
+    iterative = {"eigh": _eigh, "eigvalsh": _eigvalsh, "eig": _eig}
+    iterative |= {name: getattr(standard.linalg, name) for name in ("svd", "svdvals")}
+    checked = {name: _reporting_failure(function) for name, function in iterative.items()}
+    linalg = SimpleNamespace(**{**vars(standard.linalg), **checked, "solve": _solve})
     choosing = {name: _keeping_bfloat16(getattr(standard, name)) for name in ("where", "tril", "triu")}
     return SimpleNamespace(**{**vars(standard), "linalg": linalg, **choosing})
+
+
+def _reporting_failure(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Unless it is asked, CuPy returns whatever cuSOLVER had when it gave up."""
+
+    def checked(*operands: Any, **options: Any) -> Any:
+        try:
+            with cupyx.errstate(linalg="raise"):
+                return function(*operands, **options)
+        except np.linalg.LinAlgError as error:
+            raise np.linalg.LinAlgError(f"cuSOLVER did not converge ({error})") from error
+
+    return checked
 
 
 def _keeping_bfloat16(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -57,6 +74,13 @@ def unit_scaled(matrices: Array) -> tuple[Array, Array]:
     largest = cupy.abs(matrices).max(axis=(-2, -1), keepdims=True)
     scale = cupy.ldexp(cupy.ones_like(largest), cupy.frexp(largest)[1] - 1)
     return matrices / scale, scale[..., 0]
+
+
+def _eig(matrices: Array) -> tuple[Array, Array]:
+    """CuPy's own loop over a batch keeps the status of the last matrix only."""
+    pairs = [cupy.linalg.eig(matrix) for matrix in matrices.reshape(-1, *matrices.shape[-2:])]
+    values, vectors = (cupy.stack(parts) for parts in zip(*pairs, strict=True))
+    return values.reshape(matrices.shape[:-1]), vectors.reshape(matrices.shape)
 
 
 def _eigh(matrices: Array) -> tuple[Array, Array]:
