@@ -230,10 +230,10 @@ class TestManyBatchSizes:
 
 
 def test_a_run_that_fits_the_limit_still_does_once_compiled_kernels_come(rng):
-    run = build(lambda x, w: total(x[t] @ w for t in range(4)), rng.standard_normal((4, 64, 64)), np.eye(64))
+    run = build(lambda x, w: total(x[t] @ w for t in range(9)), rng.standard_normal((9, 512, 16)), np.eye(16))
     executor = opdef.Executor()
     with opdef.flags(memory_limit=predicted_peak(opdef.Executor(), *run)):
-        for _ in range(1000):
+        for _ in range(400):
             (result,) = executor.run(*run)
     assert_allclose(result, run[1]["x0"].sum(0))
 
