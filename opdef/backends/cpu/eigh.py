@@ -19,7 +19,7 @@ EIGH_GRAD = Crossover(real=64, complex=64, nanoseconds=60)
 
 def _decompose(X: Array, UPLO: Triangle, values: Array, *vectors: Array) -> Array | None:
     size, dtype, real = X.shape[-1], X.dtype, values.dtype
-    spaces = [((size,), real), ((size, 2), real), ((size,), dtype), ((size,), dtype)]
+    spaces = [((size,), real), ((1, size), real), ((size, 2), real), ((size,), dtype), ((size,), dtype)]
     return in_lanes(
         "eigh.eigh",
         X.shape[:-2],

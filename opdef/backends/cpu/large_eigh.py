@@ -1,7 +1,8 @@
 """`eigh` in single precision for matrices that are too large, or too few, for the lanes.
 
 `numpy.linalg` converts to double precision, which takes twice as long. Single precision is tried first, and kept for
-the matrices whose eigenvalues it can tell from each other and from zero.
+the matrices whose eigenvalues it can tell from each other and from zero. Its eigenvalues are only as good as the
+largest, so they are computed again from its vectors, in double precision.
 """
 
 from __future__ import annotations
@@ -40,7 +41,8 @@ def single_precision_eigh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> tu
     def attempt(start: int, stop: int) -> None:
         filled = hermitian(ctx, matrices[start:stop], UPLO=UPLO)
         (promising,) = np.nonzero(_spread(filled) > MIN_SPREAD)
-        w, v = _umath_linalg.eigh_lo(filled[promising])
+        v = _umath_linalg.eigh_lo(filled[promising])[1]
+        w = _rayleigh_quotients(filled[promising], v)
         at, closest = start + promising, np.minimum(np.diff(w).min(-1), np.abs(w).min(-1))
         values[at], vectors[at] = w, with_standard_phase(ctx, v)
         doubtful[at] = ~(closest > resolution * np.abs(w).max(-1))
@@ -52,6 +54,13 @@ def single_precision_eigh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> tu
     results = values.reshape(ctx.out.shape), vectors.reshape(X.shape)
     settle(ctx, doubtful.reshape(X.shape[:-2]) if doubtful.any() else None, eigh, [(X, 2)], results, UPLO=UPLO)
     return results
+
+
+def _rayleigh_quotients(matrices: Array, vectors: Array) -> Array:
+    """Their error is the square of the vectors'."""
+    wide = vectors.astype(np.promote_types(vectors.dtype, np.float64))
+    lengths = np.einsum("bij,bij->bj", conjugate := wide.conj(), wide).real
+    return np.einsum("bij,bij->bj", conjugate, matrices @ wide).real / lengths
 
 
 def _spread(matrices: Array) -> Array:

@@ -5,6 +5,9 @@ using Real = decltype(re(T()));
 using Index = long long;
 constexpr Real EPSILON = sizeof(Real) == 4 ? 0x1p-23 : 0x1p-52;
 constexpr int MAX_EXPONENT = sizeof(Real) == 4 ? 126 : 1022;
+// The largest entry is scaled to 2 to this power, so that the squares of small entries stay in range.
+constexpr int TOP_EXPONENT = MAX_EXPONENT / 2 - 8;
+constexpr Real SMALLEST_NORMAL = sizeof(Real) == 4 ? 0x1p-126 : 0x1p-1022;
 constexpr int MAX_SWEEPS = 40;
 
 #define EACH(i, from, to) _Pragma("unroll") for (int i = from; i < to; ++i)
@@ -45,7 +48,7 @@ extern "C" __global__ void eigh(
     }
     int exponent;
     frexp(largest, &exponent);
-    exponent = max(-MAX_EXPONENT, min(exponent, MAX_EXPONENT));
+    exponent = max(-MAX_EXPONENT, min(exponent - TOP_EXPONENT, MAX_EXPONENT));
     Real shrink = ldexp(Real(1), -exponent);
     EACH(i, 0, N) {
         w[i] = re(a[i][i]) * shrink;
@@ -59,7 +62,7 @@ extern "C" __global__ void eigh(
         rotated = false;
         EACH(p, 0, N) EACH(q, p + 1, N) {
             Real coupling = abs2(a[p][q]), gap = w[q] - w[p];
-            if (coupling > EPSILON * EPSILON * (fabs(w[p] * w[q]) / 16 + EPSILON * EPSILON)) {
+            if (coupling > EPSILON * EPSILON / 16 * fabs(w[p] * w[q]) + SMALLEST_NORMAL) {
                 rotated = true;
                 Real ratio = 2 / (gap + copysign(sqrt(gap * gap + 4 * coupling), gap)), shift = ratio * coupling;
                 Real c = 1 / sqrt(1 + ratio * shift);

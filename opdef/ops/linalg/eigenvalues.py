@@ -18,6 +18,7 @@ from opdef.core import (
 from opdef.core.domains import HERMITIAN
 from opdef.core.dtypes import INEXACT
 from opdef.ops.linalg.batches import nan_where
+from opdef.ops.linalg.grading import large_rows_first
 from opdef.ops.linalg.hermitian import Triangle, hermitian
 from opdef.ops.linalg.invariants import unordered
 from opdef.ops.linalg.scaling import in_range, rescaled
@@ -39,7 +40,8 @@ def eigvalsh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
     matrices, spoiled, exponent = in_range(ctx, hermitian(ctx, X, UPLO=UPLO))
-    return nan_where(ctx, spoiled, rescaled(ctx.xp.linalg.eigvalsh(matrices), 1, times=exponent))
+    values = ctx.xp.linalg.eigvalsh(large_rows_first(matrices)[0])
+    return nan_where(ctx, spoiled, rescaled(values, 1, times=exponent))
 
 
 @composite(Eigvalsh)

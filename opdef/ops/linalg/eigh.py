@@ -23,6 +23,7 @@ from opdef.core.domains import HERMITIAN
 from opdef.core.dtypes import INEXACT
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import nan_where
+from opdef.ops.linalg.grading import large_rows_first, rows_put_back
 from opdef.ops.linalg.hermitian import Triangle, hermitian
 from opdef.ops.linalg.invariants import projectors
 from opdef.ops.linalg.scaling import in_range, rescaled
@@ -46,8 +47,9 @@ def eigh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> tuple[Array, Array]
     if not ctx.out.size:
         return ctx.zeros(*ctx.out), ctx.zeros(X.shape, ctx.dtype_of(X))
     matrices, spoiled, exponent = in_range(ctx, hermitian(ctx, X, UPLO=UPLO))
+    matrices, places = large_rows_first(matrices)
     values, vectors = ctx.xp.linalg.eigh(matrices)
-    values = rescaled(values, 1, times=exponent)
+    values, vectors = rescaled(values, 1, times=exponent), rows_put_back(vectors, places)
     return nan_where(ctx, spoiled, values), nan_where(ctx, spoiled, with_standard_phase(ctx, vectors))
 
 

@@ -12,32 +12,59 @@ import numpy as np
 
 from opdef.backends.cpu.simd.compiler import subroutine
 from opdef.backends.cpu.simd.exponents import power_of_two, scale_exponent
-from opdef.backends.cpu.simd.lanes import abs1, abs2, any_lane, conj, copysign, larger, like, marks, real, sqrt, where
+from opdef.backends.cpu.simd.lanes import (
+    abs1,
+    abs2,
+    any_lane,
+    conj,
+    copysign,
+    larger,
+    like,
+    marks,
+    real,
+    smaller,
+    sqrt,
+    where,
+)
 from opdef.backends.cpu.simd.matrices import EPSILON, TIE, TINY, reflector, sort_with_columns, standardise
 
 # About two are usual.
 MAX_STEPS_PER_VALUE = 8
+# A row makes a matrix graded if it is below both these parts: of all the entries, and of the average row.
+SMALL_SHARE, SMALL_ROW = 1 / 48, 0.4
 
 
 def eigh(operands: Any) -> int:
     """Reads the lower triangle of `x`, or with `mirrored` its conjugate. Without vectors, `v` is only a workspace."""
-    x, w, v, e, turns, taus, spare, mirrored, with_vectors, pivot_threshold = operands[0]
+    x, w, v, e, origins, turns, taus, spare, mirrored, with_vectors, pivot_threshold = operands[0]
     size = len(w)
     total = off_diagonal = like(w[0], 0)
     for i in range(size):
-        total += abs(real(x[i, i]))
+        row = abs(real(x[i, i]))
+        total += row
         for j in range(i):
-            off_diagonal += abs1(x[i, j])
+            entry = abs1(x[i, j])
+            off_diagonal, row, w[j] = off_diagonal + entry, row + entry, w[j] + entry
+        w[i] = row
+    least = w[0]
+    for i in range(1, size):
+        least = smaller(w[i], least)
+    graded = (least < (total + 2 * off_diagonal) * min(SMALL_SHARE, SMALL_ROW / size)) & (off_diagonal > 0)
     exponent = scale_exponent(total + off_diagonal)
     shrink = power_of_two(-exponent)
     for i in range(size):
         for j in range(i + 1):
             v[i, j] = (conj(x[i, j]) if mirrored else x[i, j]) * shrink
+    doubtful, reordered = ~(total + off_diagonal < np.inf), any_lane(graded)
+    if reordered:
+        doubtful |= _put_large_rows_last(v, graded, origins, w, e)
     _tridiagonalise(v, w, e, taus, spare)
     if with_vectors:
         _multiply_reflections(v, taus, spare)
     rows = size if with_vectors else 0
-    doubtful = _diagonalise(w, e, v, rows, turns) | ~(total + off_diagonal < np.inf)
+    doubtful |= _diagonalise(w, e, v, rows, turns)
+    if reordered:
+        sort_with_columns(origins[0], v.T, rows)
     sort_with_columns(w, v, rows)
     if with_vectors:
         # Every method leaves a multiple of the identity alone.
@@ -49,6 +76,28 @@ def eigh(operands: Any) -> int:
     for j in range(size):
         w[j] *= power_of_two(exponent)
     return marks(doubtful)
+
+
+@subroutine
+def _put_large_rows_last(a: Any, graded: Any, origins: Any, sizes: Any, keys: Any) -> Any:
+    """Small eigenvalues keep their digits only in that order. `origins[0]` gets the index that each row had.
+
+    Returns where the diagonal spans so much that the iteration would drop a coupling that matters.
+    """
+    size, doubtful = len(a), graded & ~graded
+    for i in range(size):
+        sizes[i] = where(graded, abs(real(a[i, i])), i)
+        doubtful |= graded & (sizes[i] < TIE)
+        for j in range(i):
+            a[j, i] = conj(a[i, j])
+    for side in (a, a.T):
+        for i in range(size):
+            keys[i] = sizes[i]
+        sort_with_columns(keys, side, size)
+    for i in range(size):
+        origins[0, i] = like(sizes[0], i)
+    sort_with_columns(sizes, origins, 1)
+    return doubtful
 
 
 @subroutine
