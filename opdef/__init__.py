@@ -22,6 +22,7 @@ from opdef.core.errors import (
     UnimplementedError,
 )
 from opdef.core.flags import flags
+from opdef.core.locks import loading as _loading
 from opdef.core.meta import TensorMeta
 from opdef.core.op_maker import OpMaker
 from opdef.core.operand import Operand
@@ -46,10 +47,12 @@ else:
     # Imported on first use, which keeps `import opdef` quick.
     def __getattr__(name: str) -> Any:
         if name in ("extend", "ops", "optim", "testing"):
-            return importlib.import_module(f"opdef.{name}")
+            with _loading():
+                return importlib.import_module(f"opdef.{name}")
         if name in ("Executor", "load", "save", "validate"):
             module = "opdef.runtime.executor" if name == "Executor" else "opdef.files.programs"
-            return globals().setdefault(name, getattr(importlib.import_module(module), name))
+            with _loading():
+                return globals().setdefault(name, getattr(importlib.import_module(module), name))
         raise AttributeError(f"module 'opdef' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,5 +1,10 @@
 """Short ways to build and run a small program."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 
 import opdef
@@ -32,6 +37,17 @@ def gradient(function, *arrays, **options):
     """The gradient of the sum of `function(*arrays)`: one array, or a list of them for several inputs."""
     results = run(lambda *inputs: opdef.gradients(function(*inputs), inputs), *arrays, **options)
     return results[0] if len(arrays) == 1 else results
+
+
+def script(source, tmp_path):
+    """The words that a fresh process prints."""
+    (tmp_path / "script.py").write_text(source)
+    environment = {**os.environ, "PYTHONPATH": str(Path(opdef.__file__).parent.parent)}
+    done = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=200
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
 
 
 def random(rng, shape, dtype="float64"):

@@ -21,6 +21,7 @@ from opdef.core.deferred import Deferred
 from opdef.core.dim_parser import as_dim
 from opdef.core.dims import Dim, DimLike
 from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
+from opdef.core.locks import loading
 
 REQUIRED: Any = ...
 
@@ -65,6 +66,7 @@ class AttrField:
         _ = self.adapter, self.default
 
     @functools.cached_property
+    @loading()
     def adapter(self) -> pydantic.TypeAdapter[Any]:
         checked = _immutable(self.annotation)
         try:
@@ -130,7 +132,9 @@ def _immutable(annotation: Any) -> Any:
 
 
 def _annotated(annotation: Any, *extras: Any) -> Any:
-    if _takes_dim(annotation) and any(isinstance(extra, pydantic.fields.FieldInfo) for extra in extras):
+    from pydantic.fields import FieldInfo
+
+    if _takes_dim(annotation) and any(isinstance(extra, FieldInfo) for extra in extras):
         extras = (*extras, pydantic.WrapValidator(_unless_symbolic))
     return Annotated[(annotation, *extras)]
 

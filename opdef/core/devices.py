@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from opdef.core import registry
 from opdef.core.dtypes import ALL, DType, as_dtype
 from opdef.core.errors import InvalidArgumentError, NotFoundError, suggestion
+from opdef.core.locks import loading
 from opdef.core.meta import TensorMeta
 from opdef.core.plugins import load_plugins
 
@@ -118,7 +119,8 @@ def get_device(name: str) -> Device:
     if not isinstance(name, str):
         raise InvalidArgumentError(f"a place is the name of a device, such as 'cpu', not {name!r}")
     if name not in _devices and name in _loaders:
-        _loaders[name]()
+        with loading():
+            _loaders[name]()
     if name not in _devices:
         raise NotFoundError(f"there is no device {name!r}{suggestion(name, {**_devices, **_loaders})}")
     return _devices[name]

@@ -13,6 +13,7 @@ import numpy as np
 import pydantic
 
 from opdef.core.errors import InvalidArgumentError, suggestion
+from opdef.core.locks import loading
 
 
 class Flags(NamedTuple):
@@ -38,9 +39,10 @@ def flags(**values: Any) -> Iterator[None]:
         use_stride_kernel: View ops such as `real` return views. When False they copy.
         check_nan_inf: Stop at the first op that returns NaN or infinity.
         host_fallback: An op with no kernel for the device runs on the host. When False it is refused.
-        num_threads: The most threads a run uses; by default, the CPUs that the process may use.
+        num_threads: The most threads a run uses; by default, the CPUs that the process may use, or fewer if BLAS has
+            been limited to fewer.
         memory_limit: Refuse a run whose predicted peak is more than this many bytes; by default, on the CPU,
-            what the machine or container has.
+            what the machine, container or job has.
     """
     for name in values.keys() - Flags._fields:
         raise InvalidArgumentError(f"there is no flag {name!r}{suggestion(name, Flags._fields)}")
@@ -66,6 +68,7 @@ def _from_environment() -> Flags:
 
 
 @functools.cache
+@loading()
 def _adapter(name: str) -> pydantic.TypeAdapter[Any]:
     is_switch = isinstance(Flags._field_defaults[name], bool)
     return pydantic.TypeAdapter(bool if is_switch else pydantic.PositiveInt | None)

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import math
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+
+from opdef.core.locks import imported
 
 WORK_THRESHOLD_SECONDS = 0.01
 # Calling a compiled kernel costs about this much, however little it does.
@@ -61,7 +62,7 @@ def repays_jit(seconds: float, overhead: float = 0) -> bool:
 @functools.cache
 def has_numba() -> bool:
     try:
-        numba = importlib.import_module("numba")
+        numba = imported("numba")
     except ImportError:
         return False
     return not numba.config.DISABLE_JIT

@@ -1,4 +1,7 @@
-"""How much memory and how many CPUs this process may use, a container's limits included."""
+"""How much memory and how many CPUs this process may use, within the limits of its container, job or service.
+
+psutil knows nothing of control groups, and joblib and Dask read only the root one.
+"""
 
 from __future__ import annotations
 
@@ -6,30 +9,48 @@ import contextlib
 import functools
 import math
 import os
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from opdef.core.locks import imported
 
 CGROUP = Path("/sys/fs/cgroup")
+MEMBERSHIPS = Path("/proc/self/cgroup")
 
 
-def _limit(*files: str) -> list[int]:
-    """The numbers in these control-group files, or none if one is missing or says that there is no limit."""
-    with contextlib.suppress(OSError, ValueError):
-        numbers = [int(word) for name in files for word in (CGROUP / name).read_bytes().split()]
-        if min(numbers) > 0:
-            return numbers
-    return []
+def _own_group(controller: str) -> PurePosixPath:
+    """Each line is "number:controllers:path". That of version 2 names no controller."""
+    with contextlib.suppress(OSError):
+        for line in os.fsdecode(MEMBERSHIPS.read_bytes()).splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                return PurePosixPath(path.lstrip("/"))
+    return PurePosixPath()
+
+
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for the process's control group and each one above it that sets a limit."""
+    group = _own_group(controller)
+    # A container may have its own group mounted as the root, so that the longer paths do not exist.
+    for folder in (group, *group.parents):
+        with contextlib.suppress(OSError, ValueError):
+            words = [word for name in files for word in (CGROUP / controller / folder / name).read_bytes().split()]
+            if min(numbers := [int(word) for word in words]) > 0:
+                yield numbers
 
 
 @functools.cache
 def memory_bytes() -> float:
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
-    return min([physical, *_limit("memory.max"), *_limit("memory/memory.limit_in_bytes")])
+    if not hasattr(os, "sysconf"):
+        return int(imported("psutil").virtual_memory().total)
+    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for (limit,) in limits)])
 
 
 @functools.cache
 def _cpu_quota() -> int | None:
-    share = _limit("cpu.max") or _limit("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return math.ceil(share[0] / share[1]) if share else None
+    shares = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min((math.ceil(quota / period) for quota, period in shares), default=None)
 
 
 def cpu_count() -> int:

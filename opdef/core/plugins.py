@@ -8,11 +8,11 @@ import importlib
 import inspect
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from opdef.core.locks import loading, new_lock
 from opdef.core.origin import user_frame
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 GROUP = "opdef.plugins"
 
-_lock = threading.RLock()
+_lock = new_lock()
 _loading = _finished = False
 _tried: set[tuple[str, str]] = set()
 
@@ -32,8 +32,9 @@ class PluginWarning(RuntimeWarning):
 @functools.cache
 def load_built_ins() -> None:
     """The built-in ops, tuned kernels and devices come first, and like plugins, only when something needs them."""
-    importlib.import_module("opdef.ops")
-    importlib.import_module("opdef.backends")
+    with loading():
+        importlib.import_module("opdef.ops")
+        importlib.import_module("opdef.backends")
 
 
 def load_plugins() -> None:
@@ -42,10 +43,10 @@ def load_plugins() -> None:
     # A plugin needs opdef's names, which exist only once opdef's own import is over.
     if _finished or not hasattr(sys.modules["opdef"], "__version__"):
         return
-    from importlib.metadata import entry_points
-
     load_built_ins()
-    with _lock:
+    with loading(), _lock:
+        from importlib.metadata import entry_points
+
         if _loading or _finished:
             return
         found = () if os.environ.get("OPDEF_NO_PLUGINS") else entry_points(group=GROUP)

@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-import concurrent.futures
+import concurrent.futures.thread
 import contextlib
 import contextvars
 import functools
 import os
-import sys
-import threading
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
+from opdef.core.blas import allowed_threads, limit_blas_threads
 from opdef.core.flags import current_flags
 from opdef.core.machine import cpu_count
+
+__all__ = ["limit_blas_threads", "map_ranges", "thread_count"]
 
 T = TypeVar("T")
 # More ranges than threads, so that a core that something else slows down does not hold up the rest.
 _RANGES_PER_THREAD = 4
 
 _sharing: contextvars.ContextVar[bool] = contextvars.ContextVar("opdef_sharing_threads", default=False)
-_blas_lock = threading.Lock()
-_blas_limits: list[Any] = []
 
 
 def thread_count() -> int:
     """How many threads this code may use: one, if it is itself a share of threaded work."""
     if _sharing.get():
         return 1
-    return current_flags().num_threads or cpu_count()
+    return current_flags().num_threads or min(cpus := cpu_count(), allowed_threads() or cpus)
 
 
 def map_ranges(work: Callable[[int, int], T], count: int, grain: int, most: int | None = None) -> list[T]:
@@ -73,27 +72,6 @@ def map_ranges(work: Callable[[int, int], T], count: int, grain: int, most: int 
     if errors:
         raise errors[min(errors)]
     return [results[part] for part in range(parts)]
-
-
-@contextlib.contextmanager
-def limit_blas_threads(count: int) -> Iterator[None]:
-    with _blas_lock:
-        # SciPy brings a second BLAS, which a controller made before its import does not know.
-        _blas_limits.append(_blas_controller("scipy.linalg" in sys.modules).limit(limits=count, user_api="blas"))
-    try:
-        yield
-    finally:
-        # The count belongs to the whole process. Whichever run ends undoes the latest limit, so that runs
-        # that overlap leave it as they found it.
-        with _blas_lock:
-            _blas_limits.pop().restore_original_limits()
-
-
-@functools.cache
-def _blas_controller(_with_scipy: bool) -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 @functools.lru_cache(maxsize=2)

@@ -6,6 +6,7 @@ import textwrap
 
 from opdef.core import limits
 from opdef.core.errors import PreconditionNotMetError, ResourceExhaustedError
+from opdef.core.locks import loading
 from opdef.core.operand import Operand
 from opdef.graph.printing import format_value, printable, scalar_text
 from opdef.graph.program import Program
@@ -64,7 +65,8 @@ def render(program: Program, picture_format: str) -> bytes:
         )
     remedy = "a .dot file needs neither"
     try:
-        import graphviz
+        with loading():
+            import graphviz
     except ImportError:
         raise PreconditionNotMetError(
             f"a picture needs the plot extra (`pip install graphviz`) and Graphviz; {remedy}"

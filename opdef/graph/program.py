@@ -14,6 +14,7 @@ from opdef.core.devices import HOST, Resident
 from opdef.core.dims import names_in
 from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError, ResourceExhaustedError
 from opdef.core.inference import infer
+from opdef.core.locks import loading
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.node import Builder, current_origin, metas_of
 from opdef.core.operand import Operand
@@ -141,7 +142,8 @@ class Program(Builder):
 
     def _repr_svg_(self) -> str | None:
         """A notebook shows this picture, or the listing if the program is large or Graphviz is missing."""
-        from opdef.graph.drawing import render
+        with loading():
+            from opdef.graph.drawing import render
 
         try:
             return render(self, "svg").decode() if len(self._block._ops) <= MAX_OPS_IN_NOTEBOOK else None

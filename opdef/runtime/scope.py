@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, TypeAlias
 
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from opdef.core.devices import HOST, Resident
 from opdef.core.errors import InvalidArgumentError, NotFoundError, PreconditionNotMetError, suggestion
 from opdef.core.literals import to_array
+from opdef.core.locks import new_lock
 from opdef.graph.variable import Variable
 
 Snapshot: TypeAlias = Mapping[str, Resident]
@@ -22,7 +22,7 @@ class Scope(MutableMapping[str, NDArray[Any]]):
 
     def __init__(self) -> None:
         self._values: dict[str, Resident] = {}
-        self._updating = threading.RLock()
+        self._updating = new_lock()
         """Held through a run that updates parameters, so that no thread's step is lost."""
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -94,3 +94,19 @@ def test_the_next_folder_is_used_when_the_installation_is_read_only(compile_anew
     folders = [tmp_path / "installed" / "__pycache__", tmp_path / "home"]
     monkeypatch.setattr("opdef.backends.cpu.simd.disk_cache.cache_folders", lambda: folders)
     assert [compile_anew(), compile_anew()] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "compiler.CompileResult._rebuild",
+        "compiler.CompileResult._reduce",
+        "serialize.dumps",
+        "caching.NullCache",
+    ],
+)
+def test_without_a_private_name_of_numba_only_time_is_lost(compile_anew, monkeypatch, name):
+    monkeypatch.delattr(f"numba.core.{name}")
+    monkeypatch.delitem(sys.modules, "opdef.backends.cpu.simd.disk_cache", raising=False)
+    monkeypatch.delattr("opdef.backends.cpu.simd.disk_cache", raising=False)
+    assert [compile_anew(), compile_anew()] == [False, False]

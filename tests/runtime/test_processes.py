@@ -1,14 +1,10 @@
 """Threads, interrupts, worker processes, and what a fresh process loads."""
 
-import os
 import pickle
 import signal
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,17 +13,7 @@ from numpy.testing import assert_allclose
 
 import opdef
 from opdef import ops
-from tests.helpers import build, hermitian, run
-
-
-def script(source, tmp_path):
-    (tmp_path / "script.py").write_text(source)
-    environment = {**os.environ, "PYTHONPATH": str(Path(opdef.__file__).parent.parent)}
-    done = subprocess.run(
-        [sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=200
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
+from tests.helpers import build, hermitian, run, script
 
 
 def blas_threads():

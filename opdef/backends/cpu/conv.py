@@ -12,6 +12,7 @@ import numpy as np
 from opdef.core import Array, KernelContext, TensorMeta, kernel
 from opdef.core.dtypes import FLOATING, DType
 from opdef.core.jit import WORK_THRESHOLD_SECONDS, has_numba, repays_jit
+from opdef.core.locks import loading
 from opdef.core.threads import map_ranges, thread_count
 from opdef.ops.nn.conv import Conv2d
 from opdef.ops.nn.fused_conv import FusedConv2d, Ramp
@@ -62,8 +63,9 @@ def _phases(slide: Slide) -> tuple[Array, Array, Array]:
 def _layout(
     images: Any, filters: Any, itemsize: int, threads: int, groups: int, stride: Any, padding: Any, dilation: Any
 ) -> Layout:
-    from opdef.backends.cpu.simd.lanes import WIDTH
-    from opdef.backends.cpu.simd.tiles import FILTERS
+    with loading():
+        from opdef.backends.cpu.simd.lanes import WIDTH
+        from opdef.backends.cpu.simd.tiles import FILTERS
 
     batch, (outputs, inputs, *window) = images[0], filters
     rows, columns = slides(images, tuple(window), stride, padding, dilation)
@@ -99,6 +101,7 @@ def _layout(
 
 
 @functools.cache
+@loading()
 def _compiled(dtype: DType) -> Callable[..., None]:
     import numba
 

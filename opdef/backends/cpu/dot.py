@@ -10,6 +10,7 @@ from opdef.backends.cpu.small import MIN_BATCH, in_lanes
 from opdef.core import Array, KernelContext, TensorMeta, kernel
 from opdef.core.dtypes import FLOATING, INEXACT
 from opdef.core.jit import repays_jit
+from opdef.core.locks import imported
 from opdef.core.threads import thread_count
 from opdef.ops.linalg.dot import Dot, dot
 
@@ -40,10 +41,9 @@ def _has_long_rows(X: TensorMeta, Y: TensorMeta) -> bool:
 
 @kernel(Dot, dtypes=FLOATING, when=_has_long_rows)
 def threaded_dot(ctx: KernelContext, X: Array, Y: Array) -> Array:
-    from opdef.backends.cpu.simd.rows import dot_rows
-
     if not (X.flags.c_contiguous and Y.flags.c_contiguous):
         return np.vecdot(X, Y)
     out = np.empty(*ctx.out)
+    dot_rows = imported("opdef.backends.cpu.simd.rows").dot_rows
     dot_rows(X.reshape(out.size, -1), Y.reshape(out.size, -1), out.reshape(-1), MIN_THREADED_BYTES // 2)
     return out

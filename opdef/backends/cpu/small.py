@@ -17,6 +17,7 @@ from opdef.core import Array, KernelContext, TensorMeta
 from opdef.core.dtypes import DType, is_complex
 from opdef.core.errors import OpdefError
 from opdef.core.jit import repays_jit
+from opdef.core.locks import imported
 from opdef.core.pieces import running_piece
 from opdef.core.threads import limit_blas_threads, map_ranges, thread_count
 
@@ -51,9 +52,7 @@ class Crossover(NamedTuple):
 
 def in_lanes(kernel: str, *arguments: Any, **options: Any) -> Array | None:
     """`over_batch` for the kernel "module.function" of `simd`. This is where Numba is first loaded."""
-    from opdef.backends.cpu.simd.batches import over_batch
-
-    return over_batch(kernel, *arguments, **options)
+    return imported("opdef.backends.cpu.simd.batches").over_batch(kernel, *arguments, **options)
 
 
 def settle(

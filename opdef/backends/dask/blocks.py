@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from opdef.core.devices import HOST
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.flags import Flags, flags
 from opdef.core.jit import planning_for
+from opdef.core.locks import new_lock
 from opdef.core.meta import TensorMeta
 from opdef.core.node import Node
 from opdef.core.operand import Operand
@@ -155,7 +155,7 @@ def _bare(node: Node) -> Node:
 class BlockRunner:
     """Runs a recipe in one process, with a plan for each size of block."""
 
-    _planning = threading.RLock()
+    _planning = new_lock()
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe

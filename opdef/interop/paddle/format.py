@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from opdef.core.errors import InvalidArgumentError, NotFoundError, UnimplementedError
+from opdef.core.locks import loading
 from opdef.files.formats import Format
 from opdef.files.problems import Problem
 from opdef.graph.program import Program
@@ -51,14 +52,16 @@ class PaddleFormat(Format):
         return _is_graph(path)
 
     def read(self, path: Path) -> tuple[Program | None, list[Problem]]:
-        from opdef.interop.paddle.reader import read_model
+        with loading():
+            from opdef.interop.paddle.reader import read_model
 
         return read_model(_only_graph(path) if path.is_dir() else path)
 
     def write(
         self, program: Program, path: Path, fetch_names: Sequence[str], values: Mapping[str, NDArray[Any]]
     ) -> None:
-        from opdef.interop.paddle.writer import write_model
+        with loading():
+            from opdef.interop.paddle.writer import write_model
 
         write_model(program, path, fetch_names, values)
 

@@ -4,6 +4,7 @@ import math
 
 from opdef import ops
 from opdef.core import Array, KernelContext, kernel
+from opdef.core.locks import imported
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.elementwise import Analytic
 
@@ -14,9 +15,7 @@ class Erf(Analytic, type="erf"):
 
 @kernel(Erf)
 def erf(ctx: KernelContext, X: Array) -> Array:
-    from scipy import special
-
-    return ctx.astype(special.erf(ctx.widen(X)), ctx.out.dtype)
+    return ctx.astype(imported("scipy.special").erf(ctx.widen(X)), ctx.out.dtype)
 
 
 class ErfGradOpMaker(GradOpMaker, op=Erf):

@@ -15,6 +15,7 @@ from opdef.backends.cpu.fusion.recipes import Recipe
 from opdef.backends.cpu.fusion.tape import WIDTH, Tape
 from opdef.core.devices import Array
 from opdef.core.dtypes import DType
+from opdef.core.locks import imported
 from opdef.core.meta import normalize_axes
 from opdef.core.node import Node
 from opdef.core.rows import Split
@@ -81,8 +82,7 @@ class FusedKernel(GroupKernel):
         return output_index not in self._sums and self._tape.last_read[value] <= self._tape.stored_at[result]
 
     def __call__(self, inputs: list[Array], outputs: list[Array]) -> None:
-        from opdef.backends.cpu.fusion.evaluator import evaluator_for
-
+        evaluator_for = imported("opdef.backends.cpu.fusion.evaluator").evaluator_for
         evaluate, tape, first_output = evaluator_for(self._dtype), self._tape, len(inputs)
         walk = self._walk(*[(inputs[index].shape, inputs[index].strides) for index in self._varying])
         addresses = self._addresses.copy()

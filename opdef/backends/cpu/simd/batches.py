@@ -22,6 +22,7 @@ from opdef.backends.cpu.simd.compiler import array_type, compiled, compiled_addr
 from opdef.backends.cpu.simd.driver import TILE, drive
 from opdef.backends.cpu.simd.lanes import WIDTH, Lanes
 from opdef.core.dtypes import DType, real_dtype
+from opdef.core.locks import loading
 from opdef.core.threads import map_ranges
 
 # Less than this is done sooner than another thread wakes; more keeps Ctrl-C waiting.
@@ -136,6 +137,7 @@ class _Call:
 
 
 @functools.lru_cache(maxsize=256)
+@loading()
 def _prepare(
     kernel: str,
     operands: tuple[Any, ...],

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import numba
 
-from opdef.backends.cpu.simd.disk_cache import DiskCache
+from opdef.core.locks import loading, new_lock
 
 _NATIVE_ONLY = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 # Threads that need the same kernel wait for one compilation.
-_lock = threading.RLock()
+_lock = new_lock()
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,24 +35,33 @@ def array_type(dtype: Any, ndim: int, writable: bool) -> Any:
 
 def compiled(function: Callable[..., Any], signature: tuple[Any, ...]) -> Callable[..., Any]:
     """`function` for these Numba argument types. It releases the GIL."""
-    with _lock:
+    with loading(), _lock:
         kernel: Callable[..., Any] = _compile(function, signature, from_python=True)
     return kernel
 
 
 def compiled_address(function: Callable[..., Any], signature: tuple[Any, ...]) -> int:
     """The address of `function` as a C function, for other compiled code to call."""
-    with _lock:
+    with loading(), _lock:
         (result,) = _compile(function, signature, from_python=False).overloads.values()
-    return int(numba.types.CompileResultWAP(result).address)
+        return int(numba.types.CompileResultWAP(result).address)
 
 
 @functools.cache
 def _compile(function: Callable[..., Any], signature: tuple[Any, ...], from_python: bool) -> Any:
-    dispatcher = numba.njit(
-        nogil=from_python, error_model="numpy", no_cpython_wrapper=not from_python, no_cfunc_wrapper=from_python
-    )(function)
-    dispatcher._cache = DiskCache(function)
-    dispatcher.compile(signature)
-    dispatcher.disable_compile()
-    return dispatcher
+    def dispatcher_with(cache: Any) -> Any:
+        dispatcher = numba.njit(
+            nogil=from_python, error_model="numpy", no_cpython_wrapper=not from_python, no_cfunc_wrapper=from_python
+        )(function)
+        if cache:
+            dispatcher._cache = cache
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return dispatcher
+
+    # The cache rests on private parts of Numba, which any release may change.
+    with contextlib.suppress(Exception):
+        from opdef.backends.cpu.simd.disk_cache import DiskCache
+
+        return dispatcher_with(DiskCache(function))
+    return dispatcher_with(None)
