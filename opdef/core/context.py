@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from opdef.core.devices import HOST, Array, Device
-from opdef.core.dtypes import DType, accumulator_dtype, as_dtype
+from opdef.core.dtypes import DType, accumulator_dtype, as_dtype, common_dtype, float64, is_differentiable
 from opdef.core.errors import (
     InvalidArgumentError,
     OpdefError,
@@ -73,6 +73,12 @@ class KernelContext:
     def widen(self, array: Array) -> Array:
         """`array` in the dtype in which it is accumulated: float32 for half precision."""
         return self.astype(array, accumulator_dtype(self.dtype_of(array)))
+
+    def in_double(self, array: Array) -> Array:
+        """A floating or complex `array` in double precision, or as `widen` gives it on a device that has none."""
+        dtype = self.dtype_of(array)
+        double = common_dtype(dtype, float64) if is_differentiable(dtype) else dtype
+        return self.astype(array, double) if double in self._place.native_dtypes else self.widen(array)
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         return self.xp.zeros(shape, dtype=self._place.native_dtypes[as_dtype(dtype)], device=self.device)

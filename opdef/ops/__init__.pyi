@@ -339,6 +339,19 @@ def check_full_rank(s: OperandLike) -> Operand:
         out: (shape [..., K])
     """
 
+def check_hermitian(x: OperandLike) -> Operand:
+    """Passes on matrices, and warns of one such as `1j * h`, which is stored whole and is plainly not Hermitian.
+
+    A complex matrix counts as stored whole if its triangles mirror each other in magnitude. A real one is warned of
+    only if it is skew-symmetric. Anything else may be what was left in a triangle that is not read.
+
+    Args:
+        x: (shape [..., N, N]; float32, float64, complex64, complex128; Hermitian)
+
+    Returns:
+        out: (shape [..., N, N])
+    """
+
 def check_singular_gradient(
     u: OperandLike,
     s: OperandLike,
@@ -544,7 +557,7 @@ def cosh(x: OperandLike) -> Operand:
     """
 
 def cumprod(a: OperandLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Operand:
-    """The running product along a dim. Its gradients are exact at zeros, to any order.
+    """The running product along a dim, in double precision. Its gradients are exact at zeros, to any order.
 
     Args:
         axis: None runs over the flattened input.
@@ -552,7 +565,7 @@ def cumprod(a: OperandLike, axis: int | None = None, dtype: DTypeLike | None = N
     """
 
 def cumsum(a: OperandLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Operand:
-    """The running sum along a dim.
+    """The running sum along a dim. Half precision accumulates in float32, and a long sum in double precision.
 
     Args:
         axis: None runs over the flattened input.
@@ -840,6 +853,8 @@ def expand_dims(a: OperandLike, axis: int | Sequence[int]) -> Operand:
 def expm(A: OperandLike) -> Operand:
     """The exponential of each matrix, which may be defective. NaN or infinity gives NaN, for that matrix alone.
 
+    It is computed in double precision, since each squaring doubles the rounding error.
+
     Args:
         A: (shape [..., N, N]; float32, float64, complex64, complex128)
 
@@ -1081,7 +1096,9 @@ def imag(val: OperandLike) -> Operand:
     """
 
 def inv(a: OperandLike) -> Operand:
-    """The inverse of each matrix. A singular one is refused; one with NaN or infinity gives NaN, for itself alone.
+    """The inverse of each matrix. One with NaN or infinity gives NaN, for itself alone.
+
+    A singular one is refused. One that is singular only within the rounding of single precision is warned of.
 
     Args:
         a: (shape [..., N, N]; float32, float64, complex64, complex128; of full rank)
@@ -1437,7 +1454,7 @@ def maximum(x1: OperandLike, x2: OperandLike) -> Operand:
 def mean(
     a: OperandLike, axis: int | Sequence[int] | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Operand:
-    """The mean over some dims; NaN over none. Half precision accumulates in float32.
+    """The mean over some dims, without overflow on the way; NaN over none. Half precision accumulates in float32.
 
     Args:
         axis: The dims to reduce; None for all.
@@ -1649,7 +1666,7 @@ def prelu(x: OperandLike, slope: OperandLike) -> Operand:
 def prod(
     a: OperandLike, axis: int | Sequence[int] | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Operand:
-    """The product over some dims; 1 over none. Half precision accumulates in float32.
+    """The product over some dims; 1 over none. It accumulates in double precision.
 
     Its gradients are exact at zeros, to any order.
 
@@ -1785,10 +1802,25 @@ def round(a: OperandLike, decimals: int = 0) -> Operand:
         out: (shape [...])
     """
 
+def scaled_pow(scale: OperandLike, x: OperandLike, y: OperandLike) -> Operand:
+    """`scale * x ** y`, and 0 wherever `scale` is, even if the power overflows.
+
+    Each derivative of `pow` by its base has this form. Those past a whole exponent have a scale of 0.
+
+    Args:
+        scale: (shape [...]; float16, bfloat16, float32, float64, complex64, complex128)
+        x: (shape [...]; float16, bfloat16, float32, float64, complex64, complex128; positive,
+            or with a positive real part)
+        y: (shape [...]; float16, bfloat16, float32, float64, complex64, complex128)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def scatter_add(a: OperandLike, indices: OperandLike, values: OperandLike, axis: int | None = None) -> Operand:
     """A copy of `a` with `values` added where `take` would read. A repeated index adds each time.
 
-    Half precision accumulates in float32. An index out of range is refused.
+    Half precision accumulates in float32, and many repeats in double precision. An index out of range is refused.
 
     Args:
         a: (int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
@@ -1930,7 +1962,8 @@ def softplus(x: OperandLike, beta: float = 1.0) -> Operand:
 def solve(a: OperandLike, b: OperandLike) -> Operand:
     """The `x` for which `a @ x` is `b`.
 
-    A singular matrix is refused. NaN or infinity in `a` or `b` gives NaN, for that system alone.
+    A singular matrix is refused. One that is singular only within the rounding of single precision is warned of.
+    NaN or infinity in `a` or `b` gives NaN, for that system alone.
 
     Args:
         a: (shape [..., N, N]; float32, float64, complex64, complex128; of full rank)

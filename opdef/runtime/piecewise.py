@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from opdef.runtime.passes.grouping import NodeGroup
 
 _PIECES_BETWEEN_INTERRUPTS = 64
+# More partial sums than this are added up in double precision.
+_MAX_PIECES_IN_SINGLE = 32
 
 
 class PiecePlan:
@@ -116,8 +118,11 @@ class PiecewiseKernel(GroupKernel):
                 for index, result in enumerate(results):
                     if self._has_rows[index]:
                         outputs[index][start:stop] = result
+                    elif index in sums:
+                        sums[index] = sums[index] + result
                     else:
-                        sums[index] = sums[index] + result if index in sums else result
+                        drifts = self._pieces > _MAX_PIECES_IN_SINGLE and result.dtype.char in "fF"
+                        sums[index] = result.astype(np.promote_types(result.dtype, float)) if drifts else result
             return sums, warnings
 
         with limit_blas_threads(max(1, thread_count() // self._pieces)):

@@ -16,6 +16,8 @@ DET = Crossover(real=48, complex=48, nanoseconds=15)
 CHOLESKY = Crossover(real=96, complex=96, nanoseconds=15)
 # Far short of where the reference begins to refuse, since it is only an estimate that is held to this.
 MAX_CONDITION = 1e8
+# Likewise, short of where the reference warns of a matrix that was rounded to single precision.
+MAX_CONDITION_IN_SINGLE = 1e5
 # Cofactors from the inverse lose as many digits as the condition number has.
 MAX_CONDITION_FOR_COFACTORS = 1e4
 
@@ -35,6 +37,10 @@ def eliminate(
     return in_lanes("elimination.solve", outputs[0].shape[:-2], inputs, outputs, spaces, settings)
 
 
+def _max_condition(X: Array) -> float:
+    return MAX_CONDITION if real_dtype(X.dtype) == float64 else MAX_CONDITION_IN_SINGLE
+
+
 def _suits_system(X: TensorMeta, Y: TensorMeta) -> bool:
     return SOLVE.admits(X, Y) if len(Y.shape) > 1 else SOLVE.admits(X)
 
@@ -47,7 +53,7 @@ def _as_columns(Y: Array, out: Array) -> tuple[Array, Array]:
 def lanes_solve(ctx: KernelContext, X: Array, Y: Array) -> Array:
     out = np.empty(*ctx.out)
     right, solution = _as_columns(Y, out)
-    settle(ctx, eliminate(X, right, solution), solve, [(X, 2), (right, 2)], [out])
+    settle(ctx, eliminate(X, right, solution, max_condition=_max_condition(X)), solve, [(X, 2), (right, 2)], [out])
     return out
 
 
@@ -72,7 +78,7 @@ def lanes_solve_triangular(
 @kernel(Inv, when=lambda X: SOLVE.admits(X))
 def lanes_inv(ctx: KernelContext, X: Array) -> Array:
     out = np.empty(*ctx.out)
-    settle(ctx, eliminate(X, None, out), inv, [(X, 2)], [out])
+    settle(ctx, eliminate(X, None, out, max_condition=_max_condition(X)), inv, [(X, 2)], [out])
     return out
 
 

@@ -22,6 +22,7 @@ from opdef.core.dims import min_dim, provably_differ
 from opdef.core.dtypes import DIFFERENTIABLE, FLOATING, as_dtypes
 from opdef.core.meta import format_shape, unify_shapes
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.math.accumulation import PRODUCTS_PER_RUN, add_up, is_long_product
 
 DOT_DTYPES = as_dtypes(["int32", "int64"]) + DIFFERENTIABLE
 
@@ -51,12 +52,19 @@ def infer_dot(X: TensorMeta, Y: TensorMeta) -> TensorMeta:
 def dot(ctx: KernelContext, X: Array, Y: Array) -> Array:
     if 0 in (X.shape[-1], Y.shape[-1]):
         return ctx.zeros(*ctx.out)
-    return ctx.astype(ctx.xp.sum(ctx.widen(X) * ctx.widen(Y), axis=-1), ctx.out.dtype)
+    return ctx.astype(add_up(ctx, ctx.widen(X) * ctx.widen(Y), (X.ndim - 1,)), ctx.out.dtype)
 
 
 @kernel(Dot, dtypes=FLOATING)
 def blas_dot(ctx: KernelContext, X: Array, Y: Array) -> Array:
-    return np.vecdot(X, Y) if X.shape == Y.shape else ctx.zeros(*ctx.out)
+    if X.shape != Y.shape:
+        return ctx.zeros(*ctx.out)
+    if not is_long_product(ctx, X):
+        return np.vecdot(X, Y)
+    count = X.shape[-1] // PRODUCTS_PER_RUN
+    whole, runs = count * PRODUCTS_PER_RUN, (*X.shape[:-1], count, PRODUCTS_PER_RUN)
+    totals = np.vecdot(X[..., :whole].reshape(runs), Y[..., :whole].reshape(runs))
+    return np.asarray(totals.sum(-1, float) + np.vecdot(X[..., whole:], Y[..., whole:]), X.dtype)
 
 
 class DotGradOpMaker(GradOpMaker, op=Dot):

@@ -3,7 +3,7 @@
 from opdef import ops
 from opdef.core import Attr, Input, Operand, OpMaker, Output, composite, invariants, real_of
 from opdef.core.domains import HERMITIAN, POSITIVE_DEFINITE
-from opdef.core.dtypes import INEXACT
+from opdef.core.dtypes import INEXACT, common_dtype, float64, real_dtype
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.eigh import eigh_invariants
 from opdef.ops.linalg.hermitian import Triangle
@@ -26,10 +26,12 @@ class EighGeneralized(OpMaker, type="eigh_generalized"):
 
 @composite(EighGeneralized)
 def eigh_generalized(A: Operand, B: Operand, *, UPLO: Triangle) -> tuple[Operand, Operand]:
-    lower = ops.cholesky(B) if UPLO == "L" else ops.cholesky(B, upper=True).mH
-    half = ops.solve_triangular(lower, ops.hermitian(A, UPLO), lower=True)
+    # Rounding the steps to single precision would cost as many digits as B's condition number has.
+    a, b = (x.astype(common_dtype(x.dtype, float64)) for x in (A, B))
+    lower = ops.cholesky(b) if UPLO == "L" else ops.cholesky(b, upper=True).mH
+    half = ops.solve_triangular(lower, ops.hermitian(a, UPLO), lower=True)
     values, vectors = ops.eigh(ops.solve_triangular(lower, half.mH, lower=True))
-    return values, ops.solve_triangular(lower, vectors, "C", lower=True)
+    return values.astype(real_dtype(A.dtype)), ops.solve_triangular(lower, vectors, "C", lower=True).astype(A.dtype)
 
 
 class EighGeneralizedGradOpMaker(GradOpMaker, op=EighGeneralized):

@@ -18,7 +18,10 @@ BALANCING_SWEEPS = 64
 
 
 class Expm(OpMaker, type="expm"):
-    """The exponential of each matrix, which may be defective. NaN or infinity gives NaN, for that matrix alone."""
+    """The exponential of each matrix, which may be defective. NaN or infinity gives NaN, for that matrix alone.
+
+    It is computed in double precision, since each squaring doubles the rounding error.
+    """
 
     X = Input("... N N", dtypes=INEXACT, arg="A")
     Out = Output("... N N")
@@ -28,13 +31,13 @@ class Expm(OpMaker, type="expm"):
 def expm(ctx: KernelContext, X: Array) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
-    matrices, spoiled = without_non_finite(ctx, X)
+    matrices, spoiled = without_non_finite(ctx, ctx.in_double(X))
     huge = float(np.finfo(ctx.out.dtype).max) ** (1 / 8)
     if ctx.xp.max(ctx.xp.abs(matrices)) <= huge:
-        return nan_where(ctx, spoiled, _scale_and_square(ctx, matrices))
+        return nan_where(ctx, spoiled, ctx.astype(_scale_and_square(ctx, matrices), ctx.out.dtype))
     shifts = ctx.xp.where((largest(ctx, matrices) > huge)[..., None, None], _balancing(ctx, matrices), 0.0)
     balanced = _scale_and_square(ctx, times_power_of_two(ctx, matrices, shifts))
-    return nan_where(ctx, spoiled, times_power_of_two(ctx, balanced, -shifts))
+    return nan_where(ctx, spoiled, ctx.astype(times_power_of_two(ctx, balanced, -shifts), ctx.out.dtype))
 
 
 def _balancing(ctx: KernelContext, matrices: Array) -> Array:
@@ -62,7 +65,7 @@ def _scale_and_square(ctx: KernelContext, matrices: Array) -> Array:
     make it large again. So the diagonal is also followed as its distance from 1, which is used while it is small.
     """
     xp, size = ctx.xp, matrices.shape[-1]
-    identity, on_diagonal = ctx.asarray(np.eye(size), ctx.out.dtype), ctx.asarray(np.eye(size, dtype=bool))
+    identity, on_diagonal = ctx.asarray(np.eye(size), ctx.dtype_of(matrices)), ctx.asarray(np.eye(size, dtype=bool))
     # The norm is taken of a fraction of the matrix, as it might overflow.
     headroom = size.bit_length() + 1
     fraction = xp.max(xp.sum(xp.abs(matrices * 2.0**-headroom), axis=-2), axis=-1)

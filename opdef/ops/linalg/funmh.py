@@ -35,6 +35,7 @@ from opdef.ops.linalg.batches import first_marked, passed_on
 from opdef.ops.linalg.divided_differences import curvature_unit, first_differences, second_differences
 from opdef.ops.linalg.eigh import Eigh
 from opdef.ops.linalg.hermitian import Triangle
+from opdef.ops.linalg.hermitian_check import CheckHermitian
 from opdef.ops.linalg.scalar_function import ScalarFunction, varies_along_last_dim
 from opdef.ops.math.cast import Cast
 
@@ -45,6 +46,7 @@ def funmh(x: OperandLike, f: Callable[[Operand], Operand], UPLO: Triangle = "L")
 
     First and second derivatives come from divided differences of `f`, so they are as accurate at tied and nearly
     tied eigenvalues as anywhere else. A finite matrix is refused if `f` is not finite at one of its eigenvalues.
+    A matrix such as `1j * h` is not Hermitian, and is warned of: pass `h`, and put the factor in `f`.
 
     Args:
         x: Hermitian or real symmetric matrices, of shape [..., N, N].
@@ -57,7 +59,7 @@ def funmh(x: OperandLike, f: Callable[[Operand], Operand], UPLO: Triangle = "L")
             raise InvalidArgumentError(f"f must be a function of the eigenvalues, not {type(f).__name__}")
         if isinstance(f, np.ufunc):
             raise InvalidArgumentError(f"f must be made of ops, such as ops.exp, not NumPy's {f.__name__}")
-        w, v = Eigh.call(x, UPLO)
+        w, v = Eigh.call(CheckHermitian.call(x), UPLO)
         values = f(w)
         if not isinstance(values, Operand) or values.shape[-1:] != w.shape[-1:]:
             found = f"shape {format_shape(values.shape)}" if isinstance(values, Operand) else type(values).__name__

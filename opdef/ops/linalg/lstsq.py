@@ -15,7 +15,7 @@ from opdef.core import (
     real_of,
     samples,
 )
-from opdef.core.dtypes import INEXACT, real_dtype
+from opdef.core.dtypes import INEXACT, epsilon, real_dtype
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import nan_where, nan_where_any
 from opdef.ops.linalg.norm import unit_of
@@ -24,6 +24,7 @@ from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.singularity import FULL_RANK
 from opdef.ops.linalg.solve import as_columns, as_solution
 from opdef.ops.linalg.svd import SvdGrad
+from opdef.ops.math.accumulation import add_up
 
 
 class Lstsq(OpMaker, type="lstsq"):
@@ -50,8 +51,10 @@ def lstsq(ctx: KernelContext, X: Array, Y: Array, *, rcond: float | None) -> tup
         solution, misfit = ctx.zeros(*ctx.out), xp.broadcast_to(columns, (*batch, *columns.shape[-2:]))
         rank, values = ctx.zeros(batch, "int32"), ctx.zeros((*batch, min(X.shape[-2:])), real)
     else:
-        left, right = in_range(ctx, X), in_range(ctx, columns)
-        u, values, vh, kept = cut_svd(ctx, left.matrices, rcond)
+        # Factors rounded to single precision would cost as many digits as the condition number has.
+        left, right = in_range(ctx, ctx.in_double(X)), in_range(ctx, ctx.in_double(columns))
+        cutoff = max(X.shape[-2:]) * epsilon(real) if rcond is None else rcond
+        u, values, vh, kept = cut_svd(ctx, left.matrices, cutoff)
         # Applying the factors in turn keeps the residual small, which multiplying by the pseudo-inverse does not.
         reached = xp.where(kept[..., None], xp.conj(u).mT @ right.matrices, 0.0)
         solved = xp.conj(vh).mT @ (reached / xp.where(kept, values, 1.0)[..., None])
@@ -61,12 +64,12 @@ def lstsq(ctx: KernelContext, X: Array, Y: Array, *, rcond: float | None) -> tup
         misfit = nan_where_any(ctx, misfit, left.spoiled, right.spoiled)
         rank = xp.sum(ctx.astype(kept if left.spoiled is None else kept & ~left.spoiled[..., None], "int32"), axis=-1)
         values = nan_where(ctx, left.spoiled, rescaled(values, 1, times=left.exponent))
-    residuals = xp.sum(xp.abs(misfit) ** 2, axis=-2)
+    residuals = ctx.astype(add_up(ctx, xp.abs(misfit) ** 2, (misfit.ndim - 2,)), real)
     return (
-        solution,
+        ctx.astype(solution, ctx.out.dtype),
         residuals[..., 0] if Y.ndim == 1 else residuals,
         xp.asarray(xp.broadcast_to(ctx.astype(rank, "int32"), batch), copy=True),
-        xp.asarray(xp.broadcast_to(values, (*batch, values.shape[-1])), copy=True),
+        xp.asarray(xp.broadcast_to(ctx.astype(values, real), (*batch, values.shape[-1])), copy=True),
     )
 
 

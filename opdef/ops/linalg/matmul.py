@@ -3,6 +3,7 @@
 from opdef.core import Array, Input, KernelContext, OpMaker, Output, kernel
 from opdef.core.dtypes import BOOL, common_dtype
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.math.accumulation import matrix_product
 
 
 class Matmul(OpMaker, type="matmul", promote=common_dtype, linear_in=["X", "Y"]):
@@ -15,7 +16,7 @@ class Matmul(OpMaker, type="matmul", promote=common_dtype, linear_in=["X", "Y"])
 
 @kernel(Matmul, backend="any")
 def matmul(ctx: KernelContext, X: Array, Y: Array) -> Array:
-    return ctx.astype(ctx.xp.matmul(ctx.widen(X), ctx.widen(Y)), ctx.out.dtype)
+    return ctx.astype(matrix_product(ctx, ctx.widen(X), ctx.widen(Y)), ctx.out.dtype)
 
 
 @kernel(Matmul, backend="any", dtypes=BOOL)

@@ -28,7 +28,10 @@ def logmh(x: OperandLike, UPLO: Triangle = "L") -> Operand:
 
 @plain_function
 def expmh(x: OperandLike, UPLO: Triangle = "L") -> Operand:
-    """The exponential of Hermitian matrices, of which the triangle `UPLO` is read."""
+    """The exponential of Hermitian matrices, of which the triangle `UPLO` is read.
+
+    `1j * h` is not Hermitian, and is warned of. Use `expm`, or `funmh(h, lambda w: ops.exp(1j * w))`.
+    """
     return funmh(x, ops.exp, UPLO)
 
 

@@ -25,9 +25,11 @@ from opdef.core import (
     samples,
 )
 from opdef.core.domains import NONZERO
-from opdef.core.dtypes import DIFFERENTIABLE, accumulator_dtype, is_complex, real_dtype
+from opdef.core.dtypes import DIFFERENTIABLE, accumulator_dtype, common_dtype, float64, is_complex, real_dtype
 from opdef.core.meta import normalize_axes
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.math.accumulation import add_up
+from opdef.ops.math.magnitude import over_length
 from opdef.ops.math.reduction import Axes, reduced_shape, with_reduced_dims
 
 Order: TypeAlias = float | Literal["fro", "nuc"] | None
@@ -58,22 +60,24 @@ def infer_vector_norm(X: TensorMeta, *, axis: Axes, keepdims: bool, ord: float) 
 def vector_norm(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool, ord: float) -> Array:
     if 0 in X.shape:
         return ctx.asarray(np.full(ctx.out.shape, math.inf if ord < 0 else 0), ctx.out.dtype)
-    norms = _norms(ctx, ctx.xp.abs(ctx.widen(X)), normalize_axes(axis, X.ndim), ord)
+    # Below 1, the root magnifies the rounding of the sum, and ratios too small for single precision still count.
+    wide = ctx.in_double(X) if 0 < abs(ord) < 1 else ctx.widen(X)
+    norms = _norms(ctx, ctx.xp.abs(wide), normalize_axes(axis, X.ndim), ord)
     return ctx.astype(ctx.xp.reshape(norms, ctx.out.shape), ctx.out.dtype)
 
 
 def _norms(ctx: KernelContext, magnitudes: Array, axes: tuple[int, ...], ord: float) -> Array:
     xp, dtype = ctx.xp, ctx.dtype_of(magnitudes)
     if ord in (0, 1):
-        return xp.sum(magnitudes if ord else ctx.astype(magnitudes != 0, dtype), axis=axes, keepdims=True)
+        return add_up(ctx, magnitudes if ord else ctx.astype(magnitudes != 0, dtype), axes, keepdims=True)
     if ord == 2:
-        squares = xp.sum(magnitudes * magnitudes, axis=axes, keepdims=True)
+        squares = add_up(ctx, magnitudes * magnitudes, axes, keepdims=True)
         if xp.all((squares > math.sqrt(np.finfo(dtype).smallest_normal)) & xp.isfinite(squares)):
             return xp.sqrt(squares)
     extreme = (xp.max if ord > 0 else xp.min)(magnitudes, axis=axes, keepdims=True)
     if math.isinf(ord):
         return extreme
-    scaled = extreme * xp.sum((magnitudes / extreme) ** ord, axis=axes, keepdims=True) ** (1 / ord)
+    scaled = extreme * add_up(ctx, (magnitudes / extreme) ** ord, axes, keepdims=True) ** (1 / ord)
     return xp.where((extreme == 0) | xp.isinf(extreme), extreme, scaled)
 
 
@@ -82,7 +86,7 @@ class VectorNormGradOpMaker(GradOpMaker, op=VectorNorm):
         if op.ord == 0:
             return {"X": None}
         grad, norms = (with_reduced_dims(value, op.X.shape, op.axis) for value in (op.grad("Out"), op.Out))
-        x = op.X.astype(accumulator_dtype(op.X.dtype))
+        x = op.X.astype(common_dtype(op.X.dtype, float64) if abs(op.ord) < 1 else accumulator_dtype(op.X.dtype))
         if x.dtype != op.X.dtype:
             norms = VectorNorm.call(x, axis=op.axis, keepdims=True, ord=op.ord)
         return {"X": grad * _slopes(x, norms, op.axis, op.ord)}
@@ -90,9 +94,9 @@ class VectorNormGradOpMaker(GradOpMaker, op=VectorNorm):
 
 def _slopes(x: Operand, norms: Operand, axis: Axes, ord: float) -> Operand:
     if ord == 2:
-        return x / ops.where(norms == 0, math.inf, norms)
+        return over_length(x, ops.where(norms == 0, math.inf, norms))
     magnitudes = abs(x)
-    direction = x / ops.where(magnitudes == 0, math.inf, magnitudes) if is_complex(x.dtype) else ops.sign(x)
+    direction = over_length(x, ops.where(magnitudes == 0, math.inf, magnitudes)) if is_complex(x.dtype) else ops.sign(x)
     if ord == 1:
         return direction
     if math.isinf(ord):

@@ -1,4 +1,4 @@
-"""When a matrix counts as singular, and the error that says so."""
+"""When a matrix counts as singular, and the error or warning that says so."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,23 +22,24 @@ def solve_or_refuse(ctx: KernelContext, matrices: Array, right: Array | None) ->
     """The solutions, or the inverses if `right` is None. The inputs are finite and not empty.
 
     Rounding usually hides a singular matrix from LAPACK, which then returns huge numbers. The size of the
-    inverse, or of the solution for one more column, picks out the few matrices that need a closer look.
+    inverse, or of the solution for two more columns, picks out the few matrices that need a closer look.
     """
     xp, dtype = ctx.xp, ctx.dtype_of(matrices)
     if right is not None:
-        probe = ctx.asarray(np.sin(np.arange(1.0, right.shape[-2] + 1) ** 2)[:, None], dtype)
-        right = xp.concat([right, xp.broadcast_to(probe, (*right.shape[:-1], 1))], axis=-1)
+        probes = ctx.asarray(np.sin(np.arange(1.0, right.shape[-2] + 1)[:, None] ** [2, 3]), dtype)
+        right = xp.concat([right, xp.broadcast_to(probes, (*right.shape[:-1], 2))], axis=-1)
     try:
         result = xp.linalg.inv(matrices) if right is None else xp.linalg.solve(matrices, right)
     except np.linalg.LinAlgError:
-        refuse_singular(ctx, ctx.asarray(_is_singular(ctx.to_host(matrices))))
+        refuse_singular(ctx, ctx.asarray(_diagnose(ctx.to_host(matrices))[0]))
         raise
-    growth = largest(ctx, result if right is None else result[..., -1:]) * largest(ctx, matrices)
+    growth = largest(ctx, result if right is None else result[..., -2:]) * largest(ctx, matrices)
     doubtful = ~(growth < epsilon(dtype) ** -0.75)
     if xp.any(doubtful):
-        singular = _where_singular(ctx.to_host(matrices), ctx.to_host(doubtful))
+        singular, nearly_singular = _diagnose_among(ctx.to_host(matrices), ctx.to_host(doubtful))
         refuse_singular(ctx, ctx.asarray(singular))
-    return result if right is None else result[..., :-1]
+        _warn_of_nearly_singular(ctx, ctx.asarray(nearly_singular))
+    return result if right is None else result[..., :-2]
 
 
 def refuse_singular(ctx: KernelContext, singular: Array, evidence: str = " to working precision") -> None:
@@ -46,21 +47,32 @@ def refuse_singular(ctx: KernelContext, singular: Array, evidence: str = " to wo
         raise InvalidArgumentError(f"{matrix} is singular{evidence}; ops.lstsq and ops.pinv accept such matrices")
 
 
-def _where_singular(matrices: NDArray[np.inexact], doubtful: NDArray[np.bool]) -> NDArray[np.bool]:
+def _warn_of_nearly_singular(ctx: KernelContext, nearly_singular: Array) -> None:
+    from scipy.linalg import LinAlgWarning
+
+    if matrix := first_marked(ctx, nearly_singular):
+        ctx.warn(
+            f"{matrix} is singular within the rounding of its entries to single precision, so the result may have no "
+            "right digit. Build it in double precision, or use ops.lstsq or ops.pinv",
+            LinAlgWarning,
+        )
+
+
+def _diagnose_among(matrices: NDArray[np.inexact], doubtful: NDArray[np.bool]) -> NDArray[np.bool]:
     batch = matrices.shape[:-2]
     # Broadcasting against the right-hand sides may have repeated a matrix.
     repeats = np.broadcast_to(np.arange(np.prod(batch, dtype=int)).reshape(batch), doubtful.shape)
     chosen = np.unravel_index(np.unique(repeats[doubtful]), batch) if batch else ()
-    singular = np.zeros(batch, bool)
-    singular[chosen] = _is_singular(matrices[chosen])
-    return singular
+    verdicts = np.zeros((2, *batch), bool)
+    verdicts[:, *chosen] = _diagnose(matrices[chosen])
+    return verdicts
 
 
-def _is_singular(matrices: NDArray[np.inexact]) -> NDArray[np.bool]:
-    """Whether the rounding of elimination in double precision could account for half of the determinant.
+def _diagnose(matrices: NDArray[np.inexact]) -> NDArray[np.bool]:
+    """Whether rounding could account for half of the determinant: in elimination, and in storing the entries.
 
-    Elimination changes each entry by about epsilon times that of |L| |U|, and the determinant's relative change
-    is the sum of those changes times the transposed inverse. Scaling rows or columns leaves such a sum alone.
+    Elimination in double precision changes each entry by about epsilon times that of |L| |U|. The determinant's
+    relative change is the sum of the changes times the transposed inverse, which scaling rows or columns leaves alone.
     """
     import scipy.linalg
 
@@ -68,5 +80,6 @@ def _is_singular(matrices: NDArray[np.inexact]) -> NDArray[np.bool]:
     zero_pivot = np.linalg.slogdet(wide).sign == 0
     regular = np.where(zero_pivot[..., None, None], np.eye(wide.shape[-1]), wide)
     lower, upper = scipy.linalg.lu(regular, permute_l=True)
-    sensitivity = (np.abs(np.linalg.inv(regular)).mT * (np.abs(lower) @ np.abs(upper))).sum((-2, -1))
-    return np.asarray(zero_pivot | ~(sensitivity * epsilon(float64) < 0.5))
+    weights = np.abs(np.linalg.inv(regular)).mT
+    changes = [np.abs(lower) @ np.abs(upper) * epsilon(float64), np.abs(regular) * epsilon(matrices.dtype)]
+    return np.stack([zero_pivot | ~((weights * change).sum((-2, -1)) < 0.5) for change in changes])

@@ -28,7 +28,10 @@ BLOCK_SIZE = 32
 
 
 class Inv(OpMaker, type="inv"):
-    """The inverse of each matrix. A singular one is refused; one with NaN or infinity gives NaN, for itself alone."""
+    """The inverse of each matrix. One with NaN or infinity gives NaN, for itself alone.
+
+    A singular one is refused. One that is singular only within the rounding of single precision is warned of.
+    """
 
     X = Input("... N N", dtypes=INEXACT, domain=FULL_RANK, arg="a")
     Out = Output("... N N")
@@ -73,7 +76,8 @@ def _solution_and_gradient(op: ForwardOp) -> tuple[Operand, Operand]:
 class Solve(System, type="solve"):
     """The `x` for which `a @ x` is `b`.
 
-    A singular matrix is refused. NaN or infinity in `a` or `b` gives NaN, for that system alone.
+    A singular matrix is refused. One that is singular only within the rounding of single precision is warned of.
+    NaN or infinity in `a` or `b` gives NaN, for that system alone.
     """
 
 

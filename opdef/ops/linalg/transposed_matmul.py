@@ -5,6 +5,7 @@ from opdef.core.dtypes import INEXACT
 from opdef.core.meta import broadcast_shapes
 from opdef.core.rewrites import PlannedOp, plan_only, rewrite
 from opdef.ops.linalg.matmul import Matmul
+from opdef.ops.math.accumulation import matrix_product
 from opdef.ops.shape.transpose import Transpose, permutation
 
 
@@ -25,7 +26,7 @@ def infer_transposed_matmul(X: TensorMeta, Y: TensorMeta, *, transpose_x: bool, 
 
 @kernel(TransposedMatmul, backend="any")
 def transposed_matmul(ctx: KernelContext, X: Array, Y: Array, *, transpose_x: bool, transpose_y: bool) -> Array:
-    return ctx.xp.matmul(X.mT if transpose_x else X, Y.mT if transpose_y else Y)
+    return matrix_product(ctx, X.mT if transpose_x else X, Y.mT if transpose_y else Y)
 
 
 @rewrite(Matmul)

@@ -1,4 +1,4 @@
-"""Running sums and products. Half precision accumulates in float32."""
+"""Running sums and products. Products and long sums accumulate in double precision."""
 
 from opdef import ops
 from opdef.core import (
@@ -17,8 +17,9 @@ from opdef.core import (
     kernel,
     samples,
 )
-from opdef.core.dtypes import INEXACT, DType, accumulator_dtype
+from opdef.core.dtypes import INEXACT, DType, accumulator_dtype, common_dtype, float64
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.math.accumulation import accumulable
 from opdef.ops.math.reduction import widened
 from opdef.ops.math.sum import infer_sum
 from opdef.ops.shape.along import along, array_along, on_axis
@@ -32,11 +33,11 @@ class Cumulative(OpMaker):
 
 
 class CumSum(Cumulative, type="cumsum", linear_in=["X"]):
-    """The running sum along a dim."""
+    """The running sum along a dim. Half precision accumulates in float32, and a long sum in double precision."""
 
 
 class CumProd(Cumulative, type="cumprod"):
-    """The running product along a dim. Its gradients are exact at zeros, to any order."""
+    """The running product along a dim, in double precision. Its gradients are exact at zeros, to any order."""
 
 
 @infer_shape(CumSum)
@@ -48,7 +49,7 @@ def infer_cumulative(X: TensorMeta, *, axis: int | None, dtype: DType | None) ->
 @kernel(CumSum, backend="any")
 def cumsum(ctx: KernelContext, X: Array, *, axis: int | None, dtype: DType | None) -> Array:
     lines, axis = array_along(ctx, ctx.astype(X, accumulator_dtype(ctx.out.dtype)), axis)
-    return ctx.astype(ctx.xp.cumulative_sum(lines, axis=axis), ctx.out.dtype)
+    return ctx.astype(ctx.xp.cumulative_sum(accumulable(ctx, lines, lines.shape[axis]), axis=axis), ctx.out.dtype)
 
 
 class CumSumGradOpMaker(GradOpMaker, op=CumSum):
@@ -61,13 +62,13 @@ class CumSumGradOpMaker(GradOpMaker, op=CumSum):
 @kernel(CumProd, backend="any")
 def cumprod(ctx: KernelContext, X: Array, *, axis: int | None, dtype: DType | None) -> Array:
     lines, axis = array_along(ctx, ctx.astype(X, accumulator_dtype(ctx.out.dtype)), axis)
-    return ctx.astype(ctx.xp.cumulative_prod(lines, axis=axis), ctx.out.dtype)
+    return ctx.astype(ctx.xp.cumulative_prod(ctx.in_double(lines), axis=axis), ctx.out.dtype)
 
 
 class CumProdGradOpMaker(GradOpMaker, op=CumProd):
     def apply(self, op: ForwardOp) -> Gradients:
         shape, axis = along(op.X.shape, op.axis)
-        grad = widened(op.grad("Out"))
+        grad = op.grad("Out").astype(common_dtype(op.Out.dtype, float64))
         factors = ops.reshape(op.X.astype(grad.dtype).conj(), shape)
         return {"X": ops.reshape(product_before(factors, axis) * _backwards(factors, grad, axis), op.X.shape)}
 
@@ -99,11 +100,11 @@ def infer_linear_recurrence(A: TensorMeta, B: TensorMeta, *, axis: int) -> Tenso
 
 @kernel(LinearRecurrence, backend="any")
 def linear_recurrence(ctx: KernelContext, A: Array, B: Array, *, axis: int) -> Array:
-    out, axis = array_along(ctx, ctx.xp.asarray(B, copy=True), axis)
+    out, axis = array_along(ctx, ctx.xp.asarray(accumulable(ctx, B, B.shape[axis]), copy=True), axis)
     for position in range(1, out.shape[axis]):
         here = on_axis(axis, position)
         out[here] = A[here] * out[on_axis(axis, position - 1)] + B[here]
-    return out
+    return ctx.astype(out, ctx.out.dtype)
 
 
 class LinearRecurrenceGradOpMaker(GradOpMaker, op=LinearRecurrence):

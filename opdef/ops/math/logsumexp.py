@@ -8,6 +8,7 @@ from opdef.core.dtypes import BOOL, REAL, quotient_dtype
 from opdef.core.meta import normalize_axes
 from opdef.core.rows import row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.math.accumulation import add_up
 from opdef.ops.math.reduction import (
     Axes,
     Reduction,
@@ -40,8 +41,8 @@ def peak_and_excess(ctx: KernelContext, X: Array, axes: tuple[int, ...]) -> tupl
     peak = xp.max(X, axis=axes, keepdims=True)
     at_peak = peak == X
     # The peak's own term of 1 is left to log1p, so that terms below the rounding error still count.
-    others = xp.sum(xp.where(at_peak, 0.0, xp.exp(X - peak)), axis=axes, keepdims=True)
-    ties = xp.sum(ctx.astype(at_peak, ctx.dtype_of(X)), axis=axes, keepdims=True)
+    others = add_up(ctx, xp.where(at_peak, 0.0, xp.exp(X - peak)), axes, keepdims=True)
+    ties = add_up(ctx, ctx.astype(at_peak, ctx.dtype_of(X)), axes, keepdims=True)
     return peak, xp.log1p(others + (ties - 1))
 
 

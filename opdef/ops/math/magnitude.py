@@ -1,7 +1,7 @@
 """The absolute value and the sign."""
 
 from opdef import ops
-from opdef.core import Array, Input, KernelContext, OpMaker, Output, kernel, real_of
+from opdef.core import Array, Input, KernelContext, Operand, OpMaker, Output, kernel, real_of
 from opdef.core.domains import NONZERO
 from opdef.core.dtypes import BOOL, NUMERIC, REAL, inexact_dtype, is_complex
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
@@ -23,9 +23,14 @@ def abs_of_bool(ctx: KernelContext, X: Array) -> Array:
     return ctx.xp.asarray(X, copy=True)
 
 
+def over_length(x: Operand, length: Operand) -> Operand:
+    """`x / length` for a real `length`. Complex division takes its reciprocal first, which overflows near 0."""
+    return ops.complex(x.real / length, x.imag / length) if is_complex(x.dtype) else x / length
+
+
 class AbsGradOpMaker(GradOpMaker, op=Abs):
     def apply(self, op: ForwardOp) -> Gradients:
-        direction = op.X / ops.where(op.Out == 0, 1, op.Out) if is_complex(op.X.dtype) else ops.sign(op.X)
+        direction = over_length(op.X, ops.where(op.Out == 0, 1, op.Out)) if is_complex(op.X.dtype) else ops.sign(op.X)
         return {"X": op.grad("Out") * direction}
 
 

@@ -11,14 +11,16 @@ from opdef.core import (
     OpMaker,
     Output,
     Samples,
+    composite,
     kernel,
     samples,
 )
 from opdef.core.domains import NONZERO, POSITIVE
-from opdef.core.dtypes import DIFFERENTIABLE, FLOATING, SIGNED, inexact_dtype
+from opdef.core.dtypes import DIFFERENTIABLE, FLOATING, HALF, SIGNED, inexact_dtype
 from opdef.core.rewrites import PlannedOp, real_scalar, rewrite
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.elementwise import Analytic, Binary, RealBinary, namespace_kernel, numeric_dtype
+from opdef.ops.math.reduction import widened
 
 
 class Pow(Binary, type="pow", promote=numeric_dtype):
@@ -39,19 +41,45 @@ def integer_pow(ctx: KernelContext, X: Array, Y: Array) -> Array:
 
 class PowGradOpMaker(GradOpMaker, op=Pow):
     def apply(self, op: ForwardOp) -> Gradients:
+        # In half precision, y - 1 is rounded, and x ** (y - 1) can overflow where the slope does not.
+        x, y, known = widened(op.X), widened(op.Y), op.Y.constant_value
+        gradients: dict[str, Operand | None] = {"X": None, "Y": _exponent_gradient(op, x)}
+        if op.needs("X"):
+            slope = y * x ** (y - 1) if known is not None and known.all() else ScaledPow.call(y, x, y - 1)
+            gradients["X"] = op.grad("Out") * slope.conj()
+        return gradients
+
+
+def _exponent_gradient(op: ForwardOp, x: Operand) -> Operand | None:
+    """At a base of 0 the power is 0 for every positive exponent, so its slope is 0."""
+    return op.grad("Out") * (op.Out * ops.log(ops.where(x == 0, 1, x))).conj() if op.needs("Y") else None
+
+
+class ScaledPow(OpMaker, type="scaled_pow"):
+    """`scale * x ** y`, and 0 wherever `scale` is, even if the power overflows.
+
+    Each derivative of `pow` by its base has this form. Those past a whole exponent have a scale of 0.
+    """
+
+    Scale = Input("...", dtypes=DIFFERENTIABLE)
+    X = Input("...", dtypes=DIFFERENTIABLE, domain=POSITIVE)
+    Y = Input("...", dtypes=DIFFERENTIABLE)
+    Out = Output("...")
+
+
+@composite(ScaledPow)
+def scaled_pow(Scale: Operand, X: Operand, Y: Operand) -> Operand:
+    return Scale * X ** ops.where(Scale == 0, 0, Y)
+
+
+class ScaledPowGradOpMaker(GradOpMaker, op=ScaledPow):
+    def apply(self, op: ForwardOp) -> Gradients:
         x, y, grad = op.X, op.Y, op.grad("Out")
         return {
-            "X": grad * (y * x ** _lowered_exponent(x, y)).conj() if op.needs("X") else None,
-            # At a base of 0 the power is 0 for every positive exponent, so its slope is 0.
-            "Y": grad * (op.Out * ops.log(ops.where(x == 0, 1, x))).conj() if op.needs("Y") else None,
+            "Scale": grad * (x**y).conj() if op.needs("Scale") else None,
+            "X": grad * ScaledPow.call(op.Scale * y, x, y - 1).conj() if op.needs("X") else None,
+            "Y": _exponent_gradient(op, x),
         }
-
-
-def _lowered_exponent(x: Operand, y: Operand) -> Operand:
-    """`y - 1`, except that 0**0 is constant: its slope must not become 0 * 0**-1."""
-    if y.constant_value is not None and y.constant_value.all():
-        return y - 1
-    return ops.where((x == 0) * (y == 0), 0, y - 1)
 
 
 @rewrite(Pow)
@@ -131,5 +159,7 @@ namespace_kernel(Hypot)
 
 class HypotGradOpMaker(GradOpMaker, op=Hypot):
     def apply(self, op: ForwardOp) -> Gradients:
-        length = ops.where(op.Out == 0, 1, op.Out)
+        # In half precision the result is coarse near 0, and overflows soon.
+        length = Hypot.call(widened(op.X), widened(op.Y)) if op.Out.dtype in HALF else op.Out
+        length = ops.where(length == 0, 1, length)
         return {"X": op.grad("Out") * (op.X / length), "Y": op.grad("Out") * (op.Y / length)}

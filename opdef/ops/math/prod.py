@@ -2,7 +2,7 @@
 
 from opdef import ops
 from opdef.core import Array, Attr, DTypeAttr, KernelContext, infer_shape, kernel, samples
-from opdef.core.dtypes import DType, accumulator_dtype
+from opdef.core.dtypes import DType, accumulator_dtype, common_dtype, float64
 from opdef.core.meta import normalize_axes
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.cumulative import flipped, product_before
@@ -19,7 +19,7 @@ from opdef.ops.shape.transpose import inverse
 
 
 class Prod(Reduction, type="prod"):
-    """The product over some dims; 1 over none. Half precision accumulates in float32.
+    """The product over some dims; 1 over none. It accumulates in double precision.
 
     Its gradients are exact at zeros, to any order.
     """
@@ -32,7 +32,7 @@ infer_shape(Prod)(infer_sum)
 
 @kernel(Prod, backend="any")
 def prod_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Array:
-    wide = ctx.astype(X, accumulator_dtype(ctx.out.dtype))
+    wide = ctx.in_double(ctx.astype(X, accumulator_dtype(ctx.out.dtype)))
     return ctx.astype(ctx.xp.prod(wide, axis=normalize_axes(axis, X.ndim), keepdims=keepdims), ctx.out.dtype)
 
 
@@ -41,7 +41,7 @@ class ProdGradOpMaker(GradOpMaker, op=Prod):
         """Each element gets the product of the others. `Out / X` would fail at a zero, and where Out underflows."""
         shape, reduced = op.X.shape, normalize_axes(op.axis, op.X.ndim)
         order = (*reduced, *(axis for axis in range(len(shape)) if axis not in reduced))
-        moved = ops.transpose(op.X.astype(accumulator_dtype(op.Out.dtype)), order)
+        moved = ops.transpose(op.X.astype(common_dtype(op.Out.dtype, float64)), order)
         lines = ops.reshape(moved, (reduced_count(shape, reduced), *reduced_shape(shape, reduced, keepdims=False)))
         others = product_before(lines, 0) * flipped(product_before(flipped(lines, 0), 0), 0)
         others = ops.transpose(ops.reshape(others, moved.shape), inverse(order))

@@ -28,20 +28,27 @@ from opdef.core.dtypes import (
     UNSIGNED,
     DType,
     accumulator_dtype,
-    common_dtype,
-    float64,
     is_complex,
     is_differentiable,
     quotient_dtype,
 )
 from opdef.core.meta import Shape, format_shape, may_broadcast_to, normalize_axes
+from opdef.core.rewrites import PlannedOp, rewrite
 from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.math.reduction import Axes, Reduction, reduced_count, reduced_shape, with_reduced_dims
+from opdef.ops.math.accumulation import add_up
+from opdef.ops.math.reduction import (
+    Axes,
+    Reduction,
+    reduced_count,
+    reduced_shape,
+    widened,
+    with_reduced_dims,
+)
 from opdef.ops.shape.along import spares_rows
 
-MAX_TERMS_IN_SINGLE = 2**17
-"""Along all but the innermost dim NumPy adds term by term, so that a float32 sum of ones stops at 2**24."""
+MIN_FUSED_MEAN = 2**16
+"""From this many terms, computing them as they are added saves more than a second sum costs."""
 
 
 class Sum(Reduction, type="sum", linear_in=["X"]):
@@ -65,10 +72,7 @@ def result_dtype(X: TensorMeta, asked: DType | None, default: DType) -> DType:
 @kernel(Sum, backend="any")
 def sum_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Array:
     terms, axes = ctx.astype(X, accumulator_dtype(ctx.out.dtype)), normalize_axes(axis, X.ndim)
-    if X.size > MAX_TERMS_IN_SINGLE * ctx.out.size and isinstance(terms, np.ndarray) and terms.dtype.char in "fF":
-        total = terms.sum(axes, common_dtype(terms.dtype, float64), keepdims=keepdims)
-        return np.asarray(total, ctx.out.dtype)
-    return ctx.astype(ctx.xp.sum(terms, axis=axes, keepdims=keepdims), ctx.out.dtype)
+    return ctx.astype(add_up(ctx, terms, axes, keepdims), ctx.out.dtype)
 
 
 @row_wise(Sum)
@@ -84,7 +88,7 @@ class SumGradOpMaker(GradOpMaker, op=Sum):
 
 
 class Mean(Reduction, type="mean", linear_in=["X"]):
-    """The mean over some dims; NaN over none. Half precision accumulates in float32."""
+    """The mean over some dims, without overflow on the way; NaN over none. Half precision accumulates in float32."""
 
     dtype: DTypeAttr | None = Attr(None, doc="Of the result; by default the input's, or float64 for integers.")
 
@@ -96,11 +100,42 @@ def infer_mean(X: TensorMeta, *, axis: Axes, keepdims: bool, dtype: DType | None
     return TensorMeta(reduced_shape(X.shape, axis, keepdims), result_dtype(X, dtype, quotient_dtype(X.dtype)))
 
 
+def _shrinking(count: int) -> float:
+    """An exact factor after which the sum of `count` terms cannot overflow. It may flush the smallest of them."""
+    return 2.0 ** -count.bit_length()
+
+
+@kernel(Mean, backend="any")
+def mean_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Array:
+    xp, count = ctx.xp, int(reduced_count(X.shape, axis))
+    terms, axes = ctx.astype(X, accumulator_dtype(ctx.out.dtype)), normalize_axes(axis, X.ndim)
+    means = add_up(ctx, terms, axes, keepdims) / count
+    if not xp.all(finite := xp.isfinite(means)):
+        factor = _shrinking(count)
+        means = xp.where(finite, means, add_up(ctx, terms * factor, axes, keepdims) / (count * factor))
+    return ctx.astype(means, ctx.out.dtype)
+
+
 @composite(Mean)
 def mean(X: Operand, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Operand:
     result = quotient_dtype(X.dtype) if dtype is None else dtype
-    total = ops.sum(X, axis, accumulator_dtype(result), keepdims=keepdims)
-    return (total / reduced_count(X.shape, axis)).astype(result)
+    # With a GradOpMaker beside it, this is only expanded once sizes are known.
+    terms, count = X.astype(accumulator_dtype(result)), int(reduced_count(X.shape, axis))
+    means, factor = ops.sum(terms, axis, keepdims=keepdims) / count, _shrinking(count)
+    shrunk = ops.sum(terms * factor, axis, keepdims=keepdims) / (count * factor)
+    return ops.where(ops.isfinite(means), means, shrunk).astype(result)
+
+
+@rewrite(Mean)
+def mean_by_sums(op: PlannedOp) -> Operand | None:
+    """Sums can be fused with what computes their terms, and taken piece by piece."""
+    return mean(op.X, **op.attrs) if op.X.producer and op.X.meta.size >= MIN_FUSED_MEAN else None
+
+
+class MeanGradOpMaker(GradOpMaker, op=Mean):
+    def apply(self, op: ForwardOp) -> Gradients:
+        share = widened(op.grad("Out")) / reduced_count(op.X.shape, op.axis)
+        return {"X": ops.broadcast_to(with_reduced_dims(share, op.X.shape, op.axis), op.X.shape)}
 
 
 class SumTo(OpMaker, type="sum_to", linear_in=["X"]):

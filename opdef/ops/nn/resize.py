@@ -27,6 +27,7 @@ from opdef.core.dims import DimLike, bounds
 from opdef.core.meta import Shape, format_shape, unify_shapes
 from opdef.core.rows import row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.math.accumulation import accumulable
 from opdef.ops.nn.windows import NN_DTYPES, ImageSize, image_by_image, pair
 
 Factor: TypeAlias = Annotated[float, Deferred("Field", gt=0, allow_inf_nan=False)]
@@ -110,7 +111,7 @@ def _both_taps(old: Shape, new: Shape, scale: Scale, mode: Mode, align: Alignmen
 
 
 def _resample(ctx: KernelContext, images: Array, rows: Taps, columns: Taps) -> Array:
-    xp, out = ctx.xp, ctx.widen(images)
+    xp, out = ctx.xp, accumulable(ctx, images, max(len(rows.indices), len(columns.indices)))
     for axis, taps, shape in ((out.ndim - 1, columns, (-1,)), (out.ndim - 2, rows, (-1, 1))):
         total = None
         for indices, weights in zip(*taps, strict=True):

@@ -25,6 +25,7 @@ from opdef.core.dtypes import BOOL, REAL, quotient_dtype
 from opdef.core.meta import normalize_axes
 from opdef.core.rows import row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.math.accumulation import add_up
 from opdef.ops.math.logsumexp import peak_and_excess
 from opdef.ops.math.reduction import Axes, along_other_dims, widened
 
@@ -59,7 +60,7 @@ def softmax(ctx: KernelContext, X: Array, *, axis: Axes) -> Array:
         return ctx.zeros(X.shape, ctx.out.dtype)
     xp, wide, axes = ctx.xp, ctx.widen(X), normalize_axes(axis, X.ndim)
     terms = xp.exp(wide - xp.max(wide, axis=axes, keepdims=True))
-    return ctx.astype(terms / xp.sum(terms, axis=axes, keepdims=True), ctx.out.dtype)
+    return ctx.astype(terms / add_up(ctx, terms, axes, keepdims=True), ctx.out.dtype)
 
 
 class SoftmaxGradOpMaker(GradOpMaker, op=Softmax):

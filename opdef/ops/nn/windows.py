@@ -26,6 +26,7 @@ from opdef.core.errors import UnimplementedError
 from opdef.core.meta import Shape, as_shape, format_shape, unify_shapes
 from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.math.accumulation import accumulable
 
 NN_DTYPES = HALF + FLOATING
 
@@ -199,7 +200,7 @@ def fold2d_rows(X: TensorMeta, **_: Any) -> Rows | None:
 @kernel(Fold2d, backend="any")
 def fold2d(ctx: KernelContext, X: Array, *, size: Shape, **sliding: Any) -> Array:
     rows, columns = slides(size, X.shape[-4:-2], **sliding)
-    wide = ctx.widen(X)
+    wide = accumulable(ctx, X, X.shape[-4] * X.shape[-3])
     padded = ctx.zeros((*X.shape[:-4], rows.padded_size, columns.padded_size), ctx.dtype_of(wide))
     for tap, cells in _taps(rows, columns):
         padded[cells] += wide[tap]

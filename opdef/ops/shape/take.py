@@ -24,6 +24,7 @@ from opdef.core.dims import product
 from opdef.core.dtypes import INTEGER, NUMERIC
 from opdef.core.meta import Shape, broadcast_shapes, format_shape, may_broadcast_to
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.ops.math.accumulation import MAX_TERMS_IN_SINGLE, accumulable
 from opdef.ops.shape.along import along, array_along
 
 
@@ -80,7 +81,7 @@ def take_samples(draw: Draw) -> Samples:
 class ScatterAdd(OpMaker, type="scatter_add", linear_in=["X Values"]):
     """A copy of `a` with `values` added where `take` would read. A repeated index adds each time.
 
-    Half precision accumulates in float32. An index out of range is refused.
+    Half precision accumulates in float32, and many repeats in double precision. An index out of range is refused.
     """
 
     X = Input(dtypes=NUMERIC, arg="a")
@@ -102,9 +103,11 @@ def infer_scatter_add(X: TensorMeta, Indices: TensorMeta, Values: TensorMeta, *,
 
 @kernel(ScatterAdd)
 def scatter_add(ctx: KernelContext, X: Array, Indices: Array, Values: Array, *, axis: int | None) -> Array:
-    total, axis = array_along(ctx, ctx.widen(X).copy(), axis)
-    positions = checked_positions(ctx, Indices, total.shape[axis])
-    ctx.xp.add.at(total, (slice(None),) * axis + (positions,), ctx.widen(Values))
+    lines, axis = array_along(ctx, X, axis)
+    positions = checked_positions(ctx, Indices, lines.shape[axis])
+    repeats = int(np.bincount(positions.ravel()).max()) if positions.size > MAX_TERMS_IN_SINGLE else 1
+    total = accumulable(ctx, lines, repeats).copy()
+    ctx.xp.add.at(total, (slice(None),) * axis + (positions,), ctx.astype(Values, total.dtype))
     return ctx.astype(total.reshape(X.shape), ctx.out.dtype)
 
 

@@ -79,6 +79,12 @@ def write_check_singular_gradient(
     return ops.broadcast_to(S_GRAD, out.result.shape)
 
 
+@writes("check_hermitian", "")
+def write_check_hermitian(out: Writer, X: Operand) -> Operand:
+    """Left out: Paddle does not warn."""
+    return X
+
+
 @writes("divide_by_gaps", "elementwise_div")
 def write_divide_by_gaps(out: Writer, X: Operand, Values: Operand, Sensitivity: Operand | None) -> Operand:
     if Sensitivity is not None:

@@ -182,6 +182,11 @@ def read_pow(X: Operand, FactorTensor: Operand | None = None, *, factor: float =
     return X ** (math.trunc(factor) if X.dtype in INTEGER else factor)
 
 
+@writes("scaled_pow", "elementwise_pow elementwise_mul")
+def write_scaled_pow(out: Writer, Scale: Operand, X: Operand, Y: Operand) -> Operand:
+    return Scale * X ** ops.where(Scale == 0, 0, Y)
+
+
 @reads("rsqrt", "sqrt reciprocal")
 def read_rsqrt(X: Operand) -> Operand:
     return ops.reciprocal(ops.sqrt(X))
