@@ -12,7 +12,7 @@ from opdef.core.dtypes import FLOATING, INEXACT
 from opdef.core.jit import repays_jit
 from opdef.core.locks import imported
 from opdef.core.threads import thread_count
-from opdef.ops.linalg.dot import Dot, dot
+from opdef.ops.linalg.dot import Dot, blas_dot, dot
 
 MAX_SHORT_ROW = 15
 # One thread reads less than this before another has woken.
@@ -42,7 +42,7 @@ def _has_long_rows(X: TensorMeta, Y: TensorMeta) -> bool:
 @kernel(Dot, dtypes=FLOATING, when=_has_long_rows)
 def threaded_dot(ctx: KernelContext, X: Array, Y: Array) -> Array:
     if not (X.flags.c_contiguous and Y.flags.c_contiguous):
-        return np.vecdot(X, Y)
+        return blas_dot(ctx, X, Y)
     out = np.empty(*ctx.out)
     dot_rows = imported("opdef.backends.cpu.simd.rows").dot_rows
     dot_rows(X.reshape(out.size, -1), Y.reshape(out.size, -1), out.reshape(-1), MIN_THREADED_BYTES // 2)

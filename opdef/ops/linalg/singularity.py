@@ -63,9 +63,9 @@ def _diagnose_among(matrices: NDArray[np.inexact], doubtful: NDArray[np.bool]) -
     # Broadcasting against the right-hand sides may have repeated a matrix.
     repeats = np.broadcast_to(np.arange(np.prod(batch, dtype=int)).reshape(batch), doubtful.shape)
     chosen = np.unravel_index(np.unique(repeats[doubtful]), batch) if batch else ()
-    verdicts = np.zeros((2, *batch), bool)
-    verdicts[:, *chosen] = _diagnose(matrices[chosen])
-    return verdicts
+    singular, nearly_singular = np.zeros(batch, bool), np.zeros(batch, bool)
+    singular[chosen], nearly_singular[chosen] = _diagnose(matrices[chosen])
+    return np.stack([singular, nearly_singular])
 
 
 def _diagnose(matrices: NDArray[np.inexact]) -> NDArray[np.bool]:
