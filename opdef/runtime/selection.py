@@ -17,6 +17,9 @@ def expand_composites(graph: LoweredGraph, tuned: bool) -> bool:
     def expand(node: LoweredNode) -> Replacement:
         if node.schema.composite is None or node.request().find(graph.place, tuned):
             return None
+        # The parts would go to the host too, and a rewrite might put them together again without end.
+        if node.request().dtype not in graph.place.native_dtypes and node.request().find(HOST, tuned):
+            return None
         results: Replacement = graph.on_behalf_of(
             node.owner,
             "its composite",

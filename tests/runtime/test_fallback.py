@@ -65,3 +65,13 @@ def test_a_feed_with_negative_strides_reaches_the_library_without_them():
 
     opdef.register_device("forward_only", xp=array_api_strict, to_device=to_device, to_host=np.asarray)
     assert run(ops.square, np.arange(3.0)[::-1], place="forward_only").tolist() == [4, 1, 0]
+
+
+@pytest.mark.parametrize("op", ["eigvalsh", "svdvals"])
+def test_a_device_that_narrows_doubles_leaves_them_to_the_host(op):
+    def to_device(array):
+        return array_api_strict.asarray(array.astype("float32") if array.dtype == "float64" else array)
+
+    opdef.register_device("single", xp=array_api_strict, to_device=to_device, to_host=np.asarray)
+    x = np.array([[1 + 2.0**-40]])
+    assert run(getattr(ops, op), x, place="single").tolist() == [1 + 2.0**-40]
