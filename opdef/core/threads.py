@@ -14,7 +14,7 @@ from opdef.core.blas import allowed_threads, limit_blas_threads
 from opdef.core.flags import current_flags
 from opdef.core.machine import cpu_count
 
-__all__ = ["limit_blas_threads", "map_ranges", "thread_count"]
+__all__ = ["limit_blas_threads", "map_ranges", "most_threads", "thread_count"]
 
 T = TypeVar("T")
 # More ranges than threads, so that a core that something else slows down does not hold up the rest.
@@ -24,10 +24,14 @@ _sharing: contextvars.ContextVar[bool] = contextvars.ContextVar("opdef_sharing_t
 
 
 def thread_count() -> int:
-    """How many threads this code may use: one, if it is itself a share of threaded work."""
-    if _sharing.get():
-        return 1
-    return current_flags().num_threads or min(cpus := cpu_count(), allowed_threads() or cpus)
+    """How many threads this code may use now. Unless the flag gives a number, a limit on BLAS holds for opdef too."""
+    most = most_threads()
+    return most if most == 1 or current_flags().num_threads else min(most, allowed_threads() or most)
+
+
+def most_threads() -> int:
+    """`thread_count` without asking BLAS, which is slow the first time. One, within a share of threaded work."""
+    return 1 if _sharing.get() else current_flags().num_threads or cpu_count()
 
 
 def map_ranges(work: Callable[[int, int], T], count: int, grain: int, most: int | None = None) -> list[T]:

@@ -19,7 +19,7 @@ from opdef.core.errors import OpdefError
 from opdef.core.jit import repays_jit
 from opdef.core.locks import imported
 from opdef.core.pieces import running_piece
-from opdef.core.threads import limit_blas_threads, map_ranges, thread_count
+from opdef.core.threads import limit_blas_threads, map_ranges, most_threads, thread_count
 
 # With fewer matrices most lanes are idle.
 MIN_BATCH = 16
@@ -46,7 +46,7 @@ class Crossover(NamedTuple):
             return False
         count = math.prod(np.broadcast_shapes(*(meta.shape[:-2] for meta in matrices)))
         # Near the limit the gain is about two, so every thread must have its lanes half full.
-        enough = count >= MIN_BATCH * max(1, thread_count() * size / (2 * limit))
+        enough = count >= MIN_BATCH * max(1, most_threads() * size / (2 * limit))
         return enough and repays_jit(count * max(elements) * self.nanoseconds * 1e-9)
 
 

@@ -12,6 +12,7 @@ import distributed
 from dask.utils import parse_bytes
 
 from opdef.backends.dask.versions import check_workers
+from opdef.core.blas import allowed_threads
 from opdef.core.flags import Flags
 from opdef.core.machine import cpu_count, memory_bytes
 
@@ -48,4 +49,6 @@ def find_resources(flags: Flags) -> Resources:
         task_bytes, reason, shared = flags.memory_limit, "memory_limit", min(shared, flags.memory_limit)
     chunk_size = parse_bytes(dask.config.get("array.chunk-size"))
     block_bytes = max(1, int(min(shared, sys.maxsize)) // _BLOCKS_PER_TASK)
-    return Resources(task_bytes, reason, block_bytes, chunk_size, min(threads), sum(threads), is_cluster)
+    # Without workers the tasks run in this process, under the limit that the user set on it.
+    worker_threads = min(threads) if workers else min(*threads, allowed_threads() or sys.maxsize)
+    return Resources(task_bytes, reason, block_bytes, chunk_size, worker_threads, sum(threads), is_cluster)

@@ -74,6 +74,13 @@ def test_a_task_has_one_thread_unless_the_flag_says_otherwise(executor, watched,
     assert all(blas <= threads for *_, blas in calls)
 
 
+def test_a_lone_task_keeps_to_the_users_limit_on_threads(executor, watched):
+    op, calls = watched
+    with threadpoolctl.threadpool_limits(1), dask.config.set(num_workers=4):
+        executor.run(*on_chunks(op.call, np.ones((8, 3)), chunks=[8]))
+    assert calls == [((8, 3), 1, 1)]
+
+
 def test_a_large_numpy_feed_is_shared_out(executor):
     with dask.config.set(num_workers=2):
         (result,) = executor.run(*build(ops.negative, np.zeros((2**17, 8))), return_numpy=False)
