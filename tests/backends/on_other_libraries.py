@@ -98,6 +98,11 @@ def test_64_bits_are_never_narrowed(place):
     assert run(lambda x: ops.cast(x, "float64") + 1, np.float32([2**24]), place=place).tolist() == [2**24 + 1]
 
 
+@pytest.mark.parametrize("dtype", ["int32", "uint8", "float32", "complex64"])
+def test_powers_of_zero(place, dtype):
+    assert run(ops.pow, np.zeros(3, dtype), np.array([0, 1, 64], dtype), place=place).tolist() == [1, 0, 0]
+
+
 @pytest.mark.parametrize("op", ["real", "fill_diagonal_tensor"])
 def test_the_checker_runs_there(place, op):
     assert check_op(op, place=place, quick=True, order=0).passed["layout"]

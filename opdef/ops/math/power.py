@@ -1,5 +1,7 @@
 """Powers, square roots and reciprocals."""
 
+import numpy as np
+
 from opdef import ops
 from opdef.core import (
     Array,
@@ -16,7 +18,7 @@ from opdef.core import (
     samples,
 )
 from opdef.core.domains import NONZERO, POSITIVE
-from opdef.core.dtypes import DIFFERENTIABLE, FLOATING, HALF, SIGNED, inexact_dtype
+from opdef.core.dtypes import COMPLEX, DIFFERENTIABLE, FLOATING, HALF, INTEGER, inexact_dtype
 from opdef.core.rewrites import PlannedOp, real_scalar, rewrite
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.elementwise import Analytic, Binary, RealBinary, namespace_kernel, numeric_dtype
@@ -32,11 +34,20 @@ class Pow(Binary, type="pow", promote=numeric_dtype):
 namespace_kernel(Pow)
 
 
-@kernel(Pow, backend="any", dtypes=SIGNED)
+@kernel(Pow, backend="any", dtypes=INTEGER)
 def integer_pow(ctx: KernelContext, X: Array, Y: Array) -> Array:
     if ctx.out.size and ctx.xp.any(Y < 0):
         raise InvalidArgumentError("Y holds a negative exponent, which integers cannot take; cast X to a float")
-    return ctx.xp.pow(X, Y)
+    power = ctx.xp.pow(X, Y)
+    # JAX reads only six bits of the exponent, which makes 0 ** 64 one.
+    return power if ctx.xp is np else ctx.xp.where((X == 0) & (Y != 0), X, power)
+
+
+@kernel(Pow, backend="any", dtypes=COMPLEX)
+def complex_pow(ctx: KernelContext, X: Array, Y: Array) -> Array:
+    power = ctx.xp.pow(X, Y)
+    # In PyTorch a complex 0 ** 0 is NaN.
+    return power if ctx.xp is np else ctx.xp.where(Y == 0, ctx.asarray(1, ctx.out.dtype), power)
 
 
 class PowGradOpMaker(GradOpMaker, op=Pow):
