@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from opdef import interop as _interop  # noqa: F401  (registers file formats)
 from opdef.core.attr_types import DimAttr, DTypeAttr, ShapeAttr
 from opdef.core.attrs import Attr
+from opdef.core.bodies import Body
 from opdef.core.context import KernelContext
 from opdef.core.decorators import composite, infer_shape, kernel, upgrade
 from opdef.core.devices import register_device
@@ -43,16 +44,22 @@ if TYPE_CHECKING:
     from opdef import extend, ops, optim, testing
     from opdef.files.programs import load, save, validate
     from opdef.runtime.executor import Executor
+    from opdef.transforms.function import function
 else:
     # Imported on first use, which keeps `import opdef` quick.
+    _HOMES = {
+        "Executor": "runtime.executor",
+        **dict.fromkeys(["load", "save", "validate"], "files.programs"),
+        "function": "transforms.function",
+    }
+
     def __getattr__(name: str) -> Any:
         if name in ("extend", "ops", "optim", "testing"):
             with _loading():
                 return importlib.import_module(f"opdef.{name}")
-        if name in ("Executor", "load", "save", "validate"):
-            module = "opdef.runtime.executor" if name == "Executor" else "opdef.files.programs"
+        if name in _HOMES:
             with _loading():
-                return globals().setdefault(name, getattr(importlib.import_module(module), name))
+                return globals().setdefault(name, getattr(importlib.import_module(f"opdef.{_HOMES[name]}"), name))
         raise AttributeError(f"module 'opdef' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
@@ -68,6 +75,7 @@ __all__ = [
     "POSITIVE",
     "POSITIVE_DEFINITE",
     "Attr",
+    "Body",
     "DTypeAttr",
     "DegenerateSpectrumWarning",
     "Dim",
@@ -101,6 +109,7 @@ __all__ = [
     "data",
     "extend",
     "flags",
+    "function",
     "gradients",
     "infer_shape",
     "invariants",

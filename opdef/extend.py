@@ -1,5 +1,7 @@
 """The rest of an op author's kit. The built-in ops are written with this and `opdef` alone: see docs/extend.md."""
 
+from opdef.core.bodies import Closure
+from opdef.core.closed import Graph, trace
 from opdef.core.devices import Array
 from opdef.core.dims import DimLike, bounds, provably_differ
 from opdef.core.dtypes import (
@@ -21,6 +23,7 @@ from opdef.core.operand import OperandLike
 from opdef.core.plain_functions import plain_function
 from opdef.core.rewrites import PlannedOp, plan_only, real_scalar, rewrite
 from opdef.core.samples import Samples
+from opdef.grad.bodies import body_gradients
 from opdef.grad.grad_op_maker import Gradients
 
 __all__ = [
@@ -31,14 +34,17 @@ __all__ = [
     "NUMERIC",
     "REAL",
     "Array",
+    "Closure",
     "DType",
     "DimLike",
     "Gradients",
+    "Graph",
     "OperandLike",
     "PlannedOp",
     "Samples",
     "Shape",
     "accumulator_dtype",
+    "body_gradients",
     "bounds",
     "broadcast_shapes",
     "common_dtype",
@@ -53,5 +59,6 @@ __all__ = [
     "real_dtype",
     "real_scalar",
     "rewrite",
+    "trace",
     "unify_shapes",
 ]

@@ -20,7 +20,7 @@ from opdef.core.operand import Operand
 from opdef.core.origin import Origin
 from opdef.grad.training import append_backward, program_of, trainable
 from opdef.graph.building import constant, parameter, program_guard
-from opdef.graph.program import Program, Reference
+from opdef.graph.program import Program, Reference, builder_for
 from opdef.ops.optim import adam, sgd
 
 __all__ = ["SGD", "Adam", "Momentum"]
@@ -73,7 +73,7 @@ class _Optimizer(abc.ABC):
         for target, (_, gradient) in zip(trainable(program, [pair[0] for pair in pairs]), pairs, strict=True):
             roles = self._state(TensorMeta(target.shape, accumulator_dtype(target.dtype)))
             state = [
-                parameter(program.global_block()._unique(f"{target.name}@{role}"), np.zeros(meta.shape, meta.dtype))
+                parameter(builder_for(program).unique(f"{target.name}@{role}"), np.zeros(meta.shape, meta.dtype))
                 for role, meta in roles.items()
             ]
             result = self._update_op.call(target, gradient, lr, *state, **self._attrs)
@@ -92,7 +92,7 @@ class _Optimizer(abc.ABC):
 
 @contextlib.contextmanager
 def _all_or_nothing(program: Program) -> Iterator[Program]:
-    with program.global_block()._edit(), program_guard(program):
+    with builder_for(program).edit(), program_guard(program):
         yield program
 
 

@@ -14,11 +14,44 @@ FOLDER = Path(__file__).resolve().parent.parent / "tests" / "promised"
 MODULES = (opdef, opdef.extend, opdef.optim, opdef.testing, opdef.ops)
 # opdef makes the instances of these, so their constructors are its own.
 NOT_CONSTRUCTED = {
-    *("Dim", "Draw", "Failure", "ForwardOp", "KernelContext", "Operand", "Report", "Tensor", "Variable"),
+    *(
+        "Closure",
+        "Graph",
+        "Dim",
+        "Draw",
+        "Failure",
+        "ForwardOp",
+        "KernelContext",
+        "Operand",
+        "Report",
+        "Tensor",
+        "Variable",
+    ),
     *("PlannedOp",),
 }
 INTERNAL_MEMBERS = {
-    *("builder", "constant_value", "known_zero", "producer", "stored", "mixing_advice", "operand_kind"),
+    *(
+        "builder",
+        "is_weak",
+        "is_body",
+        "cache",
+        "fill",
+        "check",
+        "closure",
+        "recovered",
+        "planned_body",
+        "run_body",
+        "within",
+        "dim_names",
+        "with_sizes",
+        "sizes_for",
+        "constant_value",
+        "known_zero",
+        "producer",
+        "stored",
+        "mixing_advice",
+        "operand_kind",
+    ),
     *("depth", "names", "terms", "text", "pack", "unpack", "at"),
 }
 

@@ -72,9 +72,13 @@ def _with_shapes(program: Program, shapes: dict[str, tuple[int, ...]]) -> Progra
 
 
 def _listing(program: Program) -> dict[str, Any]:
-    return {
-        "feed": program.feed_names,
-        "fetch": program.fetch_names,
-        "vars": [var_entry(variable) for variable in program.global_block().vars.values()],
-        "ops": [op_entry(op) for op in program.ops],
-    }
+    first, *bodies = (
+        {
+            "feed": [name for name, variable in block.vars.items() if variable.kind == "data"],
+            "fetch": [variable.name for variable in block.results] if block.idx else program.fetch_names,
+            "vars": [var_entry(variable) for variable in block.vars.values()],
+            "ops": [op_entry(op, block) for op in block.ops],
+        }
+        for block in program.blocks
+    )
+    return {**first, "bodies": bodies} if bodies else first

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import struct
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
 
@@ -49,6 +50,15 @@ ShapeAttr: TypeAlias = Annotated[
 ]
 
 
+class HoldsDims:
+    """An attr's value that has symbolic dims somewhere inside it, as a graph does."""
+
+    dim_names: Any
+
+    def with_sizes(self, sizes: Mapping[str, DimLike]) -> HoldsDims:
+        raise NotImplementedError
+
+
 _NO_NAMES: frozenset[str] = frozenset()
 
 
@@ -56,6 +66,8 @@ def dim_names(value: Any) -> frozenset[str]:
     """The names of the symbolic dims anywhere in an attr's value."""
     if isinstance(value, tuple):
         return _NO_NAMES.union(*map(dim_names, value))
+    if isinstance(value, HoldsDims):
+        return frozenset(value.dim_names)
     return value.names if isinstance(value, Dim) else _NO_NAMES
 
 
@@ -64,4 +76,19 @@ def with_sizes(value: Any, sizes: Mapping[str, DimLike]) -> Any:
     if isinstance(value, tuple):
         rebuild = getattr(value, "_make", tuple)
         return rebuild(with_sizes(item, sizes) for item in value)
+    if isinstance(value, HoldsDims):
+        return value.with_sizes(sizes)
     return substitute(value, sizes) if isinstance(value, Dim) else value
+
+
+def attr_identity(value: object) -> object:
+    """Equal only for values that no kernel can tell apart, which 1 and True are not, nor 0.0 and -0.0."""
+    kind = type(value)
+    if kind in (str, int, bool, bytes) or value is None or isinstance(value, np.dtype):
+        return kind, value
+    if isinstance(value, float | complex) and kind in (float, complex):
+        return kind, struct.pack("dd", value.real, value.imag)
+    if isinstance(value, tuple) and not hasattr(value, "__dict__"):
+        return kind, *map(attr_identity, value)
+    # The `==` and `repr` of anyone else's class may leave out what a kernel reads.
+    return (kind, value) if kind.__module__.startswith("opdef.") and isinstance(value, Hashable) else id(value)

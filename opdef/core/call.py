@@ -26,7 +26,10 @@ def call_named(op_type: str, /, *args: Any, **kwargs: Any) -> Any:
 def call_op(schema: OpSchema, /, *args: Any, **kwargs: Any) -> Any:
     try:
         given, attrs = bind(schema, args, kwargs)
-        results = apply_op(schema, given, schema.parse_attrs(attrs) if schema.attrs else attrs)
+        attrs = schema.parse_attrs(attrs) if schema.attrs else attrs
+        for _, body in schema.bodies:
+            given = body.fill(schema, given, attrs)
+        results = apply_op(schema, given, attrs, as_written=True)
     except OpdefError as error:
         raise error.at(schema.type, current_origin()) from error.__cause__
     if len(results) == 1:
@@ -34,19 +37,30 @@ def call_op(schema: OpSchema, /, *args: Any, **kwargs: Any) -> Any:
     return schema.result_type(*(slot.pack(group) for slot, group in zip(schema.outputs, results, strict=True)))
 
 
-def apply_op(schema: OpSchema, given: Slots[Any], attrs: dict[str, Any]) -> Slots[operand.Operand]:
-    """Check a call whose attrs are parsed already, and hand it to its builder."""
+def apply_op(
+    schema: OpSchema, given: Slots[Any], attrs: dict[str, Any], as_written: bool = False
+) -> Slots[operand.Operand]:
+    """Check a call whose attrs are parsed already, and hand it to its builder.
+
+    Only in a call `as_written` is a weak operand cast as a Python number would be. A node has its casts already.
+    """
     builder = active_builder()
-    has_literals = has_zeros = False
+    has_literals = has_zeros = has_foreign = False
     for group in given:
         for value in group:
             if not isinstance(value, operand.Operand):
                 has_literals = True
                 continue
             has_zeros |= value.known_zero
+            has_literals |= as_written and value.is_weak
             if value.builder is not builder:
-                builder = builder_of(sum(given, ())) if builder else value.builder
-    builder = builder or default_builder()
+                has_foreign |= builder is not None
+                builder = builder or value.builder
+    builder = builder_of(sum(given, ())) if has_foreign else builder or default_builder()
+    if has_foreign:
+        given = tuple(
+            tuple(builder.adopt(x) if isinstance(x, operand.Operand) else x for x in group) for group in given
+        )
     if has_literals:
         given = resolve_literals(schema, given, operand.Operand)
     metas = infer(schema, given, attrs)
@@ -54,12 +68,14 @@ def apply_op(schema: OpSchema, given: Slots[Any], attrs: dict[str, Any]) -> Slot
         given = tuple([tuple([_realize(builder, value) for value in group]) for group in given])
     if has_zeros and (shortcut := _without_zeros(builder, schema, given, metas)) is not None:
         return shortcut
-    return builder._emit(schema, given, attrs, metas)
+    return builder.emit(schema, given, attrs, metas)
 
 
 def builder_of(values: Sequence[Any]) -> Builder:
     """The builder that `values` share with each other and with the enclosing `program_guard`."""
     builder, first = active_builder(), None
+    if builder and builder.captures:
+        return builder
     for value in values:
         if isinstance(value, operand.Operand):
             if builder is not None and value.builder is not builder:
@@ -88,7 +104,7 @@ def is_operand_like(value: object) -> bool:
 def known_zeros(builder: Builder, meta: TensorMeta) -> operand.Operand:
     """Zeros that linear ops pass on without computing, and that stay zero times infinity."""
     schema = get_op("zero_gradient")
-    return builder._emit(schema, (), {"shape": meta.shape, "dtype": meta.dtype}, ((meta,),))[0][0]
+    return builder.emit(schema, (), {"shape": meta.shape, "dtype": meta.dtype}, ((meta,),))[0][0]
 
 
 def promoted(schema: OpSchema, operands: Slots[operand.Operand]) -> Slots[operand.Operand]:
@@ -161,6 +177,8 @@ def bind(schema: OpSchema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tu
 
 
 def _values_of(slot: Input, value: Any) -> tuple[Any, ...]:
+    if slot.is_body:
+        return () if value is None else (value,)
     if slot.variadic and not isinstance(value, list | tuple | None):
         raise InvalidArgumentError(f"input {slot.name} takes a list of tensors, not {type(value).__name__}")
     return slot.unpack(value)
@@ -169,10 +187,14 @@ def _values_of(slot: Input, value: Any) -> tuple[Any, ...]:
 def _realize(builder: Builder, value: Literal | operand.Operand) -> operand.Operand:
     if not isinstance(value, Literal):
         return value
+    if isinstance(value.value, operand.Operand):
+        if value.value.meta == value.meta:
+            return value.value
+        return builder.emit(get_op("cast"), ((value.value,),), {"dtype": value.meta.dtype}, ((value.meta,),))[0][0]
     if isinstance(value.value, Dim):
         attrs = {"dim": value.value, "dtype": value.meta.dtype}
-        return builder._emit(get_op("dim_value"), (), attrs, ((value.meta,),))[0][0]
-    return builder._constant(value.value)
+        return builder.emit(get_op("dim_value"), (), attrs, ((value.meta,),))[0][0]
+    return builder.constant(value.value)
 
 
 def _without_zeros(

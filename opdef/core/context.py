@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -30,6 +31,21 @@ _REMEDIES = {
 }
 
 
+class PlannedBody(Protocol):
+    @property
+    def peak_bytes(self) -> int: ...
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]: ...
+
+
+_plan_body: Callable[[Any, Device, bool], PlannedBody]
+
+
+def set_body_planner(plan: Callable[[Any, Device, bool], PlannedBody]) -> None:
+    """`plan(graph, place, optimize)` makes a graph ready to run on arrays."""
+    global _plan_body
+    _plan_body = plan
+
+
 class KernelContext:
     """What a kernel knows beyond its inputs and attrs.
 
@@ -39,7 +55,9 @@ class KernelContext:
         out: The inferred shape and dtype of the first output.
     """
 
-    def __init__(self, node: Node, place: Device, shown_type: str, wanted: frozenset[str] | None = None) -> None:
+    def __init__(
+        self, node: Node, place: Device, shown_type: str, wanted: frozenset[str] | None = None, optimize: bool = True
+    ) -> None:
         """`shown_type` is the op that the user built, of which `node` may be a part."""
         self._schema = node.schema
         self._origin = node.origin
@@ -47,6 +65,7 @@ class KernelContext:
         self._shown_type = shown_type
         self._wanted = wanted
         self._operands = node.operands
+        self._attrs, self._optimize = node.attrs, optimize
         self.xp = place.xp
         self.device = place.sample.device
         self.out: TensorMeta = (node.results[0] or node.all_results())[0].meta
@@ -89,6 +108,19 @@ class KernelContext:
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return self._place.to_host(array)
+
+    def planned_body(self, name: str) -> PlannedBody:
+        try:
+            return _plan_body(self._attrs[name], self._place, self._optimize)
+        except OpdefError as error:
+            raise error.within(name, self._shown_type, self._origin) from error.__cause__
+
+    def run_body(self, name: str, arrays: Sequence[Array]) -> list[Array]:
+        body = self.planned_body(name)
+        try:
+            return body(arrays)
+        except OpdefError as error:
+            raise error.within(name, self._shown_type, self._origin) from error.__cause__
 
     def warn(self, message: str, category: type[Warning]) -> None:
         """Warn, naming the op and the line that built it."""

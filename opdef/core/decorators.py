@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from typing import Any, Literal, TypeVar
 from numpy.typing import DTypeLike
 
 from opdef.core import registry
+from opdef.core.bodies import with_closures
+from opdef.core.closed import isolated
 from opdef.core.dtypes import ALL, as_dtypes, format_dtypes
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.kernels import Kernel
@@ -73,7 +76,8 @@ def kernel(
         check_signature(schema, function, "kernel", ["ctx", *_input_names(schema)])
         if when is not None:
             check_signature(schema, when, "kernel's `when`", _input_names(schema))
-        new = Kernel(function, backend, layout, served, when)
+        bound = with_closures(schema, function, "arrays")
+        new = Kernel(bound, backend, layout, served, when and with_closures(schema, when, "metas"))
         if not new.is_builtin:
             load_built_ins()
         rivals = [old for old in schema.kernels if new.rivals(old)]
@@ -120,11 +124,22 @@ def _registrar(schema: OpSchema, field: str, role: str, replace: bool) -> Callab
     def register(function: F) -> F:
         check_signature(schema, function, role, _input_names(schema))
         registry.check_may_replace(getattr(schema, field), function, f"the {role} of {schema.type}", replace)
-        setattr(schema, field, function)
+        bound = with_closures(schema, function, "metas" if field == "infer" else "operands")
+        # A built-in composite never calls `gradients`, and is spared the cost.
+        is_direct = field == "infer" or registry.is_builtin(function)
+        setattr(schema, field, bound if is_direct else _in_isolation(bound))
         registry.note_change()
         return function
 
     return register
+
+
+def _in_isolation(composite: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(composite)
+    def call(*inputs: Any, **attrs: Any) -> Any:
+        return isolated(functools.partial(composite, **attrs), *inputs)
+
+    return call
 
 
 def check_signature(schema: OpSchema, function: Callable[..., Any], role: str, leading: Sequence[str]) -> None:

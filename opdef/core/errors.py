@@ -18,6 +18,8 @@ class OpdefError(Exception):
         self.message = message
         self.op_type: str | None = None
         self.origin: Origin | None = None
+        self.places: list[str] = []
+        """The bodies around the node that failed, the innermost first."""
 
     def at(self, op_type: str | None, origin: Origin | None) -> Self:
         """Attach the node that failed, unless an inner one has been named already."""
@@ -25,8 +27,13 @@ class OpdefError(Exception):
         self.origin = self.origin or origin
         return self
 
+    def within(self, body: str, op_type: str, origin: Origin | None) -> Self:
+        """Add that the failure lies in a body of another node."""
+        self.places.append(f"inside {body} of {op_type}" + (f", {origin}" if origin else ""))
+        return self
+
     def __str__(self) -> str:
-        return located(self.message, self.op_type, self.origin)
+        return "\n  ".join([located(self.message, self.op_type, self.origin), *self.places])
 
 
 class InvalidArgumentError(OpdefError, ValueError):

@@ -44,8 +44,7 @@ def signature_of(schema: OpSchema) -> inspect.Signature:
     """Inputs, then attrs. What must be given but follows a default can only be given by name."""
     empty = inspect.Parameter.empty
     entries: list[tuple[str, str, Any, bool]] = [
-        (slot.arg, _slot_annotation(slot, "OperandLike", "Sequence"), None if slot.optional else empty, False)
-        for slot in schema.inputs
+        (slot.arg, _input_annotation(slot), empty if slot.is_required else None, False) for slot in schema.inputs
     ] + [
         (
             name,
@@ -119,6 +118,12 @@ def default_source(attr: AttrField) -> Any:
     return (
         str(default) if isinstance(default, np.dtype) else default.value if isinstance(default, enum.Enum) else default
     )
+
+
+def _input_annotation(slot: Input) -> str:
+    if slot.is_body:
+        return "Callable[..., Any]" + " | None" * (not slot.is_required)
+    return _slot_annotation(slot, "OperandLike", "Sequence")
 
 
 def _slot_annotation(slot: Slot, element: str, container: str) -> str:

@@ -41,6 +41,8 @@ def infer(schema: OpSchema, inputs: Slots[Described], attrs: Mapping[str, Any]) 
         if len(_accepted) >= _CACHE_SIZE:
             _accepted.clear()
         metas = _accepted[key] = _by_declaration(schema, inputs)
+    for _, body in schema.bodies:
+        body.check(schema, checked_inputs(schema, inputs), attrs)
     if schema.infer is None:
         return metas
     result = schema.infer(*schema.pack_inputs(metas), **attrs)
@@ -55,6 +57,14 @@ def promoted_dtype(schema: OpSchema, inputs: Slots[Described]) -> DType | None:
     if schema.traits.promote is None:
         return None
     return schema.traits.promote(*[value.meta.dtype for index in schema.promoted_inputs for value in inputs[index]])
+
+
+def checked_inputs(schema: OpSchema, inputs: Slots[Described]) -> Slots[TensorMeta]:
+    """The inputs as an InferShape function gets them."""
+    _check_counts(schema, inputs)
+    metas = _check_dtypes(schema, inputs)
+    _match_patterns(schema, inputs)
+    return metas
 
 
 def _by_declaration(schema: OpSchema, inputs: Slots[Described]) -> Slots[TensorMeta]:
@@ -100,7 +110,10 @@ def _check_dtypes(schema: OpSchema, inputs: Slots[Described]) -> Slots[TensorMet
         if common is not None and indices == schema.promoted_inputs:
             for index in indices:
                 metas[index] = tuple([TensorMeta(meta.shape, common) for meta in metas[index]])
-        elif len({meta.dtype for index in indices for meta in metas[index]}) > 1:
+        elif (
+            not schema.inputs[indices[0]].mixed_dtypes
+            and len({meta.dtype for index in indices for meta in metas[index]}) > 1
+        ):
             found = {
                 f"{schema.inputs[index].name} ({_label(value)}) is {NAMES[value.meta.dtype]}": None
                 for index in indices

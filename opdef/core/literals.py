@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import reprlib
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,9 @@ from opdef.core.meta import TensorMeta
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Slots
 
+if TYPE_CHECKING:
+    from opdef.core.operand import Operand
+
 _PYTHON_DTYPES = {kind: as_dtype(kind) for kind in (bool, int, float, complex)} | {Dim: as_dtype(int)}
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -25,7 +28,8 @@ _EXACT_IN_FLOAT32 = 2**24
 class Literal(NamedTuple):
     """An operand-to-be. It joins the program only once the call has been accepted."""
 
-    value: NDArray[Any] | Dim
+    value: Any
+    """An array, a dim, or a weak operand."""
     meta: TensorMeta
     name: str = ""
 
@@ -79,29 +83,31 @@ def _check_items(items: Sequence[Any], subject: str) -> bool:
     return kinds <= {list, tuple, int, float}
 
 
-def resolve_literals(schema: OpSchema, given: Slots[Any], operand_type: type) -> Slots[Any]:
+def resolve_literals(schema: OpSchema, given: Slots[Any], operand_type: type[Operand]) -> Slots[Any]:
     """`given` with a Literal for each value that is not an operand.
 
     Python numbers have no dtype of their own and take that of the inputs they must agree with. So
     do lists, except in ops that promote, where NumPy reads them as arrays.
     """
     resolved = [list(group) for group in given]
-    for group in schema.dtype_groups:
+    for group, places in _sharing_a_dtype(schema, given):
         promotes = group == schema.promoted_inputs
         typed: list[DType] = []
         untyped: list[tuple[int, int, DType]] = []
-        for index in group:
-            subject = f"input {schema.inputs[index].name}"
-            for position, value in enumerate(given[index]):
-                if isinstance(value, operand_type):
-                    typed.append(value.dtype)  # type: ignore[attr-defined]
-                elif type(value) in _PYTHON_DTYPES:
-                    untyped.append((index, position, _PYTHON_DTYPES[type(value)]))
-                elif isinstance(value, list | tuple) and not promotes:
-                    untyped.append((index, position, to_array(value, subject).dtype))
+        for index, position in places:
+            value, subject = given[index][position], f"input {schema.inputs[index].name}"
+            if isinstance(value, operand_type):
+                if value.is_weak:
+                    untyped.append((index, position, value.dtype))
                 else:
-                    resolved[index][position] = literal = _literal(value, subject, None)
-                    typed.append(literal.meta.dtype)
+                    typed.append(value.dtype)
+            elif type(value) in _PYTHON_DTYPES:
+                untyped.append((index, position, _PYTHON_DTYPES[type(value)]))
+            elif isinstance(value, list | tuple) and not promotes:
+                untyped.append((index, position, to_array(value, subject).dtype))
+            else:
+                resolved[index][position] = literal = _literal(value, subject, None)
+                typed.append(literal.meta.dtype)
         if not untyped:
             continue
         dtype = _dtype_for(schema.inputs[group[0]], typed, [kind for *_, kind in untyped], promotes)
@@ -110,6 +116,16 @@ def resolve_literals(schema: OpSchema, given: Slots[Any], operand_type: type) ->
         for index, position, _ in untyped:
             resolved[index][position] = _literal(given[index][position], f"input {schema.inputs[index].name}", dtype)
     return tuple(map(tuple, resolved))
+
+
+def _sharing_a_dtype(schema: OpSchema, given: Slots[Any]) -> Iterator[tuple[tuple[int, ...], list[tuple[int, int]]]]:
+    """The slots, and the slot and position of each of their values."""
+    for group in schema.dtype_groups:
+        places = [(index, position) for index in group for position in range(len(given[index]))]
+        if schema.inputs[group[0]].mixed_dtypes:
+            yield from ((group, [place]) for place in places)
+        else:
+            yield group, places
 
 
 def _dtype_for(slot: Input, typed: Sequence[DType], untyped: Sequence[DType], promotes: bool) -> DType:
@@ -125,5 +141,9 @@ def _dtype_for(slot: Input, typed: Sequence[DType], untyped: Sequence[DType], pr
 def _literal(value: Any, subject: str, dtype: DType | None) -> Literal:
     if isinstance(value, Dim) and dtype is not None:
         return Literal(value, TensorMeta((), dtype))
+    if getattr(value, "is_weak", False) and dtype is not None:
+        if kind_rank(value.dtype) > kind_rank(dtype):
+            raise InvalidArgumentError(f"{subject} is {NAMES[value.dtype]}, which does not fit {NAMES[dtype]}")
+        return Literal(value, TensorMeta((), dtype), value.name)
     array = to_array(value, subject, dtype)
     return Literal(array, TensorMeta(array.shape, array.dtype))

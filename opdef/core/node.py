@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from opdef.core.attr_types import dim_names
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import TensorMeta
 from opdef.core.origin import Origin, user_origin
@@ -17,6 +18,7 @@ from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
 
 if TYPE_CHECKING:
+    from opdef.core.closed import Graph
     from opdef.core.operand import Operand
 
 _serials = itertools.count()
@@ -40,7 +42,10 @@ class Node:
     @property
     def is_pure(self) -> bool:
         """Whether its results follow from its operands alone. If not, it is never merged, folded, repeated or split."""
-        return self.schema.traits.pure
+        return self.schema.traits.pure and all(graph.is_pure for graph in self.bodies().values())
+
+    def bodies(self) -> dict[str, Graph]:
+        return {slot.name: self.attrs[slot.name] for _, slot in self.schema.bodies if slot.name in self.attrs}
 
     def all_operands(self) -> list[Operand]:
         return [value for group in self.operands for value in group]
@@ -92,13 +97,31 @@ class Builder(abc.ABC):
     operand_kind = "a variable of a program"
     mixing_advice = ""
     """What to do when one of its operands meets another builder's."""
+    captures = False
+    """Whether it takes other builders' operands too, through `adopt`."""
+
+    def __init__(self) -> None:
+        self.dim_sources: dict[str, Operand] = {}
+        """For each dim name, the first value whose shape has it."""
+
+    def adopt(self, value: Operand) -> Operand:
+        """What stands here for an operand that a call was given."""
+        return value
+
+    def dependencies(self, node: Node) -> list[Operand]:
+        """A node's operands, and the values that give the dims in its attrs their sizes."""
+        values = node.all_operands()
+        if node.attrs and self.dim_sources:
+            names = sorted(dim_names(tuple(node.attrs.values())))
+            values += [self.dim_sources[name] for name in names if name in self.dim_sources]
+        return values
 
     @abc.abstractmethod
-    def _constant(self, array: NDArray[Any]) -> Operand:
+    def constant(self, array: NDArray[Any]) -> Operand:
         """An operand that takes over `array`."""
 
     @abc.abstractmethod
-    def _emit(
+    def emit(
         self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
     ) -> Slots[Operand]:
         """The results of a checked call, whose outputs were inferred as `metas`."""
@@ -136,6 +159,10 @@ def default_builder() -> Builder:
 
 def active_builder() -> Builder | None:
     return _active.get()[0]
+
+
+def imposed_origin() -> Origin | None:
+    return _active.get()[1]
 
 
 def current_origin() -> Origin:

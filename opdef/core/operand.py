@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from opdef.core import call
 from opdef.core.dims import Dim
-from opdef.core.dtypes import DType, as_dtype, is_complex
+from opdef.core.dtypes import DType, as_dtype, is_complex, is_differentiable
 from opdef.core.errors import InvalidArgumentError, PreconditionNotMetError
 from opdef.core.meta import TensorMeta
 from opdef.core.node import Builder, Node
@@ -23,12 +23,20 @@ def _binary(op_type: str) -> tuple[Callable[[Operand, OperandLike], Operand], ..
 
     def forward(self: Operand, other: OperandLike) -> Operand:
         result: Operand = call.call_op(get_op(op_type), self, other)
-        return result
+        return _weak_beside(other, result) if self.is_weak else result
 
     def reflected(self: Operand, other: OperandLike) -> Operand:
-        return _apply(op_type, other, self)
+        result = _apply(op_type, other, self)
+        return _weak_beside(other, result) if self.is_weak else result
 
     return forward, reflected
+
+
+def _weak_beside(other: object, result: Operand) -> Operand:
+    """Python's operators give a Python number for Python numbers."""
+    if type(other) in (bool, int, float, complex, Dim) or getattr(other, "is_weak", False):
+        result.is_weak = is_differentiable(result.dtype)
+    return result
 
 
 def _apply(op_type: str, *args: Any) -> Operand:
@@ -39,7 +47,7 @@ def _apply(op_type: str, *args: Any) -> Operand:
 class Operand:
     """A tensor that ops can be applied to: a graph `Variable` or an eager `Tensor`."""
 
-    __slots__ = ("__weakref__", "_name", "builder", "known_zero", "meta", "producer")
+    __slots__ = ("__weakref__", "_name", "builder", "is_weak", "known_zero", "meta", "producer")
     # NumPy then leaves `array + operand` to the reflected operators below.
     __array_ufunc__ = None
 
@@ -48,6 +56,8 @@ class Operand:
         self._name = name
         self.meta = meta
         self.producer = producer
+        self.is_weak = False
+        """It stands for a Python number, which takes the dtype of the tensors beside it."""
         self.known_zero = producer is not None and producer.schema.traits.all_zeros
 
     @property
@@ -158,7 +168,8 @@ class Operand:
     __hash__ = object.__hash__
 
     def __neg__(self) -> Operand:
-        return _apply("negative", self)
+        result = _apply("negative", self)
+        return _weak_beside(self, result)
 
     def __pos__(self) -> Operand:
         return self
@@ -167,7 +178,8 @@ class Operand:
         return _apply("invert", self)
 
     def __abs__(self) -> Operand:
-        return _apply("abs", self)
+        result = _apply("abs", self)
+        return _weak_beside(self, result)
 
     def __getitem__(self, index: Any) -> Operand:
         if isinstance(index, list | str) or getattr(index, "shape", None):

@@ -7,7 +7,7 @@ import keyword
 from collections import Counter, namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from opdef.core.attrs import AttrField
 from opdef.core.dims import names_in
@@ -16,6 +16,7 @@ from opdef.core.errors import InvalidArgumentError, suggestion
 from opdef.core.slots import DTypeRule, Input, Output, Slot, Slots
 
 if TYPE_CHECKING:
+    from opdef.core.bodies import Body
     from opdef.core.kernels import Kernel
 
 # OpMaker, a kernel's signature or the `op` that a GradOpMaker receives already use these.
@@ -87,11 +88,21 @@ class OpSchema:
     def __repr__(self) -> str:
         return f"<schema of {self.type}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from opdef.core.registry import builtin_mark, find_op
+
+        return find_op, (self.type, builtin_mark(self))
+
     def input_index(self, name: str) -> int:
         return self._input_indices[name] if name in self._input_indices else _refuse("input", self.inputs, name)
 
     def output_index(self, name: str) -> int:
         return self._output_indices[name] if name in self._output_indices else _refuse("output", self.outputs, name)
+
+    @functools.cached_property
+    def bodies(self) -> tuple[tuple[int, Body], ...]:
+        """Each body slot, with its index. A node has the captured values there, and the graph among its attrs."""
+        return tuple((index, cast("Body", slot)) for index, slot in enumerate(self.inputs) if slot.is_body)
 
     @functools.cached_property
     def has_variadic_input(self) -> bool:
@@ -127,7 +138,7 @@ class OpSchema:
         """The inputs that share one dtype in a call, because they declare the same dtypes."""
         groups: dict[object, list[int]] = {}
         for index, slot in enumerate(self.inputs):
-            alone = slot.dtype or slot.shape_only
+            alone = slot.dtype or slot.shape_only or slot.mixed_dtypes
             groups.setdefault(index if alone else frozenset(slot.dtypes), []).append(index)
         return tuple(map(tuple, groups.values()))
 
@@ -149,8 +160,9 @@ class OpSchema:
 
     def parse_attrs(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every attr in declared order: checked if given, else its default."""
+        bodies = {slot.name: given[slot.name] for _, slot in self.bodies if slot.name in given}
         for name in given:
-            if name not in self.attrs:
+            if name not in self.attrs and name not in bodies:
                 hint = suggestion(name, self.attrs) if self.attrs else "; it has none"
                 raise InvalidArgumentError(f"there is no attr {name!r}{hint}")
         parsed = {}
@@ -158,7 +170,7 @@ class OpSchema:
             if name not in given and attr.required:
                 raise InvalidArgumentError(f"attr {name} is required")
             parsed[name] = attr.parse(given[name]) if name in given else attr.default
-        return parsed
+        return parsed | bodies if bodies else parsed
 
     def pack_inputs(self, values: Slots[Any]) -> list[Any]:
         """The positional arguments of a kernel, composite or InferShape function."""

@@ -93,7 +93,10 @@ class Input(Slot):
         variadic: The slot takes a list of tensors, each matching `shape`.
         shape_only: The op reads no values: its kernel gets a `TensorMeta`, and no gradient flows.
         arg: The parameter's name in `ops.<type>`; by default the slot's, in lower case.
+        mixed_dtypes: Each tensor of the slot has a dtype of its own, which need not agree with any other.
     """
+
+    is_body = False
 
     def __init__(
         self,
@@ -107,6 +110,7 @@ class Input(Slot):
         shape_only: bool = False,
         arg: str | None = None,
         doc: str = "",
+        mixed_dtypes: bool = False,
     ) -> None:
         super().__init__(shape, optional, variadic, doc, arg)
         if not isinstance(dtype, DTypeRule | None):
@@ -117,6 +121,8 @@ class Input(Slot):
         self.dtype = dtype
         self.domain = domain
         self.shape_only = shape_only
+        self.mixed_dtypes = mixed_dtypes
+        self.is_required = not optional
 
 
 class Output(Slot):

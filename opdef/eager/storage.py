@@ -143,7 +143,7 @@ class Storage:
             raise InvalidArgumentError(f"no gradient can pass between {old.dtype} memory and its {view.dtype} view")
         # Only the shape of a source that needs no gradient matters to the tape.
         recorded = source if source.requires_grad else known_zeros(TAPE, window.view)
-        ((new,),) = TAPE._emit(Write.schema, ((old,), (recorded,)), {"window": window}, ((old.meta,),))
+        ((new,),) = TAPE.emit(Write.schema, ((old,), (recorded,)), {"window": window}, ((old.meta,),))
         assert isinstance(new, Value)
         values = source.contents.array
         with np.errstate(all="ignore"):

@@ -152,10 +152,10 @@ class Tape(Builder):
     operand_kind = "a value inside a gradient rule or composite"
     mixing_advice = "a rule or composite can use only arrays, numbers and the slots of its own op"
 
-    def _constant(self, array: NDArray[Any]) -> Value:
+    def constant(self, array: NDArray[Any]) -> Value:
         return Value(Contents("constant", TensorMeta(array.shape, array.dtype), False, array))
 
-    def _emit(
+    def emit(
         self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
     ) -> Slots[Operand]:
         if names := dim_names(tuple(attrs.values())):

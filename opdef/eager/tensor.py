@@ -172,7 +172,7 @@ class Tensor(Operand):
             for group in node.operands
         )
         with building(TAPE, node.origin):
-            results = TAPE._emit(node.schema, operands, dict(node.attrs), metas_of(node.results))
+            results = TAPE.emit(node.schema, operands, dict(node.attrs), metas_of(node.results))
         value = as_values(itertools.chain(*results))[derivation.position]
         value.succeed(self._value, self._array, self._storage.version)
         self._value = value
@@ -180,7 +180,7 @@ class Tensor(Operand):
     def _saved(self) -> Value:
         """The current value, for a node that a gradient may pass through."""
         if self._storage.exported:
-            return TAPE._constant(self._array.copy())
+            return TAPE.constant(self._array.copy())
         self._storage.on_tape = True
         return self._current()
 
@@ -192,7 +192,7 @@ def _source(given: OperandLike, place: TensorMeta) -> Value:
             raise InvalidArgumentError(f"{NAMES[given.dtype]} values do not fit {NAMES[place.dtype]}")
         source: Operand = given._current()
     else:
-        source = TAPE._constant(to_array(given, "the value", place.dtype))
+        source = TAPE.constant(to_array(given, "the value", place.dtype))
     shape, surplus = source.shape, max(source.ndim - place.ndim, 0)
     if set(shape[:surplus]) - {1} or not may_broadcast_to(shape[surplus:], place.shape):
         raise InvalidArgumentError(
@@ -211,10 +211,10 @@ class Eager(Builder):
         "feed it or wrap it in opdef.constant to use it in a program, or fetch the variable to use it eagerly"
     )
 
-    def _constant(self, array: NDArray[Any]) -> Tensor:
+    def constant(self, array: NDArray[Any]) -> Tensor:
         return _leaf(array, False)
 
-    def _emit(
+    def emit(
         self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
     ) -> Slots[Operand]:
         groups = [as_tensors(group) for group in operands]
@@ -224,7 +224,7 @@ class Eager(Builder):
             tuple(t._saved() if recorded and not slot.shape_only else t._current() for t in group)
             for slot, group in zip(schema.inputs, groups, strict=True)
         )
-        results = [as_values(group) for group in TAPE._emit(schema, values, attrs, metas)]
+        results = [as_values(group) for group in TAPE.emit(schema, values, attrs, metas)]
         flat = list(itertools.chain(*results))
         node = flat[0].producer if flat else None
         if node is None:

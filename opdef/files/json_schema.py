@@ -15,7 +15,7 @@ from opdef.core.registry import builtin_mark
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Output
 from opdef.files.disk import explaining_os_errors
-from opdef.files.json_format.document import NAME_SCHEMA, Document
+from opdef.files.json_format.document import NAME_SCHEMA, BodyEntry, Document
 from opdef.files.json_format.text import format_json
 from opdef.files.json_format.values import NON_FINITE, encode, encode_attr
 from opdef.files.reference import summary
@@ -56,6 +56,7 @@ def op_schema(op: OpSchema) -> dict[str, Any]:
     inputs = {slot.name: _slot_schema(slot) for slot in op.inputs}
     outputs = {slot.name: _slot_schema(slot) for slot in op.outputs}
     attrs = {name: attr_schema(attr) for name, attr in op.attrs.items()}
+    bodies = {slot.name: {"type": "integer", "minimum": 1} for _, slot in op.bodies}
     parts: dict[str, dict[str, Any]] = {
         "type": {"const": op.type},
         **({} if (mark := builtin_mark(op)) is None else {"builtin": {"const": mark}}),
@@ -63,6 +64,7 @@ def op_schema(op: OpSchema) -> dict[str, Any]:
         "inputs": _closed(inputs, [slot.name for slot in op.inputs if not slot.optional]),
         "outputs": _closed(outputs, []),
         "attrs": _closed(attrs, [name for name, attr in op.attrs.items() if attr.required]),
+        **({"bodies": _closed(bodies, [slot.name for _, slot in op.bodies if slot.is_required])} if bodies else {}),
         "gradient_of": {"type": ["string", "null"]},
         "comment": {"type": "string"},
     }
@@ -111,6 +113,11 @@ def _slot_schema(slot: Input | Output) -> dict[str, Any]:
 def _program_schema(nodes: dict[str, dict[str, Any]]) -> dict[str, Any]:
     schema = Document.model_json_schema(schema_generator=_Generator)
     definitions = schema.pop("$defs")
+    body = BodyEntry.model_json_schema(schema_generator=_Generator)
+    definitions["BodyEntry"] = {key: part for key, part in body.items() if key != "$defs"}
+    blocks = schema["properties"]["blocks"]
+    blocks["prefixItems"], blocks["items"] = [blocks["items"]], {"$ref": "#/$defs/BodyEntry"}
+    schema |= {"if": {"properties": {"version": {"const": 1}}}, "then": {"properties": {"blocks": {"maxItems": 1}}}}
     definitions["Value"] = _value_schema()
     definitions["VarEntry"]["properties"]["value"]["anyOf"] = [{"$ref": "#/$defs/Value"}, {"type": "null"}]
     definitions["VarEntry"]["allOf"] = _variable_rules()

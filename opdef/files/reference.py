@@ -50,6 +50,9 @@ def slot_rows(op: OpSchema, name_groups: bool) -> list[tuple[str, ...]]:
     for slot in slots:
         role = ["optional"] * slot.optional + ["variadic"] * slot.variadic + [type(slot).__name__.lower()]
         notes = [slot.doc]
+        if isinstance(slot, Input) and slot.is_body:
+            rows.append((slot.name, "body" if slot.is_required else "optional body", "", "", slot.doc))
+            continue
         if isinstance(slot, Input):
             groups = [name for name, group in DTYPE_GROUPS.items() if set(group) == set(slot.dtypes)]
             dtype = groups[0] if groups and (name_groups or groups == ["any"]) else format_dtypes(slot.dtypes)

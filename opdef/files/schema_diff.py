@@ -45,6 +45,7 @@ class _Op(pydantic.BaseModel):
     inputs: _Members = pydantic.Field(validation_alias=pydantic.AliasPath("properties", "inputs"))
     outputs: _Members = pydantic.Field(validation_alias=pydantic.AliasPath("properties", "outputs"))
     attrs: _Members = pydantic.Field(validation_alias=pydantic.AliasPath("properties", "attrs"))
+    bodies: _Members = pydantic.Field(default=_Members(), validation_alias=pydantic.AliasPath("properties", "bodies"))
     upgrades_from: list[int] = pydantic.Field(default=[], validation_alias="x-upgrades-from")
 
 
@@ -91,6 +92,7 @@ def _diff_op(old: _Op, new: _Op) -> Findings:
     findings = [
         *_diff_members("input", old.inputs, new.inputs, _diff_slot),
         *_diff_members("output", old.outputs, new.outputs, _diff_slot),
+        *_diff_members("body", old.bodies, new.bodies, _diff_attr),
         *_diff_shapes(old, new),
         *_diff_members("attr", old.attrs, new.attrs, _diff_attr),
     ]

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from opdef.core.call import call_named, expand_composite, promoted
+from opdef.core.call import builder_of, call_named, expand_composite, promoted
+from opdef.core.closed import isolated
 from opdef.core.context import as_opdef_error
 from opdef.core.dtypes import accumulator_dtype, is_complex, is_differentiable
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.meta import may_broadcast_to
 from opdef.core.node import Builder, Node, ancestors, building, current_origin, metas_of
 from opdef.core.operand import Operand
+from opdef.core.registry import is_builtin
+from opdef.core.slots import Slots
 from opdef.grad.grad_op_maker import ForwardOp
 
 Contributions: TypeAlias = list[tuple[Operand, Operand]]
@@ -79,14 +82,36 @@ def _differentiate(
     builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]
 ) -> Contributions:
     if node.schema.grad_maker:
-        op = ForwardOp(builder, node, arrived, needed)
-        return _checked(node, op, node.schema.grad_maker().apply(op))
+        # A built-in rule calls `gradients` only inside a function that it traces, and is spared the cost.
+        return (_by_rule if is_builtin(node.schema.grad_maker) else _by_isolated_rule)(builder, node, arrived, needed)
     if node.schema.composite:
         return _through_composite(builder, node, arrived, needed)
     raise UnimplementedError(
         f"there is no gradient: add a GradOpMaker with op={node.schema.declared_by.__name__} or a composite, "
         "or say differentiable=False"
     )
+
+
+def _by_rule(builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]) -> Contributions:
+    op = ForwardOp(builder, node, arrived, needed)
+    return _checked(node, op, node.schema.grad_maker().apply(op))
+
+
+def _by_isolated_rule(
+    builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]
+) -> Contributions:
+    originals = node.all_operands()
+
+    def rule(operands: Slots[Operand], results: Slots[Operand], grads: list[Operand | None]) -> list[Operand | None]:
+        twin = Node(node.schema, operands, node.attrs, node.origin)
+        twin.results = results
+        wanted = {new for old, new in zip(originals, twin.all_operands(), strict=True) if old in needed}
+        seeds = {value: grad for value, grad in zip(twin.all_results(), grads, strict=True) if grad is not None}
+        found = dict(_by_rule(builder_of([]), twin, seeds, wanted))
+        return [found.get(value) for value in twin.all_operands()]
+
+    gradients = isolated(rule, node.operands, node.results, [arrived.get(value) for value in node.all_results()])
+    return [(value, gradient) for value, gradient in zip(originals, gradients, strict=True) if gradient is not None]
 
 
 def _through_composite(

@@ -31,7 +31,7 @@ class ForwardOp:
 
     @property
     def attrs(self) -> Mapping[str, Any]:
-        return self._node.attrs
+        return {name: self._node.attrs[name] for name in self._node.schema.attrs}
 
     def grad(self, slot: str) -> Any:
         """The gradient that arrived on an output; known zeros if the output was not used."""
@@ -62,8 +62,11 @@ class ForwardOp:
 
     def _look_up(self, name: str) -> Any:
         node, schema = self._node, self._node.schema
-        if name in node.attrs:
+        if name in schema.attrs:
             return node.attrs[name]
+        for index, body in schema.bodies:
+            if body.python_name == name:
+                return body.closure(node.attrs, node.operands[index])
         for index, slot in enumerate(schema.inputs):
             if slot.python_name == name:
                 # A rule sees the inputs as the kernel did.

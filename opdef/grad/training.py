@@ -9,6 +9,7 @@ from opdef.core.errors import InvalidArgumentError, OpdefError
 from opdef.core.node import Node, ancestors, current_origin
 from opdef.core.operand import Operand
 from opdef.grad.gradients import gradients
+from opdef.graph.builder import ProgramBuilder
 from opdef.graph.program import Program, Reference
 from opdef.graph.variable import Variable
 
@@ -33,9 +34,9 @@ def append_backward(loss: Operand, parameter_list: Sequence[Reference] | None = 
 
 
 def program_of(value: object, role: str) -> Program:
-    if not isinstance(value, Variable) or not isinstance(value.builder, Program):
+    if not isinstance(value, Variable) or not isinstance(value.builder, ProgramBuilder):
         raise InvalidArgumentError(f"{role} must be a variable of a program, not {type(value).__name__}")
-    return value.builder
+    return value.builder.program
 
 
 def trainable(program: Program, references: Sequence[Reference]) -> list[Variable]:

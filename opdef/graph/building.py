@@ -16,7 +16,9 @@ from opdef.core.literals import to_array
 from opdef.core.meta import TensorMeta, as_shape
 from opdef.core.node import active_builder, building
 from opdef.core.operand import Operand
-from opdef.graph.program import Program
+from opdef.core.tracing import Tracer
+from opdef.graph.builder import ProgramBuilder
+from opdef.graph.program import Program, builder_for
 from opdef.graph.variable import Variable
 
 
@@ -25,7 +27,7 @@ def program_guard(program: Program) -> Iterator[Program]:
     """Add every op called inside the `with` block to `program`."""
     if not isinstance(program, Program):
         raise InvalidArgumentError(f"program_guard takes a Program, not {type(program).__name__}")
-    with building(program):
+    with building(builder_for(program)):
         yield program
 
 
@@ -36,23 +38,25 @@ def data(name: str, shape: Sequence[DimLike | str | None], dtype: DTypeLike = "f
         meta = TensorMeta(as_shape(shape), as_dtype(dtype))
     except OpdefError as error:
         raise error.at(f"data {name!r}", None) from None
-    return program._declare(name, meta, "data")
+    return program.declare(name, meta, "data")
 
 
 def constant(a: ArrayLike) -> Operand:
     """A fixed value. It is copied, so later changes to `a` do not reach the program."""
-    return builder_of([])._constant(to_array(a, "a constant"))
+    return builder_of([]).constant(to_array(a, "a constant"))
 
 
 def parameter(name: str, a: ArrayLike) -> Variable:
     """A trainable value, which starts as a copy of `a` and then lives in the Executor's scope."""
     program = _current_program("parameter")
     stored = Resident(to_array(a, f"parameter {name!r}"))
-    return program._declare(name, stored.meta, "parameter", stored)
+    return program.declare(name, stored.meta, "parameter", stored)
 
 
-def _current_program(function: str) -> Program:
+def _current_program(function: str) -> ProgramBuilder:
     builder = active_builder()
-    if not isinstance(builder, Program):
+    while isinstance(builder, Tracer):
+        builder = builder.outer
+    if not isinstance(builder, ProgramBuilder):
         raise PreconditionNotMetError(f"opdef.{function} must be called inside `with opdef.program_guard(program):`")
     return builder

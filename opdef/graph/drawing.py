@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 
 from opdef.core import limits
 from opdef.core.errors import PreconditionNotMetError, ResourceExhaustedError
 from opdef.core.locks import loading
 from opdef.core.operand import Operand
+from opdef.graph.block import Block
 from opdef.graph.printing import format_value, printable, scalar_text
 from opdef.graph.program import Program
 from opdef.graph.variable import Operator
@@ -25,41 +27,61 @@ _FORWARD_COLOUR, _BACKWARD_COLOUR, _BACKWARD_LINE = "#ddf4ff", "#ffe2cc", "#bc4c
 
 
 def to_dot(program: Program) -> str:
-    """Ops are boxes, and variables are edges that carry their shapes. Backward nodes share a frame."""
-    ops, fetches = program.ops, [program.var(name) for name in program.fetch_names]
-    fetched = set(fetches)
+    """Ops are boxes, and variables are edges that carry their shapes. Backward nodes share a frame, as a body's do."""
+    first, *bodies = blocks = program.blocks
+    lines = _statements(first, [program.var(name) for name in program.fetch_names], "")
+    for block in blocks:
+        for index, op in enumerate(block.ops):
+            for name, number in block.bodies.get(op, {}).items():
+                inner, prefix = bodies[number - 1], f"b{number}_"
+                title = f'{prefix}title [label={_label(f"block {number}")}, shape=plaintext, style=""];'
+                holder = f"b{block.idx}_op{index}" if block.idx else f"op{index}"
+                lines += _framed(
+                    f"block{number}",
+                    f"label={_label(f'{name} of {op.type}')}; style=rounded;",
+                    [title, *_statements(inner, inner.results, prefix)],
+                )
+                lines.append(f"{holder} -> {prefix}title [label={_label(f' {name} ')}, style=dashed, arrowhead=none];")
+    return "\n".join([_PREAMBLE, *(f"  {line}" for line in lines), "}\n"])
+
+
+def _statements(block: Block, fetches: Sequence[Operand], prefix: str) -> list[str]:
+    ops, fetched = block.ops, set(fetches)
     sources: dict[Operand, str] = {}
     nodes: list[str] = []
     backward_nodes: list[str] = []
     edges: list[str] = []
-    for index, variable in enumerate(program.global_block().vars.values()):
+    for index, variable in enumerate(block.vars.values()):
         if variable.kind != "result" and (scalar_text(variable) is None or variable in fetched):
-            sources[variable] = f"v{index}"
+            sources[variable] = name = f"{prefix}v{index}"
             label = _label(f"{variable.kind} {variable.name}")
-            nodes.append(f'v{index} [label={label}, shape=ellipse, fillcolor="{_LEAF_COLOURS[variable.kind]}"];')
+            nodes.append(f'{name} [label={label}, shape=ellipse, fillcolor="{_LEAF_COLOURS[variable.kind]}"];')
     for index, op in enumerate(ops):
-        sources |= dict.fromkeys(op.all_results(), f"op{index}")
+        name = f"{prefix}op{index}"
+        sources |= dict.fromkeys(op.all_results(), name)
         colour = _BACKWARD_COLOUR if op.is_backward else _FORWARD_COLOUR
-        (backward_nodes if op.is_backward else nodes).append(
-            f'op{index} [label={_op_label(op)}, fillcolor="{colour}"];'
-        )
+        (backward_nodes if op.is_backward else nodes).append(f'{name} [label={_op_label(op)}, fillcolor="{colour}"];')
         read = set(op.read_operands())
         for value in dict.fromkeys(op.all_operands()):
             if scalar_text(value) is None:
-                edges.append(f"{sources[value]} -> op{index} [{_edge_style(value, is_read=value in read)}];")
+                edges.append(f"{sources[value]} -> {name} [{_edge_style(value, is_read=value in read)}];")
     used = {value for op in ops for value in op.all_operands()}
-    ends: list[Operand] = [*fetches] or [value for op in ops for value in op.all_results() if value not in used]
+    ends = [*fetches] or [value for op in ops for value in op.all_results() if value not in used]
     for index, value in enumerate(dict.fromkeys(ends)):
-        nodes.append(f'end{index} [label={_label(value.name)}, shape=ellipse, fillcolor="#fff8c5"];')
-        edges.append(f"{sources[value]} -> end{index} [{_edge_style(value, is_named=False)}];")
+        nodes.append(f'{prefix}end{index} [label={_label(value.name)}, shape=ellipse, fillcolor="#fff8c5"];')
+        edges.append(f"{sources[value]} -> {prefix}end{index} [{_edge_style(value, is_named=False)}];")
     if backward_nodes:
         frame = f'label="backward"; labeljust=r; style="rounded,dashed"; color="{_BACKWARD_LINE}";'
-        nodes += ["subgraph cluster_backward {", *(f"  {line}" for line in [frame, *backward_nodes]), "}"]
-    return "\n".join([_PREAMBLE, *(f"  {line}" for line in nodes + edges), "}\n"])
+        nodes += _framed(f"{prefix}backward", frame, backward_nodes)
+    return nodes + edges
+
+
+def _framed(name: str, style: str, statements: list[str]) -> list[str]:
+    return [f"subgraph cluster_{name} {{", *(f"  {line}" for line in [style, *statements]), "}"]
 
 
 def render(program: Program, picture_format: str) -> bytes:
-    if len(program.ops) > limits.MAX_DRAWN_OPS:
+    if sum(len(block.ops) for block in program.blocks) > limits.MAX_DRAWN_OPS:
         raise ResourceExhaustedError(
             f"a picture may have at most {limits.MAX_DRAWN_OPS:,} ops; a .dot file has no limit"
         )
@@ -88,9 +110,9 @@ def _op_label(op: Operator) -> str:
         if text is not None
     ]
     attrs = [
-        f"{name}={format_value(value)}"
-        for name, value in op.attrs.items()
-        if op.schema.attrs[name].required or repr(value) != repr(op.schema.attrs[name].default)
+        f"{name}={format_value(op.attrs[name])}"
+        for name, attr in op.schema.attrs.items()
+        if attr.required or repr(op.attrs[name]) != repr(attr.default)
     ]
     return _label(op.type, *scalars, *attrs)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,25 @@ def format_block(block: Block) -> str:
         for variable in block.vars.values()
         if variable.kind != "result" and scalar_text(variable) is None
     ]
-    lines = declared + [format_node(op) for op in block.ops]
+    lines = declared + [format_node(op, block.bodies.get(op)) for op in block.ops]
+    if block.idx:
+        lines.append(f"return {', '.join(map(format_value, block.results))}")
     return "\n".join([f"block {block.idx} {{", *(f"  {line}" for line in lines), "}"])
 
 
-def format_node(node: Node) -> str:
+def format_node(node: Node, blocks: Mapping[str, int] | None = None) -> str:
+    """`blocks` has the number under which each body is listed."""
     results = ", ".join(f"{_name(value)}: {value.meta}" for value in node.all_results())
     arguments = [
         f"{slot.name}={format_value(slot.pack(group))}"
         for slot, group in zip(node.schema.inputs, node.operands, strict=True)
-        if group
-    ] + [f"{name}={format_value(value)}" for name, value in node.attrs.items()]
+        if group and not slot.is_body
+    ]
+    for name, graph in node.bodies().items():
+        captured = node.operands[node.schema.input_index(name)]
+        body = f"block {blocks[name]}" if blocks else f"{len(graph.nodes)} ops"
+        arguments.append(f"{name}={body}" + (f" with {format_value(captured)}" if captured else ""))
+    arguments += [f"{name}={format_value(value)}" for name, value in node.attrs.items() if name in node.schema.attrs]
     return f"{results or '_'} = {node.schema.type}({', '.join(arguments)})"
 
 

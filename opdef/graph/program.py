@@ -3,35 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
-
-from opdef.core import limits
-from opdef.core.attr_types import dim_names
+from opdef.core.closed import Graph
 from opdef.core.devices import HOST, Resident
-from opdef.core.dims import names_in
-from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError, ResourceExhaustedError
+from opdef.core.errors import InvalidArgumentError, OpdefError
 from opdef.core.inference import infer
 from opdef.core.locks import loading
-from opdef.core.meta import UNKNOWN, TensorMeta
-from opdef.core.node import Builder, current_origin, metas_of
+from opdef.core.node import building, current_origin, metas_of
 from opdef.core.operand import Operand
-from opdef.core.origin import Origin
-from opdef.core.registry import builtin_mark, find_op
-from opdef.core.schema import OpSchema
-from opdef.core.slots import Slots
+from opdef.core.registry import find_op
 from opdef.graph.block import Block
+from opdef.graph.builder import ProgramBuilder
 from opdef.graph.printing import format_block
-from opdef.graph.variable import Kind, Operator, Variable
+from opdef.graph.variable import Operator, Variable
 
 Reference: TypeAlias = Operand | str
 MAX_OPS_IN_NOTEBOOK = 200
-_NO_ATTRS: Mapping[str, Any] = MappingProxyType({})
 
 
-class Program(Builder):
+class Program:
     """A static graph. It only grows: what has been added never changes.
 
     Attributes:
@@ -39,12 +30,21 @@ class Program(Builder):
     """
 
     def __init__(self) -> None:
-        self._block = Block(0)
+        self._builder = ProgramBuilder(self)
+        self._block = Block(0, self._builder)
         self.fetch_names: list[str] = []
 
     @property
     def blocks(self) -> list[Block]:
-        return [self._block]
+        """The global block, and then a block that shows each body, however deeply it is nested."""
+        blocks = [self._block]
+        for block in blocks:
+            block.bodies = {op: {} for op in block.ops if op.schema.bodies}
+            for op, numbers in block.bodies.items():
+                for name, graph in op.bodies().items():
+                    body, numbers[name] = program_of(graph), len(blocks)
+                    blocks.append(Block(len(blocks), body._builder, [*map(body.var, body.fetch_names)]))
+        return blocks
 
     def global_block(self) -> Block:
         return self._block
@@ -63,7 +63,7 @@ class Program(Builder):
             return self._block.var(reference)
         if not isinstance(reference, Variable):
             raise InvalidArgumentError(f"expected a variable or its name, not {type(reference).__name__}")
-        if reference.builder is not self:
+        if reference.builder is not self._builder:
             raise InvalidArgumentError(f"{reference.name!r} belongs to another program")
         return reference
 
@@ -96,46 +96,40 @@ class Program(Builder):
                 operands[schema.input_index(slot)] = tuple(map(self.var, _listed(given)))
             names = None if outputs is None else {schema.output_index(s): _listed(n) for s, n in outputs.items()}
             parsed = schema.parse_attrs(attrs or {})
-            metas = infer(schema, tuple(operands), parsed)
-            return self._append(schema, tuple(operands), parsed, metas, names)
+            slots = tuple(operands)
+            for _, body in schema.bodies:
+                slots = body.recovered(schema, slots, parsed)
+            return self._builder.append(schema, slots, parsed, infer(schema, slots, parsed), names)
         except OpdefError as error:
             raise error.at(type, current_origin()) from error.__cause__
 
     def __str__(self) -> str:
-        return format_block(self._block)
+        return "\n".join(map(format_block, self.blocks))
 
     def __repr__(self) -> str:
-        return f"<Program of {len(self._block._ops)} ops>"
+        return f"<Program of {len(self._builder.ops)} ops>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Flat lists, where pickle and `copy.deepcopy` would recurse along the graph."""
         leaves = [
             (name, variable.meta, variable.kind, variable.stored and variable.stored.on(HOST))
-            for name, variable in self._block.vars.items()
+            for name, variable in self._builder.vars.items()
             if variable.kind != "result"
         ]
         nodes = [
-            (
-                (op.type, builtin_mark(op.schema)),
-                dict(op.inputs),
-                dict(op.outputs),
-                dict(op.attrs),
-                metas_of(op.results),
-                op.origin,
-            )
-            for op in self._block._ops
+            (op.schema, dict(op.inputs), dict(op.outputs), dict(op.attrs), metas_of(op.results), op.origin)
+            for op in self._builder.ops
         ]
         return Program, (), (leaves, nodes, list(self.fetch_names))
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         leaves, nodes, self.fetch_names = state
         for name, meta, kind, array in leaves:
-            self._declare(name, meta, kind, None if array is None else Resident(array))
-        for op_name, inputs, outputs, attrs, metas, origin in nodes:
-            schema = find_op(*op_name)
+            self._builder.declare(name, meta, kind, None if array is None else Resident(array))
+        for schema, inputs, outputs, attrs, metas, origin in nodes:
             operands = tuple(tuple(map(self.var, inputs.get(slot.name, ()))) for slot in schema.inputs)
             names = {schema.output_index(slot): group for slot, group in outputs.items()}
-            self._append(schema, operands, attrs, metas, names, origin)
+            self._builder.append(schema, operands, attrs, metas, names, origin)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
@@ -146,99 +140,24 @@ class Program(Builder):
             from opdef.graph.drawing import render
 
         try:
-            return render(self, "svg").decode() if len(self._block._ops) <= MAX_OPS_IN_NOTEBOOK else None
+            return render(self, "svg").decode() if len(self._builder.ops) <= MAX_OPS_IN_NOTEBOOK else None
         except OpdefError:
             return None
 
-    def _declare(self, name: str, meta: TensorMeta, kind: Kind, stored: Resident | None = None) -> Variable:
-        self._block._check_new_name(name)
-        return self._add_variable(name, meta, kind, None, stored)
 
-    def _constant(self, array: NDArray[Any], name: str | None = None) -> Variable:
-        stored = Resident(array)
-        return self._declare(
-            self._block._numbered("constant") if name is None else name, stored.meta, "constant", stored
-        )
-
-    def _emit(
-        self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
-    ) -> Slots[Operand]:
-        return self._append(schema, operands, attrs, metas, None).results
-
-    def _append(
-        self,
-        schema: OpSchema,
-        operands: Slots[Operand],
-        attrs: dict[str, Any],
-        metas: Slots[TensorMeta],
-        names: Mapping[int, Sequence[str]] | None,
-        origin: Origin | None = None,
-    ) -> Operator:
-        """Add a node whose outputs were inferred as `metas`. Every check comes before the first change."""
-        block = self._block
-        check_op_count(len(block._ops) + 1)
-        for name in dim_names(tuple(attrs.values())) if attrs else ():
-            if name not in block._dim_sources:
-                raise NotFoundError(f"no variable has a dim called {name!r}, so nothing would give it a size")
-        for slot, index in schema.updating_outputs:
-            for target in operands[index]:
-                if self.var(target).kind != "parameter":
-                    raise InvalidArgumentError(f"{slot.name} updates {target.name!r}, which is not a parameter")
-        op = Operator(schema, operands, MappingProxyType(attrs) if attrs else _NO_ATTRS, origin or current_origin())
-        if names is None and schema.has_one_result:
-            op.results = ((self._add_variable(block._numbered(schema.type), metas[0][0], "result", op),),)
-        else:
-            op.results = tuple(
-                [
-                    tuple([self._add_variable(*pair, "result", op) for pair in zip(chosen, group, strict=False)])
-                    for chosen, group in zip(self._output_names(schema, metas, names), metas, strict=True)
-                ]
-            )
-        block._ops.append(op)
-        return op
-
-    def _output_names(
-        self, schema: OpSchema, metas: Slots[TensorMeta], given: Mapping[int, Sequence[str]] | None
-    ) -> list[Sequence[str]]:
-        taken: set[str] = set()
-        for index, names in (given or {}).items():
-            if names and len(names) != (count := len(metas[index])):
-                raise InvalidArgumentError(
-                    f"output {schema.outputs[index].name} has {count} variables, not {len(names)}"
-                )
-            for name in names:
-                self._block._check_new_name(name, taken)
-                taken.add(name)
-        stem = self._block._numbered(schema.type)
-        chosen: list[Sequence[str]] = []
-        for index, slot in enumerate(schema.outputs):
-            if given is not None and (given.get(index) or slot.optional):
-                chosen.append(given.get(index, ()))
-                continue
-            name = f"{stem}.{slot.name}" if len(metas) > 1 else stem
-            wanted = [f"{name}.{position}" if slot.variadic else name for position in range(len(metas[index]))]
-            chosen.append([self._block._unique(name, taken) for name in wanted])
-        return chosen
-
-    def _add_variable(
-        self,
-        name: str,
-        meta: TensorMeta,
-        kind: Kind,
-        producer: Operator | None,
-        stored: Resident | None = None,
-    ) -> Variable:
-        if UNKNOWN in meta.shape:
-            taken = names_in(meta.shape)
-            meta = meta._replace(
-                shape=tuple(self._block._fresh_dim(taken) if dim == UNKNOWN else dim for dim in meta.shape)
-            )
-        return self._block._add(Variable(self, name, meta, kind, producer, stored))
+def builder_for(program: Program) -> ProgramBuilder:
+    return program._builder
 
 
-def check_op_count(count: int) -> None:
-    if count > limits.MAX_OPS:
-        raise ResourceExhaustedError(f"a program may have at most {limits.MAX_OPS:,} ops; run it in parts, in a loop")
+def program_of(graph: Graph) -> Program:
+    """A program with data for the graph's inputs, which fetches its outputs."""
+    program = Program()
+    builder = builder_for(program)
+    builder.outer_dims = graph.dim_names
+    with building(builder):
+        inputs = [builder.declare(builder.unique(value.name), value.meta, "data") for value in graph.inputs]
+        program.fetch_names = [value.name for value in graph.replay(inputs)]
+    return program
 
 
 def _listed(value: Any) -> list[Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
 from numpy.typing import NDArray
 
@@ -13,6 +13,9 @@ from opdef.core.meta import TensorMeta
 from opdef.core.node import Builder, Node
 from opdef.core.operand import Operand
 from opdef.core.slots import Slot, Slots
+
+if TYPE_CHECKING:
+    from opdef.graph.builder import ProgramBuilder
 
 Kind: TypeAlias = Literal["data", "constant", "parameter", "result"]
 
@@ -24,14 +27,14 @@ class Variable(Operand):
 
     def __init__(
         self,
-        program: Builder,
+        builder: Builder,
         name: str,
         meta: TensorMeta,
         kind: Kind,
         producer: Operator | None = None,
         stored: Resident | None = None,
     ) -> None:
-        Operand.__init__(self, program, name, meta, producer)
+        Operand.__init__(self, builder, name, meta, producer)
         self.kind = kind
         self.stored = stored
         """A constant's value, or a parameter's initial one."""
@@ -41,7 +44,7 @@ class Variable(Operand):
         return self.stored.on(HOST) if self.stored and self.kind == "constant" else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _variable_of, (self.builder, self.name)
+        return _variable_of, (cast("ProgramBuilder", self.builder).program, self.name)
 
 
 def _variable_of(program: Any, name: str) -> Any:

@@ -33,7 +33,7 @@ def prepare_feed(variable: Variable, value: Any, place: Device) -> tuple[Array, 
         return value, HOST
     if place is not HOST and place.holds(value):
         if value.dtype != place.native_dtypes.get(dtype):
-            _check_cast(place.meta_of(value).dtype, variable)
+            check_cast(place.meta_of(value).dtype, variable)
             if dtype not in place.native_dtypes:
                 return place.to_host(value).astype(dtype), HOST
             value = place.xp.astype(value, place.native_dtypes[dtype])
@@ -46,11 +46,11 @@ def prepare_feed(variable: Variable, value: Any, place: Device) -> tuple[Array, 
         given = as_dtype(array.dtype)
     except (OpdefError, TypeError, ValueError, RuntimeError) as error:
         raise InvalidArgumentError(f"{subject} is a {type(value).__name__}, not an array of numbers: {error}") from None
-    _check_cast(given, variable)
+    check_cast(given, variable)
     return array.astype(dtype, copy=False), HOST
 
 
-def _check_cast(given: Any, variable: Variable) -> None:
+def check_cast(given: Any, variable: Variable) -> None:
     if not np.can_cast(given, variable.dtype, "safe"):
         declared = NAMES[variable.dtype]
         raise InvalidArgumentError(

@@ -46,7 +46,7 @@ class Leaf(Operand):
 class LoweredNode(Node):
     """`owner` is the program's operator, of which the node may be only a part. Selection sets the rest."""
 
-    __slots__ = ("_read", "device", "kernel", "owner")
+    __slots__ = ("_read", "device", "kernel", "optimize", "owner")
     device: Device
     kernel: Kernel
     owner: Node
@@ -54,6 +54,8 @@ class LoweredNode(Node):
     def __init__(self, schema: OpSchema, operands: Slots[Operand], attrs: Mapping[str, Any], owner: Node) -> None:
         super().__init__(schema, operands, attrs, owner.origin)
         self.owner = owner
+        self.optimize = True
+        """How its bodies are planned."""
         self._read = super().read_operands()
 
     def read_operands(self) -> list[Operand]:
@@ -77,6 +79,7 @@ class LoweredGraph(Builder):
     """Nodes in an order in which they can run. Calls of ops on its values append to them."""
 
     def __init__(self, place: Device) -> None:
+        super().__init__()
         self.place = place
         self.nodes: list[LoweredNode] = []
         self.fetches: list[Operand] = []
@@ -145,11 +148,11 @@ class LoweredGraph(Builder):
         self.nodes.append(node)
         return node
 
-    def _constant(self, array: NDArray[Any]) -> Operand:
+    def constant(self, array: NDArray[Any]) -> Operand:
         stored = Resident(array)
         return Leaf(self, f"{UNNAMED}{next(self._numbers)}", stored.meta, stored)
 
-    def _emit(
+    def emit(
         self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
     ) -> Slots[Operand]:
         return self.append(schema, promoted(schema, operands), attrs, metas).results

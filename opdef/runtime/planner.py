@@ -160,7 +160,7 @@ class _Planner:
                 exposed.update(
                     owner for register in (*step.reads, *step.writes) for owner in self._memory[register].owners
                 )
-            saved = 0
+            saved = -max([body.peak_bytes for body in step.bodies.values()], default=0)
             if type(step) is GroupStep:
                 spare = {r for r in step.frees if self._memory[r].size and holders[r] == 1 and r not in exposed}
                 saved = step.overwrite(spare) - step.group.scratch_bytes

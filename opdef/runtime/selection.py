@@ -37,6 +37,7 @@ def select_kernels(graph: LoweredGraph, tuned: bool) -> None:
         if key not in chosen:
             chosen[key] = _select(node, graph.place, tuned)
         node.device, node.kernel = chosen[key]
+        node.optimize = tuned
 
 
 def _select(node: LoweredNode, place: Device, tuned: bool) -> tuple[Device, Kernel]:

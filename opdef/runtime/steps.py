@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import abc
 import textwrap
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from opdef.core.checked import check_finite, run_checked
-from opdef.core.context import KernelContext, as_opdef_error, check_result
+from opdef.core.context import KernelContext, PlannedBody, as_opdef_error, check_result
 from opdef.core.devices import HOST, Device, read_only
 from opdef.core.dtypes import NAMES
 from opdef.core.errors import OpdefError
@@ -30,6 +30,7 @@ class Step(abc.ABC):
     op_type: str
     kernel_name: str
     is_builtin = False
+    bodies: Mapping[str, PlannedBody] = {}
 
     def __init__(self, reads: Sequence[int], writes: Sequence[int]) -> None:
         self.reads = reads
@@ -82,8 +83,9 @@ class KernelStep(Step):
         self._inputs = inputs
         self._outputs = outputs
         self._wanted = wanted
-        self._context = KernelContext(node, node.device, node.owner.schema.type, wanted)
+        self._context = KernelContext(node, node.device, node.owner.schema.type, wanted, node.optimize)
         self._function = node.kernel.function
+        self.bodies = {name: self._context.planned_body(name) for name in node.bodies()}
         self._on_host = node.device is HOST
         self._plain_inputs, self._plain_output = node.schema.has_plain_inputs, node.schema.has_one_result
 
@@ -144,7 +146,8 @@ class KernelStep(Step):
             notes.append("tuned")
         if node.owner.schema is not node.schema:
             notes.append(f"part of {node.owner.schema.type}")
-        return f"{format_node(node)}  # {', '.join(notes)}"
+        inside = [textwrap.indent(f"{name}: {plan}", "  ") for name, plan in self.bodies.items()]
+        return "\n".join([f"{format_node(node)}  # {', '.join(notes)}", *inside])
 
 
 class UserKernelStep(KernelStep):

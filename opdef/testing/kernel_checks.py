@@ -16,6 +16,7 @@ from opdef.core.kernels import Kernel, KernelRequest
 from opdef.core.meta import TensorMeta
 from opdef.core.node import metas_of
 from opdef.core.slots import Slots
+from opdef.graph.program import builder_for
 from opdef.runtime.fallback import with_host_fallback
 from opdef.testing.calls import Call, Graph, Values, labelled, map_slots, meta_of
 from opdef.testing.comparison import require_same_outputs
@@ -147,5 +148,5 @@ def check_layouts(graph: Graph, device: Device, expected: Slots[Values]) -> bool
 def composite_results(call: Call, place: str) -> Slots[Values]:
     graph = Graph(call)
     operands = promoted(call.schema, graph.inputs)
-    outputs = expand_composite(graph.program, call.schema, operands, call.attrs, metas_of(graph.outputs))
+    outputs = expand_composite(builder_for(graph.program), call.schema, operands, call.attrs, metas_of(graph.outputs))
     return graph.run_slots(outputs, place=place)

@@ -99,7 +99,7 @@ class TestMeetingPrograms:
 
     def test_a_tensor_can_be_a_constant_or_a_feed(self, variable):
         tensor = to_tensor([1.0, 2.0], True)
-        with opdef.program_guard(variable.builder) as program:
+        with opdef.program_guard(variable.builder.program) as program:
             product = variable * opdef.constant(tensor)
         assert opdef.Executor().run(program, {"v": tensor}, [product])[0].tolist() == [1, 4]
 

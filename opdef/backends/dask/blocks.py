@@ -83,7 +83,7 @@ class Recipe:
         for index, (value, meta) in enumerate(zip(self.values, metas, strict=True)):
             # What is neither fed nor constant is only read for its shape, or is replaced by a result below.
             operand = Leaf(graph, value.name, meta, data[index]) if index in data else Operand(graph, value.name, meta)
-            operands.append(operand if value.constant is None else graph._constant(value.constant))
+            operands.append(operand if value.constant is None else graph.constant(value.constant))
             operands[-1]._name, operands[-1].known_zero = value.name, value.known_zero
         for part in self.parts:
             graph.owner, results = part.owner, [index for group in part.results for index in group]

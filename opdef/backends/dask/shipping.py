@@ -78,8 +78,10 @@ def _is_builtin(definition: Any) -> bool:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
-        if isinstance(value, OpSchema) and _is_builtin(value.declared_by):
-            return getattr, (value.declared_by, "schema")
+        if isinstance(value, OpSchema):
+            if _is_builtin(value.declared_by):
+                return getattr, (value.declared_by, "schema")
+            return object.__new__, (OpSchema,), vars(value)
         return super().reducer_override(value)
 
 

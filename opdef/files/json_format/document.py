@@ -1,4 +1,4 @@
-"""The structure of format 1. Every later release must read what these models accept."""
+"""The structure of formats 1 and 2, which adds bodies. Every later release must read what these models accept."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -12,7 +12,7 @@ from opdef.files.json_format.values import as_integers
 from opdef.graph.variable import Kind
 
 FORMAT_NAME = "opdef"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _dtype(name: object) -> DType:
@@ -87,6 +87,9 @@ class OpEntry(Entry):
     inputs: dict[str, Names] = {}
     outputs: dict[str, Names] = {}
     attrs: dict[str, Any] = {}
+    bodies: dict[str, Annotated[int, Field(ge=1), _WHOLE]] = Field(
+        default={}, description="For each body slot, the position of its block. Inputs list what it captures."
+    )
     gradient_of: Name | None = Field(
         default=None, description="Marks a backward node, and says what it is the gradient of."
     )
@@ -97,6 +100,15 @@ class BlockEntry(Entry):
 
     vars: list[VarEntry] = []
     ops: list[OpEntry] = []
+
+
+class BodyEntry(BlockEntry):
+    """A block that one operator holds. Its names are its own, and it reads nothing but its data."""
+
+    feed: Names | None = Field(
+        default=None, description="The arguments, then what is captured; if left out, in the order of vars."
+    )
+    fetch: Names = Field(description="What it returns.")
 
 
 class TensorFile(Entry):
@@ -113,8 +125,8 @@ class Document(Entry):
 
     json_schema: str = Field(default="", alias="$schema", description="For editors. Loading ignores it.")
     format: Literal["opdef"]
-    version: Annotated[Literal[1], _WHOLE] = Field(description="Of the file format.")
+    version: Annotated[Literal[1, 2], _WHOLE] = Field(description="Of the file format. Bodies need 2.")
     tensors: TensorFile | None = None
     feed: Names | None = Field(default=None, description="All the data variables; if left out, in the order of vars.")
     fetch: Names = Field(default=[], description="What a run computes by default.")
-    blocks: list[BlockEntry] = Field(min_length=1, max_length=1)
+    blocks: list[BlockEntry] = Field(min_length=1, description="The program, and then the bodies.")

@@ -19,7 +19,7 @@ from opdef.files.json_format.outline import Outline
 from opdef.files.json_format.report import Place, Report
 from opdef.files.json_format.tensors import as_declared, read_tensors
 from opdef.files.json_format.values import decode_tensor
-from opdef.graph.program import Program
+from opdef.graph.builder import ProgramBuilder
 from opdef.graph.variable import Kind
 
 
@@ -29,14 +29,14 @@ class Leaves:
         self._tensors: dict[str, Any] | None = None
         self._lacks_tensor_file = outline.header_is_sound and outline.tensors is None
         if outline.tensors:
-            keys = {entry.tensor for entry in outline.vars.values() if entry.tensor}
+            keys = {entry.tensor for block in outline.blocks for entry in block.vars.values() if entry.tensor}
             try:
                 with explaining_os_errors(f"read the tensor file {outline.tensors.file}"):
                     self._tensors = read_tensors(path, outline.tensors, keys, opened)
             except OpdefError as error:
                 report.add(("tensors",), error.message, type(error))
 
-    def declare(self, program: Program, place: Place, entry: VarEntry, kind: Kind) -> None:
+    def declare(self, builder: ProgramBuilder, place: Place, entry: VarEntry, kind: Kind) -> None:
         """Add the variable to the program, unless a problem leaves its shape or dtype in doubt."""
         try:
             array = self._array(entry, kind)
@@ -50,10 +50,10 @@ class Leaves:
                     place, f"{entry.name!r} is declared as {declared(entry)}, but its value is {stored.meta}"
                 )
             else:
-                program._declare(entry.name, stored.meta, kind, stored)
+                builder.declare(entry.name, stored.meta, kind, stored)
         elif entry.shape is not None and (entry.dtype is not None or not has_value(entry)):
             dtype = float32 if entry.dtype is None else entry.dtype
-            program._declare(entry.name, TensorMeta(entry.shape, dtype), kind)
+            builder.declare(entry.name, TensorMeta(entry.shape, dtype), kind)
 
     def _array(self, entry: VarEntry, kind: Kind) -> NDArray[Any] | None:
         if not has_value(entry):

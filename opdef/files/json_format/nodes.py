@@ -24,6 +24,7 @@ class CheckedNode:
     entry: OpEntry
     inputs: dict[str, list[str]]
     outputs: dict[str, list[str]]
+    bodies: dict[str, int]
     schema: OpSchema | None = None
     attrs: dict[str, Any] = field(default_factory=dict)
 
@@ -37,7 +38,7 @@ class CheckedNode:
 
 
 def unchecked(place: Place, entry: OpEntry) -> CheckedNode:
-    return CheckedNode(place, entry, entry.inputs, entry.outputs)
+    return CheckedNode(place, entry, entry.inputs, entry.outputs, entry.bodies)
 
 
 def check_node(place: Place, entry: OpEntry, schema: OpSchema, report: Report) -> CheckedNode:
@@ -52,10 +53,16 @@ def check_node(place: Place, entry: OpEntry, schema: OpSchema, report: Report) -
     inputs = _slots((*place, "inputs"), entry.inputs, schema, "input", report)
     outputs = _slots((*place, "outputs"), entry.outputs, schema, "output", report)
     attrs = _attrs((*place, "attrs"), entry.attrs, schema, report) if entry.attrs or schema.attrs else {}
-    # Shape patterns do not read attrs, so a bad attr need not hide what is wrong further on.
-    if inputs is None or outputs is None or (schema.infer and attrs.keys() != schema.attrs.keys()):
+    declared = [slot.name for _, slot in schema.bodies]
+    bodies, all_placed = report.respelled(
+        (*place, "bodies"), entry.bodies, declared, f"{schema.type}: there is no body"
+    )
+    if not all_placed:
         return unchecked(place, entry)
-    return CheckedNode(place, entry, inputs, outputs, schema, attrs)
+    # Shape patterns do not read attrs, so a bad attr need not hide what is wrong further on.
+    if inputs is None or outputs is None or ((schema.infer or schema.bodies) and attrs.keys() != schema.attrs.keys()):
+        return unchecked(place, entry)
+    return CheckedNode(place, entry, inputs, outputs, bodies, schema, attrs)
 
 
 def _upgraded(entry: OpEntry, schema: OpSchema) -> OpEntry:

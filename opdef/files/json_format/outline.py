@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
+from opdef.core.limits import check_op_count
 from opdef.files.formats import all_formats
 from opdef.files.json_format.document import (
     FORMAT_NAME,
     FORMAT_VERSION,
     BlockEntry,
+    BodyEntry,
     Document,
     OpEntry,
     TensorFile,
@@ -18,22 +20,26 @@ from opdef.files.json_format.document import (
 )
 from opdef.files.json_format.report import Model, Place, Report
 from opdef.files.json_format.values import as_integers
-from opdef.graph.program import check_op_count
-
-BLOCK: Place = ("blocks", 0)
 
 
 @dataclass
-class Outline:
-    """The parts of a document that could be read. Problems have been reported for the rest."""
+class BlockOutline:
+    """The parts of a block that could be read. Problems have been reported for the rest."""
 
+    place: Place
+    """Of the object that has its "feed" and "fetch"."""
     vars: dict[Place, VarEntry] = field(default_factory=dict)
     ops: dict[Place, OpEntry] = field(default_factory=dict)
     feed: list[str] | None = None
     fetch: list[str] = field(default_factory=list)
+    has_every_op: bool = False
+
+
+@dataclass
+class Outline:
+    blocks: list[BlockOutline] = field(default_factory=lambda: [BlockOutline(())])
     tensors: TensorFile | None = None
     header_is_sound: bool = False
-    has_every_op: bool = False
 
 
 def check_is_ours(root: Any) -> None:
@@ -64,24 +70,39 @@ def outline_of(root: dict[str, Any], report: Report) -> Outline:
         fields["blocks"] = [{} for _ in blocks]
     header = report.validated((), fields, all_placed, Document)
     outline.header_is_sound = all_placed and (tensors is None or outline.tensors is not None)
+    if not isinstance(blocks, list) or not blocks:
+        return outline
+    if header and header.version == 1 and len(blocks) > 1:
+        report.add(("blocks",), f'format 1 has exactly one block, not {len(blocks)}; bodies need "version": 2')
+        return outline
+    lists = (block.get("ops") for block in blocks if isinstance(block, dict))
+    check_op_count(len(blocks) - 1 + sum(len(ops) for ops in lists if isinstance(ops, list)))
+    outline.blocks = [_block(index, raw, root, report) for index, raw in enumerate(blocks)]
     if header:
-        outline.feed, outline.fetch = header.feed, header.fetch
-    if isinstance(blocks, list) and len(blocks) == 1:
-        block, all_placed = report.fields(BLOCK, blocks[0], BlockEntry)
-        if block is not None:
-            check_op_count(len(block["ops"]) if isinstance(block.get("ops"), list) else 0)
-            outline.vars = _entries(block, "vars", VarEntry, report)
-            errors_before = report.error_count
-            outline.ops = _entries(block, "ops", OpEntry, report)
-            outline.has_every_op = report.error_count == errors_before
-        if block is None or not report.validated(BLOCK, block, all_placed, BlockEntry) or not all_placed:
-            report.doubt(root)
+        outline.blocks[0].feed, outline.blocks[0].fetch = header.feed, header.fetch
     return outline
 
 
-def _entries(block: dict[str, Any], key: str, model: type[Model], report: Report) -> dict[Place, Model]:
+def _block(index: int, raw: Any, root: Any, report: Report) -> BlockOutline:
+    place, model = ("blocks", index), BodyEntry if index else BlockEntry
+    outline = BlockOutline(place if index else ())
+    block, all_placed = report.fields(place, raw, model)
+    if block is not None:
+        outline.vars = _entries(place, block, "vars", VarEntry, report)
+        errors_before = report.error_count
+        outline.ops = _entries(place, block, "ops", OpEntry, report)
+        outline.has_every_op = report.error_count == errors_before
+    entry = None if block is None else report.validated(place, block, all_placed, model)
+    if isinstance(entry, BodyEntry):
+        outline.feed, outline.fetch = entry.feed, entry.fetch
+    if entry is None or not all_placed:
+        report.doubt(raw if index else root)
+    return outline
+
+
+def _entries(place: Place, block: dict[str, Any], key: str, model: type[Model], report: Report) -> dict[Place, Model]:
     """Take a list of entries out of the block. Anything but a list stays, for the block's model to refuse."""
     if not isinstance(block.get(key), list):
         return {}
-    places = {(*BLOCK, key, index): raw for index, raw in enumerate(block.pop(key))}
-    return {place: entry for place, raw in places.items() if (entry := report.entry(place, raw, model))}
+    places = {(*place, key, index): raw for index, raw in enumerate(block.pop(key))}
+    return {at: entry for at, raw in places.items() if (entry := report.entry(at, raw, model))}

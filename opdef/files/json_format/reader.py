@@ -1,39 +1,25 @@
-"""Reads a program, and finds all its problems in one pass.
-
-A variable is in the program only if its shape and dtype are known. Whatever reads one that is not is
-checked against its schema but not inferred, which is how one cause gives one problem.
-"""
+"""Reads a file: its text, its outline, and then its blocks."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
-from opdef.core import limits, registry
-from opdef.core.attr_types import dim_names
-from opdef.core.context import as_opdef_error
-from opdef.core.dims import names_in, provably_differ
-from opdef.core.errors import NotFoundError, ResourceExhaustedError
-from opdef.core.inference import Described, infer
-from opdef.core.meta import UNKNOWN, TensorMeta
-from opdef.core.slots import Slots
-from opdef.files.json_format.document import VarEntry
-from opdef.files.json_format.leaves import Leaves, declared, has_value
-from opdef.files.json_format.nodes import CheckedNode, check_node, unchecked
-from opdef.files.json_format.ordering import in_running_order
-from opdef.files.json_format.outline import Outline, check_is_ours, outline_of
-from opdef.files.json_format.report import Place, Report, TooManyProblems, format_place
+from opdef.core import limits
+from opdef.core.errors import ResourceExhaustedError
+from opdef.core.limits import check_op_count
+from opdef.files.json_format.blocks import read_blocks
+from opdef.files.json_format.leaves import Leaves
+from opdef.files.json_format.outline import check_is_ours, outline_of
+from opdef.files.json_format.report import Report, TooManyProblems
 from opdef.files.json_format.tensors import saved_tensor_files
 from opdef.files.json_format.text import JsonSyntaxError, parse_json
-from opdef.files.problems import FileOrigin, Problem
+from opdef.files.problems import Problem
 from opdef.files.sharing import one_version
-from opdef.graph.program import Program, check_op_count
-from opdef.graph.variable import Kind
+from opdef.graph.program import Program
 
-_IMPORT_ADVICE = "If it is your own, first import the module that declares it (--import on the command line)"
 _OP_START = re.compile(rb'[\[,]\s*\{\s*"type"\s*:')
 
 
@@ -50,7 +36,8 @@ def _read_version(path: Path, data: bytes, opened: Mapping[Path, BinaryIO]) -> t
     check_is_ours(root)
     report = Report(root)
     try:
-        program = _Reader(path, outline_of(root, report), report).read(opened)
+        outline = outline_of(root, report)
+        program = read_blocks(path, outline, Leaves(path, opened, outline, report), report)
     except TooManyProblems:
         return None, [
             *report.problems,
@@ -66,228 +53,3 @@ def _parsed(data: bytes) -> Any:
     if data.count(b'"type"') > limits.MAX_OPS:
         check_op_count(sum(1 for _ in _OP_START.finditer(data)))
     return parse_json(data)
-
-
-class _Value(NamedTuple):
-    name: str
-    meta: TensorMeta
-
-
-class _Reader:
-    def __init__(self, path: Path, outline: Outline, report: Report) -> None:
-        self._path = path
-        self._outline = outline
-        self._report = report
-        self._program = Program()
-        self._block = self._program.global_block()
-        self._entries: dict[str, VarEntry] = {}
-        self._places: dict[str, Place] = {}
-        self._kinds: dict[str, Kind] = {}
-        self._writers: dict[str, CheckedNode] = {}
-        self._ambiguous: set[str] = set()
-        """Names defined twice, of which a reader may mean either."""
-        self._disputed: dict[str, TensorMeta] = {}
-        """What was declared, for results that inference contradicts."""
-        self._missing_dims: set[str] = set()
-        self._leaf_dims: set[str] = set()
-
-    def read(self, opened: Mapping[Path, BinaryIO]) -> Program:
-        nodes = list(self._checked_nodes())
-        self._find_definitions(nodes)
-        self._check_references(nodes)
-        dims = names_in(dim for entry in self._entries.values() for dim in entry.shape or ())
-        with self._block._reserving({*self._kinds, *dims}):
-            leaves = Leaves(self._path, opened, self._outline, self._report)
-            for name in self._leaf_names():
-                leaves.declare(self._program, self._places[name], self._entries[name], self._kinds[name])
-                self._leaf_dims |= names_in(self._entries[name].shape or ())
-            for node in in_running_order(nodes, self._writers, self._report):
-                if not self._append(node):
-                    self._assume_declared(node)
-        self._program.fetch_names = list(self._outline.fetch)
-        return self._program
-
-    def _checked_nodes(self) -> Iterator[CheckedNode]:
-        unreported = Counter(entry.type for entry in self._outline.ops.values())
-        offered = [schema.type for schema in registry.all_ops() if not schema.traits.internal]
-        for place, entry in self._outline.ops.items():
-            if schema := registry.look_up_marked(entry.type, entry.builtin):
-                yield check_node(place, entry, schema, self._report)
-                continue
-            if count := unreported.pop(entry.type, 0):
-                hint = (self._report.suggestion(entry.type, offered) if entry.builtin is None else "") or "."
-                advice = "It is built into a later release: upgrade opdef" if entry.builtin else _IMPORT_ADVICE
-                whose = " of your own" if entry.builtin is False else ""
-                self._report.add(
-                    (*place, "type"),
-                    f"there is no op {entry.type!r}{whose}{f' ({count} nodes)' if count > 1 else ''}{hint} {advice}",
-                    NotFoundError,
-                )
-            yield unchecked(place, entry)
-
-    def _find_definitions(self, nodes: list[CheckedNode]) -> None:
-        written = {name for node in nodes for name in node.written_names}
-        fed = set(self._outline.feed or ())
-        for place, entry in self._outline.vars.items():
-            name = entry.name
-            if name in self._entries:
-                self._report.add(place, f"{name!r} is declared twice, first at {format_place(self._places[name])}")
-                self._ambiguous.add(name)
-                continue
-            self._entries[name], self._places[name] = entry, place
-            is_result = name not in fed and (name in written or name in self._report.doubtful)
-            self._kinds[name] = entry.kind or ("constant" if has_value(entry) else "result" if is_result else "data")
-            if entry.kind == "result" and has_value(entry):
-                self._report.add(place, f"result {name!r} is computed, and so cannot have a value")
-        for node in nodes:
-            for slot, names in node.outputs.items():
-                for name in names:
-                    kind = self._kinds.setdefault(name, "result")
-                    if kind == "result" and name not in self._writers:
-                        self._writers[name] = node
-                        continue
-                    first = f"written by {format_place(self._writers[name].place)}" if kind == "result" else kind
-                    self._report.add(
-                        (*node.place, "outputs", slot),
-                        f"{name!r} is written twice: it is {'a ' * (kind in ('constant', 'parameter'))}{first} "
-                        "already; give this output a name of its own",
-                    )
-                    self._ambiguous.add(name)
-
-    def _check_references(self, nodes: list[CheckedNode]) -> None:
-        """Report each name that leads nowhere, once."""
-        defined = {name: None for name, kind in self._kinds.items() if kind != "result" or name in self._writers}
-        uses: list[tuple[Place, str]] = [
-            ((*node.place, "inputs", slot), name)
-            for node in nodes
-            for slot, names in node.inputs.items()
-            for name in names
-            if name not in defined
-        ]
-        uses += [(("fetch", index), name) for index, name in enumerate(self._outline.fetch)]
-        uses += [(("feed", index), name) for index, name in enumerate(self._outline.feed or ())]
-        uses += [(place, name) for name, place in self._places.items() if name not in defined]
-        settled = defined.keys() | self._report.doubtful
-        if self._ambiguous or not self._outline.has_every_op:
-            # The faulty op may be the one that was meant to write a declared result.
-            settled |= self._kinds.keys()
-        for place, name in uses:
-            if name not in settled:
-                fact = f"no op writes the result {name!r}" if name in self._kinds else f"there is no variable {name!r}"
-                self._report.add(place, fact + self._report.suggestion(name, defined), NotFoundError)
-                settled.add(name)
-
-    def _leaf_names(self) -> list[str]:
-        """In the order of the file, but with the data in the order of "feed"."""
-        names = [name for name in self._entries if self._kinds[name] != "result"]
-        data, feed = [name for name in names if self._kinds[name] == "data"], self._outline.feed
-        if feed is None or not all(name in self._kinds for name in feed):
-            return names
-        if sorted(feed) != sorted(data):
-            if self._report.doubtful.isdisjoint(set(feed) ^ set(data)):
-                self._report.add(("feed",), f"it must list each data variable once: {data}, not {feed}")
-            return names
-        in_feed_order = iter(feed)
-        return [next(in_feed_order) if self._kinds[name] == "data" else name for name in names]
-
-    def _append(self, node: CheckedNode) -> bool:
-        """Add the node to the program, if enough is known to infer it and it is right."""
-        schema, variables = node.schema, self._block._vars
-        if not schema or not all(map(variables.__contains__, node.read_names)):
-            return False
-        if self._ambiguous and not self._ambiguous.isdisjoint([*node.read_names, *node.written_names]):
-            return False
-        if node.attrs and not self._dims_have_sizes(node):
-            return False
-        operands = tuple([tuple([variables[name] for name in node.inputs.get(s.name, ())]) for s in schema.inputs])
-        try:
-            metas = self._inferred(node, operands)
-            contradictions = self._contradictions(node, metas)
-            if contradictions and self._agrees_with_declared_inputs(node):
-                return False
-            line = self._report.line_of(node.place)
-            origin = FileOrigin.of(self._path, format_place(node.place), line, node.entry.gradient_of)
-            outputs = {schema.output_index(slot): names for slot, names in node.outputs.items()}
-            self._program._append(schema, operands, node.attrs, metas, outputs, origin)
-        except Exception as error:
-            if not self._agrees_with_declared_inputs(node):
-                failure = as_opdef_error(error, "its InferShape function")
-                self._report.add(node.place, f"{schema.type}: {failure.message}", type(failure))
-            return False
-        if contradictions:
-            self._report_contradictions(node, contradictions)
-        return True
-
-    def _dims_have_sizes(self, node: CheckedNode) -> bool:
-        missing = {name for name in dim_names(tuple(node.attrs.values())) if name not in self._block._dim_sources}
-        for name in sorted(missing - self._missing_dims):
-            # The dim may belong to a variable that an earlier problem kept out of the program.
-            if name not in self._report.doubtful and name not in self._leaf_dims:
-                hint = self._report.suggestion(name, self._block._dim_sources)
-                message = f"{node.entry.type}: no variable has a dim called {name!r}{hint}"
-                self._report.add((*node.place, "attrs"), message, NotFoundError)
-        self._missing_dims |= missing
-        return not missing
-
-    def _inferred(self, node: CheckedNode, inputs: Slots[Described]) -> Slots[TensorMeta]:
-        """The node's outputs, with the declared dims where inference knows none."""
-        assert node.schema is not None
-        metas = infer(node.schema, inputs, node.attrs)
-        if not any(UNKNOWN in meta.shape for group in metas for meta in group):
-            return metas
-        groups = list(map(list, metas))
-        for slot, group in zip(node.schema.outputs, groups, strict=True):
-            for index, (name, meta) in enumerate(zip(node.outputs.get(slot.name, ()), group, strict=False)):
-                shape = self._entries[name].shape if name in self._entries else None
-                if UNKNOWN in meta.shape and shape is not None and len(shape) == meta.ndim:
-                    dims = tuple(b if a == UNKNOWN else a for a, b in zip(meta.shape, shape, strict=True))
-                    group[index] = TensorMeta(dims, meta.dtype)
-        return tuple(map(tuple, groups))
-
-    def _contradictions(self, node: CheckedNode, metas: Slots[TensorMeta]) -> dict[str, TensorMeta]:
-        assert node.schema is not None
-        return {
-            name: meta
-            for slot, group in zip(node.schema.outputs, metas, strict=True)
-            for name, meta in zip(node.outputs.get(slot.name, ()), group, strict=False)
-            if name in self._entries and _contradicts(self._entries[name], meta)
-        }
-
-    def _agrees_with_declared_inputs(self, node: CheckedNode) -> bool:
-        """Whether the node's fault only follows from a contradiction that is reported already."""
-        if self._disputed.keys().isdisjoint(node.read_names):
-            return False
-        assert node.schema is not None
-        inputs = tuple(
-            tuple(_Value(n, self._disputed.get(n) or self._block.vars[n].meta) for n in node.inputs.get(slot.name, ()))
-            for slot in node.schema.inputs
-        )
-        try:
-            return not self._contradictions(node, self._inferred(node, inputs))
-        except Exception:
-            return False
-
-    def _report_contradictions(self, node: CheckedNode, inferred: dict[str, TensorMeta]) -> None:
-        facts = []
-        for name, meta in inferred.items():
-            entry = self._entries[name]
-            facts.append(f"{name!r} is declared as {declared(entry)}, but {node.entry.type} gives {meta}")
-            shape = meta.shape if entry.shape is None or UNKNOWN in entry.shape else entry.shape
-            self._disputed[name] = TensorMeta(shape, meta.dtype if entry.dtype is None else entry.dtype)
-        self._report.add(self._places[next(iter(inferred))], "; ".join(facts))
-
-    def _assume_declared(self, node: CheckedNode) -> None:
-        """Let the checking go on behind a faulty node, as far as the file declares its outputs."""
-        for name in node.written_names:
-            entry = self._entries.get(name)
-            if entry and entry.shape is not None and entry.dtype is not None and name not in self._block.vars:
-                self._program._declare(name, TensorMeta(entry.shape, entry.dtype), "result")
-
-
-def _contradicts(entry: VarEntry, meta: TensorMeta) -> bool:
-    if entry.dtype is not None and entry.dtype != meta.dtype:
-        return True
-    if entry.shape is None or entry.shape == meta.shape:
-        return False
-    pairs = zip(entry.shape, meta.shape, strict=False)
-    return len(entry.shape) != meta.ndim or any(UNKNOWN not in dims and provably_differ(*dims) for dims in pairs)

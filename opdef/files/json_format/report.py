@@ -155,8 +155,8 @@ def _message(detail: Any) -> str:
     key, given = detail["loc"][-1] if detail["loc"] else "it", detail["input"]
     if detail["type"] == "missing":
         return f"the key {key!r} is required"
-    if detail["type"] in ("too_short", "too_long") and key == "blocks":
-        return f"a program has exactly one block, not {len(given)}"
+    if detail["type"] == "too_short" and key == "blocks":
+        return "a program has at least one block"
     if detail["type"] == "string_pattern_mismatch":
         wanted = "the name of a file in the document's own folder" if key == "file" else "64 hexadecimal digits"
     else:

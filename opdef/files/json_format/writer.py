@@ -17,30 +17,44 @@ from opdef.files.json_format.tensors import own_tensor_file, remove_if_unused, t
 from opdef.files.json_format.text import ENTRY_DEPTH, check_limits, format_json
 from opdef.files.json_format.values import encode_attr, encode_scalar
 from opdef.files.sharing import turn_in
+from opdef.graph.block import Block
 from opdef.graph.program import Program
 from opdef.graph.variable import Operator, Variable
 
 
 def write_program(program: Program, path: Path, fetch_names: Sequence[str], values: Mapping[str, NDArray[Any]]) -> None:
-    variables = [variable for variable in program.global_block().vars.values() if variable.kind != "result"]
-    variables += [program.var(result) for op in program.ops for result in op.all_results()]
-    block = {
-        "vars": [var_entry(variable, values.get(variable.name)) for variable in variables],
-        "ops": [op_entry(op) for op in program.ops],
-    }
-    arrays = {entry["tensor"]: values[entry["name"]] for entry in block["vars"] if "tensor" in entry}
-
+    arrays: dict[str, NDArray[Any]] = {}
+    blocks = [_block_entry(block, values, arrays) for block in program.blocks]
     path = real_path(path)
-    document: dict[str, Any] = {"format": FORMAT_NAME, "version": FORMAT_VERSION}
+    document: dict[str, Any] = {"format": FORMAT_NAME, "version": FORMAT_VERSION if blocks[1:] else 1}
     with scratch_beside(path) as new_tensors, scratch_beside(path) as new_document:
         if arrays:
             document["tensors"] = write_tensors(path, new_tensors, arrays)
-        document |= {"feed": program.feed_names, "fetch": list(fetch_names), "blocks": [block]}
+        document |= {"feed": program.feed_names, "fetch": list(fetch_names), "blocks": blocks}
         data = f"{format_json(document, flat_depth=ENTRY_DEPTH)}\n".encode(errors="backslashreplace")
         check_limits(data)
         with writing_through(new_document, path) as file:
             file.write(data)
         _commit(path, new_document, new_tensors, document["tensors"]["file"] if arrays else None)
+
+
+def _block_entry(block: Block, values: Mapping[str, NDArray[Any]], arrays: dict[str, NDArray[Any]]) -> dict[str, Any]:
+    """Its tensors join `arrays`."""
+    variables = [variable for variable in block.vars.values() if variable.kind != "result"]
+    variables += [block.var(result.name) for op in block.ops for result in op.all_results()]
+    entries = []
+    for variable in variables:
+        value = variable.constant_value if block.idx else values.get(variable.name)
+        entries.append(entry := var_entry(variable, value))
+        if value is not None and "tensor" in entry:
+            # No key of the first block has a "+".
+            entry["tensor"] = f"{block.idx}+{entry['tensor']}" if block.idx else entry["tensor"]
+            arrays[entry["tensor"]] = value
+    ends = {
+        "feed": [variable.name for variable in variables if variable.kind == "data"],
+        "fetch": [variable.name for variable in block.results],
+    }
+    return {**(ends if block.idx else {}), "vars": entries, "ops": [op_entry(op, block) for op in block.ops]}
 
 
 def _commit(path: Path, new_document: Path, new_tensors: Path, tensor_file: str | None) -> None:
@@ -72,7 +86,7 @@ def var_entry(variable: Variable, value: NDArray[Any] | None = None) -> dict[str
     return {**entry, "tensor": tensor_key(variable.name)} if inline is None else {**entry, "value": inline}
 
 
-def op_entry(op: Operator) -> dict[str, Any]:
+def op_entry(op: Operator, block: Block) -> dict[str, Any]:
     try:
         attrs = {name: encode_attr(attr, op.attrs[name]) for name, attr in op.schema.attrs.items()}
     except OpdefError as error:
@@ -84,6 +98,7 @@ def op_entry(op: Operator) -> dict[str, Any]:
         "inputs": dict(op.inputs),
         "outputs": dict(op.outputs),
         "attrs": attrs,
+        "bodies": block.bodies.get(op),
         "gradient_of": op.origin and op.origin.gradient_of,
     }
     return {key: value for key, value in entry.items() if value or value is False}

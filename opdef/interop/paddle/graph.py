@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
+from opdef.core.limits import check_op_count
 from opdef.core.meta import UNKNOWN, TensorMeta
-from opdef.graph.program import check_op_count
 from opdef.interop.paddle.codes import DTYPES, code_of
 from opdef.interop.paddle.messages import DecodeError, ProgramDesc
 

@@ -18,8 +18,8 @@ from opdef.core.node import ancestors, building
 from opdef.core.operand import Operand
 from opdef.files.problems import FileOrigin, Problem, errors_among
 from opdef.files.sharing import one_version
-from opdef.graph.block import Edit
-from opdef.graph.program import Program
+from opdef.graph.builder import Edit
+from opdef.graph.program import Program, builder_for
 from opdef.interop.paddle.format import WEIGHTS_SUFFIX
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, parse_graph
 from opdef.interop.paddle.sizes import holds_sizes, remembering_sizes
@@ -48,6 +48,7 @@ class _Reader:
         self._graph = graph
         self._path = path
         self._program = Program()
+        self._builder = builder_for(self._program)
         self._values: dict[str, Operand] = {}
         """The latest value of each of the file's variables, which may be written more than once."""
         self._writes_left = Counter(name for op in graph.blocks[0] for name in _written(op))
@@ -72,7 +73,7 @@ class _Reader:
         program, main = self._program, self._graph.blocks[0]
         settle_squeezes(self._graph)
         fetched: list[tuple[int, Operand]] = []
-        with program.global_block()._edit() as edit, remembering_sizes(self._changing):
+        with self._builder.edit() as edit, remembering_sizes(self._changing):
             self._declare_feeds(sorted((op for op in main if op.type == _FEED), key=_column))
             self._declare_weights(weights)
             for index, op in enumerate(main):
@@ -110,13 +111,13 @@ class _Reader:
             shape, dtype = self._graph.declared[name]
             if len(feeds) == 1 and len(shape) == len("NCHW"):
                 shape = tuple(symbol(axis) if dim == UNKNOWN else dim for axis, dim in zip("NCHW", shape, strict=True))
-            self._values[name] = self._program._declare(name, TensorMeta(shape, dtype), "data")
+            self._values[name] = self._builder.declare(name, TensorMeta(shape, dtype), "data")
 
     def _declare_weights(self, weights: Mapping[str, NDArray[Any]]) -> None:
         for name in self._graph.weights:
             stored = Resident(weights[name]) if name in weights else None
             meta = stored.meta if stored else self._graph.declared[name]
-            self._values[name] = self._program._declare(name, meta, "parameter", stored)
+            self._values[name] = self._builder.declare(name, meta, "parameter", stored)
             self._compare(name, "weights")
 
     def _fetch(self, op: LegacyOp, place: str) -> list[Operand]:
@@ -149,7 +150,7 @@ class _Reader:
         if self._check_support(op, place):
             origin = FileOrigin.of(self._path, f"{place} ({op.type})")
             try:
-                with self._program.global_block()._edit() as edit, building(self._program, origin):
+                with self._builder.edit() as edit, building(self._builder, origin):
                     self._translate(op, place, edit)
             except OpdefError as error:
                 if not doubtful:
@@ -224,7 +225,7 @@ class _Reader:
 
     def _with_updates(self, edit: Edit, outputs: list[Operand]) -> list[Operand]:
         """The outputs, each of which now also stores the last value of every weight that the graph writes."""
-        with building(self._program, FileOrigin.of(self._path, "blocks[0]")):
+        with building(self._builder, FileOrigin.of(self._path, "blocks[0]")):
             stored = [ops.store_parameter(self._program.var(name), self._values[name]) for name in self._changing]
             # `depend` takes tensors of one floating dtype. It reads none of them, so these casts never run.
             alike = [new if new.dtype == "float32" else (new != 0).astype("float32") for new in stored]
@@ -242,7 +243,7 @@ class _Reader:
             return
         variables = self._program.global_block().vars.values()
         roots = [*fetched, *(v for v in variables if v.kind in ("data", "parameter") or not holds_sizes(v))]
-        live = ancestors(roots, self._program.global_block()._dependencies)
+        live = ancestors(roots, self._builder.dependencies)
         edit.keep_only(live, roots)
 
 

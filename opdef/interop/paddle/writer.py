@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from opdef import ops
 from opdef.core import limits
-from opdef.core.call import apply_op, expand_composite, promoted
+from opdef.core.call import expand_composite, promoted
 from opdef.core.dims import Atom, Dim, DimLike, symbol
 from opdef.core.errors import (
     InvalidArgumentError,
@@ -24,14 +24,16 @@ from opdef.core.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
+from opdef.core.limits import check_op_count
 from opdef.core.meta import TensorMeta, is_concrete
-from opdef.core.node import Builder, Node, ancestors, building, metas_of, updates_behind
+from opdef.core.node import Builder, ancestors, building, metas_of, updates_behind
 from opdef.core.operand import Operand
+from opdef.core.replay import Replay
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
 from opdef.files.disk import too_large
 from opdef.files.sharing import replace_pair
-from opdef.graph.program import Program, check_op_count
+from opdef.graph.program import Program, builder_for
 from opdef.interop.paddle.codes import code_of
 from opdef.interop.paddle.format import WEIGHTS_SUFFIX
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, serialize_graph
@@ -84,22 +86,48 @@ class _Constant(Operand):
         return self.array
 
 
+class _Translation(Replay):
+    """Gives the written values the names of the program's variables, and notes where each dim can be read."""
+
+    builder: Writer
+
+    def __init__(self, writer: Writer, program: Program, values: Mapping[str, NDArray[Any]]) -> None:
+        super().__init__(writer)
+        self._program, self._given = program, values
+        self._named: set[Operand] = set()
+
+    def leaf(self, old: Operand) -> Operand:
+        value = self.builder.temporary(old.meta) if old.constant_value is None else super().leaf(old)
+        if self._program.var(old).kind == "parameter":
+            self.builder.weights[value] = self._given.get(old.name)
+        self.adopt(old, value)
+        return value
+
+    def adopt(self, old: Operand, new: Operand) -> None:
+        self.values[old] = new
+        if new not in self._named:
+            self._named.add(new)
+            new._name = old.name
+        for axis, dim in enumerate(old.shape):
+            if isinstance(dim, Dim):
+                self.builder.holders.setdefault(dim, (new, axis))
+
+
 class Writer(Builder):
     """What a table entry writes to. Native ops called on its operands are written by their own entries."""
 
     def __init__(self, program: Program, values: Mapping[str, NDArray[Any]]) -> None:
+        super().__init__()
         self._program = program
-        self._given = values
+        self._replay = _Translation(self, program, values)
         self._emitted: list[_Emitted] = []
-        self._values: dict[Operand, Operand] = {}
-        self._weights: dict[Operand, NDArray[Any] | None] = {}
+        self.weights: dict[Operand, NDArray[Any] | None] = {}
         self._sizes: dict[DimLike, Operand] = {}
-        self._holders: dict[DimLike, tuple[Operand, int]] = {}
+        self.holders: dict[DimLike, tuple[Operand, int]] = {}
         """For each symbolic dim, a tensor that has it, and where."""
         self._results: list[Slots[TensorMeta]] = []
         """The results of the native ops being written, the innermost last."""
         self._names = (name for n in itertools.count() if (name := f"tmp_{n}") not in program.global_block().vars)
-        self._named: set[Operand] = set()
 
     @property
     def result(self) -> TensorMeta:
@@ -149,9 +177,9 @@ class Writer(Builder):
         if isinstance(dim, int):
             if abs(dim) > np.iinfo(_SIZE).max:
                 raise UnimplementedError(f"legacy Paddle computes sizes in 32 bits, which cannot hold {dim}")
-            return self._constant(np.array([dim], _SIZE))
-        if dim in self._holders:
-            tensor, axis = self._holders[dim]
+            return self.constant(np.array([dim], _SIZE))
+        if dim in self.holders:
+            tensor, axis = self.holders[dim]
             return self.op("shape", {"Input": tensor}, TensorMeta((tensor.ndim,), _SIZE))[axis : axis + 1]
         terms = [
             functools.reduce(operator.mul, map(self._atom_size, factors), self.size(count))
@@ -161,28 +189,30 @@ class Writer(Builder):
 
     def _atom_size(self, atom: Atom) -> Operand:
         if atom.function is None:
-            if symbol(atom.text) not in self._holders:
+            if symbol(atom.text) not in self.holders:
                 raise UnimplementedError(f"no tensor has the dim {atom.text} by itself")
             return self.size(symbol(atom.text))
         combine = {"//": ops.floor_divide, "min": ops.minimum, "max": ops.maximum, "broadcast": _broadcast_sizes}
         return functools.reduce(combine[atom.function], map(self.size, atom.args))
 
     def translate(self, fetches: Sequence[Operand]) -> tuple[LegacyGraph, dict[str, NDArray[Any]]]:
-        feeds = [self._value_of(self._program.var(name)) for name in self._program.feed_names]
+        feeds = [self._replay.value_of(self._program.var(name)) for name in self._program.feed_names]
         refusals: Counter[str] = Counter()
-        for node in ancestors(fetches, self._program.global_block()._dependencies):
+        for node in ancestors(fetches, builder_for(self._program).dependencies):
             try:
-                self._replay(node)
+                self._replay.add(node)
             except OpdefError as error:
                 part = error.op_type not in (None, node.schema.type)
                 reason = f"it needs {error.op_type}: {error.message}" if part else error.message
                 refusals[f"{node.schema.type}: {reason}"] += 1
-                self._values.update({value: self.temporary(value.meta) for value in node.all_results()})
+                self._replay.values.update({value: self.temporary(value.meta) for value in node.all_results()})
         if refusals:
             lines = [f"{reason} ({count} op{'s' * (count > 1)})" for reason, count in refusals.items()]
             raise UnimplementedError("\n  ".join(["these ops have no legacy form:", *lines]))
         with building(self):
-            updates = {self._value_of(old): self._value_of(new) for old, new in updates_behind(fetches).items()}
+            updates = {
+                self._replay.value_of(old): self._replay.value_of(new) for old, new in updates_behind(fetches).items()
+            }
             results = {fetch: self._under_own_name(fetch) for fetch in dict.fromkeys(fetches)}
         # Paddle changes a weight in place, so that comes last, and what is read after it is read from a copy.
         copies = {old: self._copy(old) for old in updates}
@@ -195,49 +225,21 @@ class Writer(Builder):
     def _copy(self, value: Operand) -> Operand:
         return self.op("assign", {"X": value}, value.meta)
 
-    def _value_of(self, variable: Operand) -> Operand:
-        if variable not in self._values:
-            if variable.constant_value is not None:
-                value = self._constant(variable.constant_value)
-            else:
-                value = self.temporary(variable.meta)
-                if self._program.var(variable).kind == "parameter":
-                    self._weights[value] = self._given.get(variable.name)
-            self._adopt(variable, value)
-        return self._values[variable]
-
-    def _adopt(self, variable: Operand, value: Operand) -> None:
-        self._values[variable] = value
-        if value not in self._named:
-            self._named.add(value)
-            value._name = variable.name
-        for axis, dim in enumerate(variable.shape):
-            if isinstance(dim, Dim):
-                self._holders.setdefault(dim, (value, axis))
-
     def _under_own_name(self, variable: Operand) -> Operand:
-        value = self._value_of(variable)
+        value = self._replay.value_of(variable)
         if value.name != variable.name:
             value = self._copy(value)
             value._name = variable.name
         return value
 
-    def _replay(self, node: Node) -> None:
-        with building(self, node.origin):
-            operands = tuple(tuple(map(self._value_of, group)) for group in node.operands)
-            results = apply_op(node.schema, operands, dict(node.attrs))
-        for variables, values in zip(node.results, results, strict=True):
-            for variable, value in zip(variables, values, strict=False):
-                self._adopt(variable, value)
-
-    def _constant(self, array: NDArray[Any]) -> Operand:
+    def constant(self, array: NDArray[Any]) -> Operand:
         constant = _Constant(self, next(self._names), TensorMeta(array.shape, array.dtype))
         constant.array = array
         if not inline_constant(self, constant):
-            self._weights[constant] = array
+            self.weights[constant] = array
         return constant
 
-    def _emit(
+    def emit(
         self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
     ) -> Slots[Operand]:
         for meta in itertools.chain(*metas):
@@ -263,7 +265,7 @@ class Writer(Builder):
         needed = dict.fromkeys([*fetches, *updates, *updates.values()])
         body = [LegacyOp("assign", {"X": [new.name]}, {"Out": [old.name]}) for old, new in updates.items()]
         for op in reversed(self._emitted):
-            if any(value in needed for value in itertools.chain(*op.outputs.values()) if value not in self._weights):
+            if any(value in needed for value in itertools.chain(*op.outputs.values()) if value not in self.weights):
                 needed.update(dict.fromkeys(itertools.chain(*op.inputs.values(), *op.outputs.values())))
                 inputs, outputs = ({s: [v.name for v in group] for s, group in side.items()} for side in op[1:3])
                 body.append(LegacyOp(op.type, inputs, outputs, op.attrs))
@@ -273,7 +275,7 @@ class Writer(Builder):
         used = [value for value in feeds if value in needed]
         first = [LegacyOp("feed", {"X": ["feed"]}, {"Out": [v.name]}, {"col": i}) for i, v in enumerate(used)]
         last = [LegacyOp("fetch", {"X": [v.name]}, {"Out": ["fetch"]}, {"col": i}) for i, v in enumerate(fetches)]
-        weights = {value.name: array for value, array in self._weights.items() if value in needed}
+        weights = {value.name: array for value, array in self.weights.items() if value in needed}
         graph = LegacyGraph([first + body[::-1] + last], dict(sorted(declared.items())), sorted(weights))
         return graph, {name: array for name, array in weights.items() if array is not None}
 

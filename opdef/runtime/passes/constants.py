@@ -123,7 +123,7 @@ def _evaluate(graph: LoweredGraph, node: LoweredNode, values: dict[Operand, Resi
         return None
     if piece.warnings:
         return None
-    return tuple(tuple(graph._constant(_without_excess(np.asarray(array))) for array in group) for group in arrays)
+    return tuple(tuple(graph.constant(_without_excess(np.asarray(array))) for array in group) for group in arrays)
 
 
 def _without_excess(array: NDArray[Any]) -> NDArray[Any]:

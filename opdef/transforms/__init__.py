@@ -1,0 +1,1 @@
+"""Functions of Python functions: tracing, batching, control flow and derivatives."""
