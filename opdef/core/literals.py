@@ -14,6 +14,7 @@ from opdef.core.dims import Dim
 from opdef.core.dtypes import FLOATING, NAMES, DType, as_dtype, common_dtype, float64, kind_rank, with_python_scalar
 from opdef.core.errors import InvalidArgumentError, OpdefError
 from opdef.core.limits import MAX_RANK
+from opdef.core.locks import imported
 from opdef.core.meta import TensorMeta
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Slots
@@ -38,7 +39,7 @@ def to_array(value: Any, subject: str, dtype: DType | None = None) -> NDArray[An
     """A new array of a supported dtype. Python numbers take `dtype` if it is of their kind or above."""
     if type(value) in (int, float) and dtype is not None and dtype in FLOATING and abs(value) < _EXACT_IN_FLOAT32:
         return np.array(value, dtype)
-    if isinstance(value, np.ma.MaskedArray):
+    if isinstance(value, imported("numpy.ma").MaskedArray):
         raise InvalidArgumentError(f"{subject} is a masked array, whose mask would be lost; use .filled()")
     only_real_numbers = isinstance(value, list | tuple | int | str | dict) and _check_items([value], subject)
     try:

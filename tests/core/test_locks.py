@@ -70,6 +70,8 @@ import contextlib
 
 exposed = []
 on_import(lambda name: signal.getsignal(signal.SIGINT) is signal.default_int_handler and exposed.append(name))
+with contextlib.suppress(opdef.InvalidArgumentError):
+    opdef.ops.inv(opdef.to_tensor(np.ones((2, 2))))
 trace()
 ops, x = opdef.ops, np.ones((64, 8, 64, 64), "float32")
 with opdef.program_guard(opdef.Program()) as program:
@@ -78,8 +80,6 @@ with opdef.program_guard(opdef.Program()) as program:
 executor = opdef.Executor()
 for _ in range(30):
     executor.run(program, {"x": x}, results)
-with contextlib.suppress(opdef.InvalidArgumentError):
-    ops.inv(opdef.to_tensor(np.ones((2, 2))))
 program._repr_svg_()
 for path in ("saved.json", "saved.pdmodel"):
     with opdef.program_guard(opdef.Program()) as program:

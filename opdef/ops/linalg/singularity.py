@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from opdef.core import Array, InvalidArgumentError, KernelContext
 from opdef.core.domains import Domain
 from opdef.core.dtypes import common_dtype, epsilon, float64
+from opdef.core.locks import imported
 from opdef.ops.linalg.batches import first_marked
 from opdef.ops.linalg.scaling import largest
 
@@ -48,13 +49,11 @@ def refuse_singular(ctx: KernelContext, singular: Array, evidence: str = " to wo
 
 
 def _warn_of_nearly_singular(ctx: KernelContext, nearly_singular: Array) -> None:
-    from scipy.linalg import LinAlgWarning
-
     if matrix := first_marked(ctx, nearly_singular):
         ctx.warn(
             f"{matrix} is singular within the rounding of its entries to single precision, so the result may have no "
             "right digit. Build it in double precision, or use ops.lstsq or ops.pinv",
-            LinAlgWarning,
+            imported("scipy.linalg").LinAlgWarning,
         )
 
 
@@ -74,12 +73,10 @@ def _diagnose(matrices: NDArray[np.inexact]) -> NDArray[np.bool]:
     Elimination in double precision changes each entry by about epsilon times that of |L| |U|. The determinant's
     relative change is the sum of the changes times the transposed inverse, which scaling rows or columns leaves alone.
     """
-    import scipy.linalg
-
     wide = matrices.astype(common_dtype(matrices.dtype, float64))
     zero_pivot = np.linalg.slogdet(wide).sign == 0
     regular = np.where(zero_pivot[..., None, None], np.eye(wide.shape[-1]), wide)
-    lower, upper = scipy.linalg.lu(regular, permute_l=True)
+    lower, upper = imported("scipy.linalg").lu(regular, permute_l=True)
     weights = np.abs(np.linalg.inv(regular)).mT
     changes = [np.abs(lower) @ np.abs(upper) * epsilon(float64), np.abs(regular) * epsilon(matrices.dtype)]
     return np.stack([zero_pivot | ~((weights * change).sum((-2, -1)) < 0.5) for change in changes])
