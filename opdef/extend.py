@@ -23,6 +23,7 @@ from opdef.core.operand import OperandLike
 from opdef.core.plain_functions import plain_function
 from opdef.core.rewrites import PlannedOp, plan_only, real_scalar, rewrite
 from opdef.core.samples import Samples
+from opdef.files.entries import ForeignOp, reads, writes
 from opdef.grad.bodies import body_gradients
 from opdef.grad.grad_op_maker import Gradients
 
@@ -37,6 +38,7 @@ __all__ = [
     "Closure",
     "DType",
     "DimLike",
+    "ForeignOp",
     "Gradients",
     "Graph",
     "OperandLike",
@@ -56,9 +58,11 @@ __all__ = [
     "plain_function",
     "plan_only",
     "provably_differ",
+    "reads",
     "real_dtype",
     "real_scalar",
     "rewrite",
     "trace",
     "unify_shapes",
+    "writes",
 ]

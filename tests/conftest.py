@@ -6,6 +6,7 @@ import pytest
 
 import opdef
 from opdef.core import jit, registry
+from opdef.files import entries
 from opdef.runtime.passes import stretches
 from tests.helpers import run
 
@@ -18,7 +19,9 @@ def rng():
 @pytest.fixture(autouse=True)
 def forget_ops_declared_by_the_test():
     registry.load_built_ins()
-    before = [(table, dict(table)) for table in (registry._schemas, registry._newer_built_ins)]
+    rewrites = [schema.rewrites for schema in registry._schemas.values()]
+    tables = (registry._schemas, registry._newer_built_ins, entries._readers, *rewrites)
+    before = [(table, dict(table)) for table in tables]
     yield
     for table, contents in before:
         if table != contents:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 GROUP = "opdef.plugins"
+built_in_packages: list[str] = []
+"""`import opdef` fills this once all its names exist. Plugins need those, so they wait until then."""
 
 _lock = new_lock()
 _loading = _finished = False
@@ -33,15 +35,14 @@ class PluginWarning(RuntimeWarning):
 def load_built_ins() -> None:
     """The built-in ops, tuned kernels and devices come first, and like plugins, only when something needs them."""
     with loading():
-        importlib.import_module("opdef.ops")
-        importlib.import_module("opdef.backends")
+        for package in built_in_packages:
+            importlib.import_module(package)
 
 
 def load_plugins() -> None:
     """Load each plugin, once. Whatever looks up an op or a device calls this, so `import opdef` need not."""
     global _loading, _finished
-    # A plugin needs opdef's names, which exist only once opdef's own import is over.
-    if _finished or not hasattr(sys.modules["opdef"], "__version__"):
+    if _finished or not built_in_packages:
         return
     load_built_ins()
     with loading(), _lock:

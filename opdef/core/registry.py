@@ -18,7 +18,7 @@ from opdef.core.schema import OpSchema
 _schemas: dict[str, OpSchema] = {}
 """What each type means to users."""
 _newer_built_ins: dict[str, OpSchema] = {}
-tables: list[dict[str, Any]] = [_schemas]
+tables: list[dict[Any, Any]] = [_schemas]
 """All that a plugin may add to by name."""
 generation = 0
 """Counts changes to ops, kernels and devices. A cached plan is valid for one generation."""
@@ -105,7 +105,7 @@ def all_ops() -> list[OpSchema]:
 def all_or_nothing() -> Iterator[None]:
     """If the block raises, forget the ops and devices that it declared and what it registered for other ops."""
     schemas = [vars(schema) for schema in {*_schemas.values(), *_newer_built_ins.values()}]
-    nested = [fields[name] for fields in schemas for name in ("kernels", "samples", "upgrades")]
+    nested = [fields[name] for fields in schemas for name in ("kernels", "samples", "upgrades", "rewrites", "writers")]
     before = [(table, table.copy()) for table in (*tables, *schemas, *nested)]
     try:
         yield

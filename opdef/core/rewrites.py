@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
-from weakref import WeakKeyDictionary
 
 from opdef.core import registry
 from opdef.core.dtypes import is_complex
+from opdef.core.errors import InvalidArgumentError
 from opdef.core.node import Node
-from opdef.core.op_maker import OpMaker, read_schema, schema_of
+from opdef.core.op_maker import OpMaker, OpReference, read_schema, schema_of
 from opdef.core.operand import Operand
-from opdef.core.schema import OpSchema
 
 Op = TypeVar("Op", bound=type[OpMaker])
 
@@ -51,17 +51,22 @@ class PlannedOp:
         """Whether that function is the kernel that the node would get on the plan's device."""
         return self._plan.kernel_of(self._node) is kernel
 
-    def siblings(self, op: type[OpMaker]) -> list[PlannedOp]:
+    def siblings(self, op: OpReference) -> list[PlannedOp]:
         """The plan's `op` nodes that have the same first input."""
         nodes = self._plan.nodes_on(self._node.operands[0][0])
-        return [PlannedOp(node, self._plan) for node in nodes if node.schema is op.schema]
+        return [PlannedOp(node, self._plan) for node in nodes if _matches(node, op)]
 
-    def source(self, value: Operand, op: type[OpMaker], *, unshared: bool = False) -> PlannedOp | None:
+    def source(self, value: Operand, op: OpReference, *, unshared: bool = False) -> PlannedOp | None:
         """The node that computes `value`, if it is an `op` and, with `unshared`, nothing else reads `value`."""
         node = value.producer
-        if node is None or node.schema is not op.schema or (unshared and self._plan.readers.get(value) != 1):
+        if node is None or not _matches(node, op) or (unshared and self._plan.readers.get(value) != 1):
             return None
         return PlannedOp(node, self._plan)
+
+
+def _matches(node: Node, op: OpReference) -> bool:
+    """A rule that was shown an impure node could repeat it."""
+    return node.schema is schema_of(op) and node.is_pure
 
 
 def real_scalar(value: Operand) -> Any:
@@ -71,18 +76,20 @@ def real_scalar(value: Operand) -> Any:
 
 
 Rule = TypeVar("Rule", bound=Callable[[PlannedOp], Any])
-RULES: WeakKeyDictionary[OpSchema, list[Callable[[PlannedOp], Any]]] = WeakKeyDictionary()
 
 
-def rewrite(op: type[OpMaker]) -> Callable[[Rule], Rule]:
+def rewrite(op: OpReference) -> Callable[[Rule], Rule]:
     """Register `def rule(op)`, which returns None, or the op's results as a composite would.
 
     An output that is not used may be None. The new form may differ by rounding, but must give the same NaNs,
     infinities, warnings and errors. Nodes that a rule builds are rewritten in turn.
     """
+    schema = schema_of(op)
 
     def register(rule: Rule) -> Rule:
-        RULES.setdefault(schema_of(op), []).append(rule)
+        if len(inspect.signature(rule).parameters) != 1:
+            raise InvalidArgumentError(f"the rewrite {rule.__name__} must take (op)").at(schema.type, None)
+        schema.rewrites[registry.qualified_name(rule)] = rule
         registry.note_change()
         return rule
 

@@ -74,6 +74,10 @@ class OpSchema:
     samples: dict[str, tuple[Callable[..., Any], bool]] = field(default_factory=dict)
     """Each function that yields sample calls, by its name, and whether it allows no other calls."""
     invariants: Callable[..., Any] | None = None
+    rewrites: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    """Each rule by its name."""
+    writers: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    """For each foreign format, a user's function that writes the op in it."""
     grad_maker: Any = None
     kernels: list[Kernel] = field(default_factory=list)
 

@@ -85,7 +85,7 @@ def _schedule_releases(latest_first: Sequence[_Step], wanted: Sequence[Value]) -
     """
     kept: set[Operand] = set(wanted)
     for step in latest_first:
-        if not _is_linear(step.node.schema):
+        if not (_is_linear(step.node.schema) and step.node.is_pure):
             kept.update(step.node.read_operands(), step.writes)
     producers = {value: step.node for step in latest_first for value in step.writes if value not in kept}
     for step in latest_first:

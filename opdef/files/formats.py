@@ -18,6 +18,8 @@ class Format(abc.ABC):
 
     suffix: ClassVar[str]
     """What the name of a file to be saved ends with."""
+    framework: ClassVar[str | None] = None
+    """For another framework's format, the name by which users give it entries for their ops."""
 
     def claims(self, path: Path) -> bool:
         """Whether an existing file or folder is this format's to read."""

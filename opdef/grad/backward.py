@@ -119,10 +119,17 @@ def _through_composite(
 ) -> Contributions:
     operands = promoted(node.schema, node.operands)
     twins = expand_composite(builder, node.schema, operands, node.attrs, metas_of(node.results))
-    pairs = zip(node.all_results(), (twin for group in twins for twin in group), strict=True)
+    flat, boundary = [twin for group in twins for twin in group], {*node.all_operands()}
+    parts = ancestors(set(flat) - boundary, lambda part: set(part.read_operands()) - boundary)
+    if not all(part.is_pure for part in (node, *parts)):
+        raise UnimplementedError(
+            "its composite is not pure, and a gradient through it would run it a second time; add a GradOpMaker, "
+            "or write a Python function in place of the op"
+        )
+    pairs = zip(node.all_results(), flat, strict=True)
     sources = [value for value in dict.fromkeys(node.read_operands()) if value in needed]
     seeds = [(twin, arrived[result]) for result, twin in pairs if result in arrived]
-    totals = backpropagate(builder, seeds, sources, boundary=node.all_operands())
+    totals = backpropagate(builder, seeds, sources, boundary)
     return [(value, totals[value]) for value in sources if value in totals]
 
 

@@ -16,7 +16,6 @@ from opdef.core.errors import InvalidArgumentError, OpdefError, UnimplementedErr
 from opdef.core.node import building
 from opdef.core.op_maker import OpReference, schema_of
 from opdef.core.schema import OpSchema
-from opdef.testing.calls import Call
 from opdef.testing.coverage import GRADIENT_CHECKS, gradient_gaps
 from opdef.testing.report import CheckError, Failure, Fault, Report
 from opdef.testing.selection import Selection, wants
@@ -96,7 +95,7 @@ class _Checker:
         if only is None:
             gaps = list(selection.gaps)
             for device in () if self._report.failures else self._devices:
-                gaps += gradient_gaps([*trials.values()], device, self._order)
+                gaps += gradient_gaps([trial for trial in trials.values() if trial.is_pure], device, self._order)
             self._report.failures += [Failure("coverage", gap) for gap in dict.fromkeys(gaps)]
 
     def _try(self, trial: Trial, device: Device, number: int) -> None:
@@ -132,17 +131,19 @@ class _Checker:
                 return True
         if all(failure.check != name for failure in self._report.failures):
             message = (
-                message.rstrip(".") + self._hint(name, trial.call) if device is HOST else f"on {device.name}, {message}"
+                message.rstrip(".") + self._hint(name, trial) if device is HOST else f"on {device.name}, {message}"
             )
             self._report.failures.append(Failure(name, message, trial.call, number))
         return False
 
-    def _hint(self, check: str, call: Call) -> str:
+    def _hint(self, check: str, trial: Trial) -> str:
         if check == "runs":
-            remedy = "return ctx.zeros(*ctx.out) if the result is empty" if call.is_empty else "declare a domain"
+            remedy = "return ctx.zeros(*ctx.out) if the result is empty" if trial.call.is_empty else "declare a domain"
             return f". Refuse an invalid input with opdef.InvalidArgumentError, or {remedy}"
         if check == "dtype":
             return ". On the CPU, np.asarray(result, dtype) converts it"
+        if check == "kernels agree" and not trial.is_repeatable:
+            return ". It differs from run to run: if the kernel has state or draws random numbers, say pure=False"
         if check in ("kernels agree", "gradient") and len(self._schema.outputs) > 1 and not self._schema.invariants:
             return ". If an output has an arbitrary sign, phase or order, declare @opdef.invariants"
         return ""

@@ -26,7 +26,7 @@ from opdef.eager.tensor import to_tensor
 from opdef.files.programs import load, save
 from opdef.grad.gradients import gradients
 from opdef.runtime.executor import Executor
-from opdef.testing import gradient_checks, kernel_checks
+from opdef.testing import format_checks, gradient_checks, kernel_checks
 from opdef.testing.calls import (
     Call,
     Graph,
@@ -66,6 +66,11 @@ class Trial:
         on_host, thorough = device is HOST, self.case.thorough
         # These fail for an op, an attr or a dtype, and hardly ever for one shape alone.
         costly = thorough and not (quick and self.case.variant)
+        if not self.is_pure:
+            # Two runs need not agree, so nothing that compares values can be checked.
+            if self.order and thorough and has_gradient(self.graph):
+                yield "gradient runs", lambda: bool(self._gradients)
+            return
         yield "layout", functools.partial(self.layout, device)
         if self.case.large:
             # A gradient may take a tuned kernel's arbitrary choices for those of another kernel or the composite.
@@ -85,6 +90,12 @@ class Trial:
         if costly and on_host:
             yield "save and load", self.save_and_load
             yield "eager", self.eager
+        for name in self.schema.writers if thorough and on_host else ():
+            yield f"{name} format", functools.partial(format_checks.check_format, self.call, name)
+
+    @property
+    def is_pure(self) -> bool:
+        return self.graph.program.ops[0].is_pure
 
     @property
     def graph(self) -> Graph:
@@ -114,14 +125,22 @@ class Trial:
 
     def agreement(self, device: Device) -> bool:
         place, results = device.name, dict(self._kernel_results)
+        if not self.is_pure:
+            self.graph.results(place=place, optimize=True)
+            return False
         if not self.case.large:
-            results["the optimised run"] = self.graph.results(place=place, optimize=True)
+            label = "the optimised run" + ", with the op's rewrites," * bool(self.schema.rewrites)
+            results[label] = self.graph.results(place=place, optimize=True)
         if self.schema.composite and self.schema.kernels:
             results["the composite"] = kernel_checks.composite_results(self.call, place)
-        if len(self.schema.outputs) > 1 and self.case.thorough and self._is_repeatable:
+        if len(self.schema.outputs) > 1 and self.case.thorough and self.is_repeatable:
             # A kernel may ask `ctx.wants`.
             alone = tuple(self.graph.run_slots((group,), place=place)[0] for group in self.graph.outputs)
             results["a run that fetches one output"] = alone
+            if self.schema.rewrites and not self.schema.invariants:
+                # A rewrite may ask `op.is_used`.
+                runs = (self.graph.run_slots((group,), place=place, optimize=True) for group in self.graph.outputs)
+                results["a rewritten run that fetches one output"] = tuple(found[0] for found in runs)
         for label, found in results.items():
             require_same_outputs(self.call, found, self.expected, f"{label} disagrees with the reference on cpu")
         if device is HOST and self._widened:
@@ -288,7 +307,7 @@ class Trial:
         return True
 
     @functools.cached_property
-    def _is_repeatable(self) -> bool:
+    def is_repeatable(self) -> bool:
         """If not, what is arbitrary in the outputs of one run does not match those of another."""
         again, first = (labelled(self.schema.outputs, arrays) for arrays in (self.graph.results(), self.expected))
         return difference(self.call, again, first) is None

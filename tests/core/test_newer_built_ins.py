@@ -14,6 +14,7 @@ import opdef
 from opdef import extend, ops
 from opdef.core import first_release, plain_functions, registry
 from opdef.files.json_schema import PROGRAM_FILE, schema_files
+from tests.backends.dask.chunked import on_chunks
 from tests.helpers import gradient, run
 from tools.pin_api import promised
 
@@ -98,6 +99,12 @@ def test_the_users_op_stays_if_the_built_in_is_imported_after_it(request):
     declare()
     request.getfixturevalue("release")
     assert (run(ops.spin, ONE), run(ops.spin_thrice, ONE)) == (5, 8)
+
+
+def test_both_run_side_by_side_on_dask(release):
+    declare()
+    arguments = on_chunks(lambda x: [ops.spin(x), ops.spin_thrice(x)], np.ones(4), chunks=[2])
+    np.testing.assert_array_equal(opdef.Executor(place="dask").run(*arguments), [[5] * 4, [8] * 4])
 
 
 def test_two_users_still_cannot_share_a_type(release):

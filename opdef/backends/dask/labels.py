@@ -67,7 +67,7 @@ def labels_of(node: Node) -> Labels:
         labels = rule(node, *node.schema.pack_inputs(metas_of(node.operands)), **node.attrs)
     else:
         labels = by_patterns(node) if is_batched(node.schema) else _by_rows(node)
-    if labels is None:
+    if labels is None or not node.is_pure:
         return Labels([[None] * x.ndim for x in node.all_operands()], [[None] * x.ndim for x in node.all_results()])
     return _without_unusable(node, labels)
 

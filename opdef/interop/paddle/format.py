@@ -14,6 +14,7 @@ from opdef.files.formats import Format
 from opdef.files.problems import Problem
 from opdef.graph.program import Program
 
+FRAMEWORK = "paddle"
 GRAPH_SUFFIX = ".pdmodel"
 WEIGHTS_SUFFIX = ".pdiparams"
 OLD_GRAPH_NAMES = ("__model__", "model")
@@ -45,6 +46,7 @@ def _only_graph(folder: Path) -> Path:
 
 class PaddleFormat(Format):
     suffix = GRAPH_SUFFIX
+    framework = FRAMEWORK
 
     def claims(self, path: Path) -> bool:
         if path.is_dir():

@@ -120,11 +120,11 @@ def serialize_graph(graph: LegacyGraph) -> bytes:
                 for slot, arguments in names.items():
                     slots.add(parameter=slot, arguments=arguments)
             for name, value in op.attrs.items():
-                kind = _attr_field(value)
                 plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
                 try:
+                    kind = _attr_field(value)
                     written.attrs.add(name=name, type=_ATTR_FIELDS.index(kind), **{kind: plain})
-                except ValueError:
+                except (ValueError, TypeError, KeyError):
                     raise UnimplementedError(f"attr {name} of the legacy op {op.type} cannot hold {plain}") from None
     variables = program.blocks[0].vars
     variables.add(name="feed", type={"type": _FEED_LIST}, persistable=True)
@@ -139,7 +139,9 @@ def serialize_graph(graph: LegacyGraph) -> bytes:
 def _attr_field(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return _ARRAYS[value.dtype.name]
-    return "ints" if isinstance(value, list | tuple) else _ONE_VALUE[type(value)]
+    if isinstance(value, list | tuple):
+        return "floats" if any(isinstance(item, float) for item in value) else "ints"
+    return _ONE_VALUE[type(value)]
 
 
 def tensor_fields(meta: TensorMeta) -> dict[str, Any]:

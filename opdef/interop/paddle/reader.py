@@ -20,10 +20,12 @@ from opdef.files.problems import FileOrigin, Problem, errors_among
 from opdef.files.sharing import one_version
 from opdef.graph.builder import Edit
 from opdef.graph.program import Program, builder_for
+from opdef.interop.paddle.entries import reading_of
 from opdef.interop.paddle.format import WEIGHTS_SUFFIX
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, parse_graph
+from opdef.interop.paddle.rules import Reading
 from opdef.interop.paddle.sizes import holds_sizes, remembering_sizes
-from opdef.interop.paddle.table import READINGS, settle_squeezes
+from opdef.interop.paddle.table import settle_squeezes
 from opdef.interop.paddle.weights import read_weights
 
 _FEED, _FETCH = "feed", "fetch"
@@ -57,8 +59,8 @@ class _Reader:
         self._scratch = {
             name: f"output {slot} of {op.type}"
             for op in graph.blocks[0]
-            if op.type in READINGS
-            for slot in op.outputs.keys() - READINGS[op.type].outputs
+            if (reading := reading_of(op.type))
+            for slot in op.outputs.keys() - reading.outputs
             for name in op.outputs[slot]
         }
         self._weights = set(graph.weights)
@@ -135,23 +137,23 @@ class _Reader:
             raise UnimplementedError(f"it reads {self._scratch[name]}, which is not supported")
         raise NotFoundError(f"it reads {name!r}, which no earlier op writes")
 
-    def _check_support(self, op: LegacyOp, place: str) -> bool:
-        if op.type in READINGS:
-            objections = [f"{op.type}: {objection}" for objection in READINGS[op.type].objections(op)]
+    def _check_support(self, op: LegacyOp, place: str) -> Reading | None:
+        if reading := reading_of(op.type):
+            objections = [f"{op.type}: {objection}" for objection in reading.objections(op)]
         else:
             kind = "control flow" if "sub_block" in op.attrs else "op"
             objections = [f"{kind} {op.type!r} is not supported"]
         for objection in objections:
             self._report(place, objection)
-        return not objections
+        return None if objections else reading
 
     def _read_op(self, op: LegacyOp, place: str) -> None:
         doubtful = not self._unknown.isdisjoint(_read(op))
-        if self._check_support(op, place):
+        if reading := self._check_support(op, place):
             origin = FileOrigin.of(self._path, f"{place} ({op.type})")
             try:
                 with self._builder.edit() as edit, building(self._builder, origin):
-                    self._translate(op, place, edit)
+                    self._translate(op, reading, place, edit)
             except OpdefError as error:
                 if not doubtful:
                     self._report(place, f"{op.type}: {error.message}", type(error))
@@ -160,8 +162,7 @@ class _Reader:
                     return
         self._unknown.update(_written(op))
 
-    def _translate(self, op: LegacyOp, place: str, edit: Edit) -> None:
-        reading = READINGS[op.type]
+    def _translate(self, op: LegacyOp, reading: Reading, place: str, edit: Edit) -> None:
         inputs = {
             slot: list(map(self._value, names)) if reading.inputs[slot][1] else self._value(names[0])
             for slot, names in op.inputs.items()
@@ -174,11 +175,16 @@ class _Reader:
             raise InvalidArgumentError(f"its attrs do not fit each other or its inputs: {error}") from error
         built = set(edit.ops)
         named: dict[Operand, str] = {}
-        for slot, result in zip(reading.outputs, results if reading.outputs[1:] else [results], strict=True):
+        results = results if reading.outputs[1:] and isinstance(results, tuple | list) else [results]
+        if len(results) != len(reading.outputs):
+            raise InvalidArgumentError(f"its reader must return one result for each of {', '.join(reading.outputs)}")
+        for slot, result in zip(reading.outputs, results, strict=True):
             names, values = op.outputs.get(slot, []), result if isinstance(result, list) else [result]
             if names and len(names) != len(values):
                 raise InvalidArgumentError(f"output {slot} has {len(names)} variables, not {len(values)}")
             for name, value in zip(names, values, strict=False):
+                if not isinstance(value, Operand):
+                    raise InvalidArgumentError(f"its reader returned {type(value).__name__} for {slot}, not a tensor")
                 if name in self._weights and value.meta != self._program.var(name).meta:
                     old = self._program.var(name).meta
                     raise UnimplementedError(f"changing weight {name!r} from {old} to {value.meta} is not supported")
@@ -260,5 +266,5 @@ def _read(op: LegacyOp) -> Iterator[str]:
 
 def _written(op: LegacyOp) -> list[str]:
     """The variables that get a value. Scratch outputs, such as batch_norm's second name for Mean, do not."""
-    slots = READINGS[op.type].outputs if op.type in READINGS else op.outputs
+    slots = reading.outputs if (reading := reading_of(op.type)) else op.outputs
     return [name for slot in slots for name in op.outputs.get(slot, ())]

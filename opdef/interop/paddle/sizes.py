@@ -19,6 +19,7 @@ from opdef.core.limits import MAX_RANK
 from opdef.core.meta import is_concrete
 from opdef.core.node import Node, ancestors
 from opdef.core.operand import Operand
+from opdef.core.registry import table_key
 from opdef.graph.variable import Variable
 from opdef.ops.shape.index import array_index
 
@@ -88,7 +89,7 @@ def known_values(tensor: Operand) -> NDArray[Any] | None:
     for node in ancestors([tensor], unknown_inputs):
         result, inputs = node.all_results()[0], tuple(tuple(map(look_up, group)) for group in node.operands)
         if (
-            node.schema.type in _ON_DIMS
+            table_key(node.schema) in _ON_DIMS
             and holds_sizes(result)
             and all(x is not None for group in inputs for x in group)
         ):

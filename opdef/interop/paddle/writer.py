@@ -28,14 +28,16 @@ from opdef.core.limits import check_op_count
 from opdef.core.meta import TensorMeta, is_concrete
 from opdef.core.node import Builder, ancestors, building, metas_of, updates_behind
 from opdef.core.operand import Operand
+from opdef.core.registry import table_key
 from opdef.core.replay import Replay
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
 from opdef.files.disk import too_large
+from opdef.files.entries import ForeignOp
 from opdef.files.sharing import replace_pair
 from opdef.graph.program import Program, builder_for
 from opdef.interop.paddle.codes import code_of
-from opdef.interop.paddle.format import WEIGHTS_SUFFIX
+from opdef.interop.paddle.format import FRAMEWORK, WEIGHTS_SUFFIX
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, serialize_graph
 from opdef.interop.paddle.table import WRITINGS, inline_constant
 from opdef.interop.paddle.weights import write_record
@@ -245,18 +247,27 @@ class Writer(Builder):
         for meta in itertools.chain(*metas):
             code_of(meta.dtype)
         operands = promoted(schema, operands)
-        if schema.type in WRITINGS:
-            self._results.append(metas)
-            try:
-                written = WRITINGS[schema.type].write(self, *schema.pack_inputs(operands), **attrs)
-            finally:
-                self._results.pop()
+        self._results.append(metas)
+        try:
+            written = self._by_entry(schema, schema.pack_inputs(operands), attrs)
+        finally:
+            self._results.pop()
+        if written is not None:
             return schema.unpack_outputs(written, "its legacy form")
         # Beside a gradient rule, a composite may rely on knowing every size.
         shapes = [meta.shape for group in (*metas_of(operands), *metas) for meta in group]
         if schema.composite and (not schema.grad_maker or all(map(is_concrete, shapes))):
             return expand_composite(self, schema, operands, attrs, metas)
         raise UnimplementedError("legacy Paddle has no such op")
+
+    def _by_entry(self, schema: OpSchema, inputs: list[Any], attrs: dict[str, Any]) -> Any:
+        """The results by a user's entry or else by the table's, or None if neither writes the call."""
+        written = schema.writers[FRAMEWORK](*inputs, **attrs) if FRAMEWORK in schema.writers else None
+        if isinstance(written, ForeignOp):
+            return self.finish(written.type, written.inputs, " ".join(written.outputs), **written.attrs)
+        if written is None and table_key(schema) in WRITINGS:
+            return WRITINGS[schema.type].write(self, *inputs, **attrs)
+        return written
 
     def _graph(
         self, feeds: list[Operand], fetches: list[Operand], updates: Mapping[Operand, Operand]

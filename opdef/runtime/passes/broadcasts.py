@@ -24,6 +24,8 @@ def delay_broadcasts(graph: LoweredGraph) -> bool:
         # An InferShape function may refuse to broadcast, and an empty result hides errors in what was repeated.
         if not is_elementwise(node.schema) or node.schema.infer or 0 in node.results[0][0].shape:
             return None
+        if not node.is_pure:
+            return None
         # A user may have broadcast by hand because their kernel does not.
         if not is_builtin(node.schema.declared_by) or not has_only_builtin_kernels(node.schema, graph.place):
             return None

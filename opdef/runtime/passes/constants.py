@@ -55,9 +55,9 @@ class Folding:
             return isinstance(value.source, Resident) or (steady is not None and value.source.kind == "parameter")
 
         def fold(node: LoweredNode) -> Replacement:
-            # An op with no inputs is left alone, in case it is a source of random numbers.
+            # An op with no inputs is left alone, as it may draw random numbers without saying so.
             read = node.read_operands()
-            if not read or not all(map(is_steady, read)):
+            if not read or not all(map(is_steady, read)) or not node.is_pure:
                 return None
             if not uses:
                 uses.update([*graph.roots(), *[value for other in nodes for value in other.all_operands()]])

@@ -13,8 +13,8 @@ def merge_duplicates(graph: LoweredGraph) -> None:
     seen: dict[object, LoweredNode] = {}
 
     def merge(node: LoweredNode) -> Replacement:
-        # An op with no inputs is left alone, in case it is a source of random numbers.
-        if not node.operands and not node.schema.traits.all_zeros:
+        # An op with no inputs is left alone, as it may draw random numbers without saying so.
+        if not node.is_pure or (not node.operands and not node.schema.traits.all_zeros):
             return None
         inputs = tuple([tuple(map(_identity, group)) for group in node.operands])
         first = seen.setdefault((node.schema, inputs, *map(attr_identity, node.attrs.items())), node)

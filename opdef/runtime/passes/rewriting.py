@@ -6,11 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from opdef.core.context import as_opdef_error
 from opdef.core.errors import PreconditionNotMetError
 from opdef.core.kernels import has_only_builtin_kernels
 from opdef.core.node import building
 from opdef.core.operand import Operand
-from opdef.core.rewrites import RULES, PlannedOp
+from opdef.core.registry import is_builtin
+from opdef.core.rewrites import PlannedOp
+from opdef.core.schema import OpSchema
 from opdef.runtime.lowered import LoweredGraph, LoweredNode, Replacement
 
 
@@ -36,15 +39,24 @@ class _Surroundings:
 
 
 def apply_rewrites(graph: LoweredGraph) -> bool:
-    rules = {schema: found for schema, found in RULES.items() if has_only_builtin_kernels(schema, graph.place)}
+    @functools.cache
+    def rules_of(schema: OpSchema) -> list[Callable[[PlannedOp], Any]]:
+        """A built-in rule would keep a user's kernel from running."""
+        is_untouched = has_only_builtin_kernels(schema, graph.place)
+        return [rule for rule in schema.rewrites.values() if is_untouched or not is_builtin(rule)]
+
     plan = _Surroundings(graph)
 
     def rewrite(node: LoweredNode) -> Replacement:
-        if node.schema not in rules:
+        if not node.schema.rewrites:
             return None
         graph.owner = node.owner
-        for rule in rules[node.schema]:
-            results = _apply(rule, node, plan)
+        for rule in rules_of(node.schema):
+            try:
+                results = _apply(rule, node, plan)
+            except Exception as error:
+                failure = as_opdef_error(error, f"rewrite {rule.__name__}")
+                raise failure.at(node.owner.schema.type, node.origin) from failure.__cause__
             if results is not None:
                 return results
         return None
@@ -63,7 +75,7 @@ def _apply(rule: Callable[[PlannedOp], Any], node: LoweredNode, plan: _Surroundi
         slot.unpack(value) for slot, value in zip(slots, returned if slots[1:] else [returned], strict=True)
     )
     for slot, old, new in zip(slots, node.results, results, strict=True):
-        if [x.meta for x in old] != [x.meta for x in new] and (new or any(readers[x] for x in old)):
+        if [x.meta for x in old] != [getattr(x, "meta", None) for x in new] and (new or any(readers[x] for x in old)):
             raise PreconditionNotMetError(f"rewrite {rule.__name__} changed the shape or dtype of {slot.name}")
         for before, after in zip(old, new, strict=False):
             readers[after] += readers[before]

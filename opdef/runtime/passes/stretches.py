@@ -69,7 +69,7 @@ def row_wise_nodes(graph: LoweredGraph) -> dict[Node, Split]:
         kernel = node.kernel.function
         split = kernel.split if isinstance(kernel, GroupKernel) else split_of(node)
         inner = not node.kernel.is_view or all(value.producer in splits for value in node.read_operands())
-        if split and split.rows > 1 and node.device is HOST and inner:
+        if split and split.rows > 1 and node.device is HOST and inner and node.is_pure:
             splits[node] = split
         for value in node.read_operands():
             readers[value].append(node)
