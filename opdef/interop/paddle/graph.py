@@ -14,7 +14,7 @@ from opdef.interop.paddle.codes import DTYPES, code_of
 from opdef.interop.paddle.messages import DecodeError, ProgramDesc
 
 _TENSOR, _FEED_LIST, _FETCH_LIST = 7, 9, 10
-_VERSION = 2_006_002
+DEFAULT_VERSION = 2_006_002
 # The field of an attr that holds its value, in the order of the numbers of their kinds.
 _ATTR_FIELDS = (
     *("i", "f", "s", "ints", "floats", "strings", "b", "bools", "block_idx", "l", "blocks_idx", "longs"),
@@ -57,6 +57,8 @@ class LegacyGraph:
     """The tensors of the first block, with -1 for unknown dims. These are hints, and can be wrong."""
     weights: list[str] = field(default_factory=list)
     """The tensors that the weights file holds, in its order."""
+    version: int = DEFAULT_VERSION
+    """Of the Paddle that wrote it: a million for each major release, and a thousand for each minor one."""
 
 
 def parse_graph(data: bytes) -> LegacyGraph:
@@ -69,7 +71,9 @@ def parse_graph(data: bytes) -> LegacyGraph:
             f"this is not a whole legacy Paddle graph: its {len(data):,} bytes are truncated, or of another format"
         )
     check_op_count(sum(len(block.ops) for block in program.blocks))
-    graph = LegacyGraph([[_parse_op(op) for op in block.ops] for block in program.blocks])
+    graph = LegacyGraph(
+        [[_parse_op(op) for op in block.ops] for block in program.blocks], version=program.version.version
+    )
     for variable in program.blocks[0].vars:
         tensor, name = variable.type.lod_tensor.tensor, _text(variable.name)
         if variable.type.type != _TENSOR:
@@ -102,15 +106,22 @@ def _parse_op(op: Any) -> LegacyOp:
 
 def _parse_attr(attr: Any) -> Any:
     name = _ATTR_FIELDS[attr.type] if attr.type in range(len(_ATTR_FIELDS)) else None
-    if name is None or name.startswith(("var", "scalar")):
+    if name is None or name.startswith("var"):
         return Reference(name or f"kind {attr.type}")
     value = getattr(attr, name)
+    if name.startswith("scalar"):
+        return _parse_scalar(value) if name == "scalar" else tuple(map(_parse_scalar, value))
     return value if isinstance(value, int | float | str | bytes) else tuple(value)
+
+
+def _parse_scalar(scalar: Any) -> Any:
+    by_kind = {1: scalar.b, 2: scalar.i, 3: scalar.r, 4: complex(scalar.c.r, scalar.c.i)}
+    return by_kind.get(scalar.type, Reference(f"scalar of kind {scalar.type}"))
 
 
 def serialize_graph(graph: LegacyGraph) -> bytes:
     program = ProgramDesc()
-    program.version.version = _VERSION
+    program.version.version = graph.version
     weights = set(graph.weights)
     for index, ops in enumerate(graph.blocks):
         block = program.blocks.add(idx=index, parent_idx=0 if index else -1)

@@ -23,7 +23,7 @@ from opdef.graph.program import Program, builder_for
 from opdef.interop.paddle.entries import reading_of
 from opdef.interop.paddle.format import WEIGHTS_SUFFIX
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, parse_graph
-from opdef.interop.paddle.rules import Reading
+from opdef.interop.paddle.rules import Reading, reading_version
 from opdef.interop.paddle.sizes import holds_sizes, remembering_sizes
 from opdef.interop.paddle.table import settle_squeezes
 from opdef.interop.paddle.weights import read_weights
@@ -75,7 +75,7 @@ class _Reader:
         program, main = self._program, self._graph.blocks[0]
         settle_squeezes(self._graph)
         fetched: list[tuple[int, Operand]] = []
-        with self._builder.edit() as edit, remembering_sizes(self._changing):
+        with self._builder.edit() as edit, remembering_sizes(self._changing), reading_version(self._graph.version):
             self._declare_feeds(sorted((op for op in main if op.type == _FEED), key=_column))
             self._declare_weights(weights)
             for index, op in enumerate(main):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -29,10 +31,27 @@ _IGNORED_ATTRS = {
     *("op_role", "op_role_var", "op_namescope", "op_device", "with_quant_attr", "quantization_type", "moving_rate"),
     *("use_cudnn", "use_mkldnn", "use_quantizer", "mkldnn_data_type", "workspace_size_MB", "exhaustive_search"),
     *("use_addto", "force_fp32_output", "force_cpu", "place_type", "x_data_format", "y_data_format"),
-    *("is_test", "fuse_brelu_threshold"),
+    *("is_test", "fuse_brelu_threshold", "use_onednn", "onednn_data_type"),
 }
 # Switches of fused or quantised kernels, which are harmless only while they are off.
 _NEUTRAL_VALUES: dict[str, tuple[Any, ...]] = {"fuse": (False, "", ()), "scale_": (1, (1,))}
+
+
+_version: ContextVar[int] = ContextVar("opdef_paddle_version", default=0)
+
+
+@contextlib.contextmanager
+def reading_version(version: int) -> Iterator[None]:
+    token = _version.set(version)
+    try:
+        yield
+    finally:
+        _version.reset(token)
+
+
+def written_since(major: int, minor: int) -> bool:
+    """Whether the graph being read comes from that release of Paddle, or a later one."""
+    return _version.get() >= 1_000_000 * major + 1_000 * minor
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan"
     case(name, X=unit)
 for name in ("log", "log10", "log1p", "log2", "reciprocal", "sqrt", "rsqrt", "acosh"):
     case(name, X=positive + 1)
+for name in ("exp", "expm1", "log", "log10", "log1p", "log2"):
+    case(name, X=ints(1, 2, 7))
 for name in ("relu", "sigmoid", "silu", "gelu", "elu", "leaky_relu", "hard_sigmoid", "hard_swish", "relu6", "swish"):
     case(name, X=halves * 3)
 for name in ("isfinite_v2", "isinf_v2", "isnan_v2"):
@@ -52,6 +54,7 @@ case("sum", X=[x, y, x])
 case("scale", X=halves, scale=3.0, bias=0.5, bias_after_scale=False)
 case("scale", X=halves, ScaleTensor=floats(1), scale=3.0, bias=0.5)
 case("scale", X=numerators, scale=2.5, bias=-1.5)
+case("scale", X=halves > 0, scale=2.0)
 case("pow", X=positive, factor=1.5)
 case("pow", X=positive, FactorTensor=floats(1))
 case("clip", X=halves, min=-1.0, max=0.7)
@@ -104,6 +107,9 @@ for kind in ("max", "avg"):
 case("pool2d", X=images, pooling_type="avg", ksize=[3, 4], adaptive=True)
 case("pool2d", X=images, pooling_type="avg", ksize=[1, 1], adaptive=True)
 case("pool2d", X=images, pooling_type="max", ksize=[2, 2], strides=[3, 3], paddings=[1, 1], ceil_mode=True)
+for exclusive, paddings in itertools.product([True, False], [[0, 0], [2, 1], [0, 5, 0, 4]]):
+    outside = {"ksize": [1, 1], "strides": [3, 3], "paddings": paddings, "ceil_mode": True, "exclusive": exclusive}
+    case("pool2d", X=images, pooling_type="avg", **outside)
 for method, (corners, mode) in itertools.product(["nearest", "bilinear"], [(True, 1), (False, 0), (False, 1)]):
     how = {"X": images[:, :1], "interp_method": method, "align_corners": corners, "align_mode": mode}
     case(f"{method}_interp", **how, scale=1.5)
@@ -151,6 +157,7 @@ case("unstack", "Y*3", X=x, num=3, axis=1)
 case("pad", X=x[0], paddings=[1, 0, 2, 1], pad_value=0.5)
 for mode in ("constant", "reflect", "replicate", "circular"):
     case("pad3d", X=x[None, None], paddings=[2, 0, 0, 1, 1, 0], mode=mode, value=0.5)
+case("pad", X=numerators, paddings=[1, 1], pad_value=1.5)
 case("depend", "Out=X", X=halves, Dep=[x])
 
 case("slice", Input=x, axes=[0, 2], starts=[-1, 1], ends=[9, -1], decrease_axis=[0])
@@ -173,6 +180,8 @@ case("index_select", X=x, Index=ints(2, 0), dim=-1)
 case("lookup_table_v2", Ids=ints(2, 1, 0, 2).reshape(2, 2), W=Weight(x[0]), padding_idx=np.int64(1))
 case("index_add", X=x[0], Index=ints(3, 0, 3), AddValue=y[0, :, :3], axis=1)
 case("take_along_axis", "Result", Input=x[0], Index=ints(3, 0, 1)[:, None], Axis=1)
+case("take_along_axis", "Result", Input=x[0], Index=ints(3, 0)[None], Axis=1)
+case("take_along_axis", "Result", Input=x[0], Index=ints(2, 0, 1, 1).reshape(2, 2), Axis=0)
 
 for name in ("sum", "mean", "prod", "max", "min", "amax", "amin"):
     case(f"reduce_{name}", X=x, dim=[0, -1], keep_dim=True)
@@ -206,6 +215,9 @@ case("fill_any_like", X=x[0], value=2.5, dtype=2)
 case("fill_zeros_like", X=numerators)
 case("assign_value", shape=[2, 1], dtype=5, fp32_values=np.array([0.1, 2], "float32"))
 case("range", Start=sizes(7), End=sizes(0), Step=sizes(-3))
+for dtype, bounds in itertools.product(["float32", "float64"], [(0, 2.1, 0.3), (9, 0, -0.01)]):
+    limits = {slot: Weight(np.array([one], dtype)) for slot, one in zip(["Start", "End", "Step"], bounds, strict=True)}
+    case("range", **limits, op_namescope=str(bounds))  # The attr gives the case a name of its own.
 case("eye", num_rows=np.int64(2), num_columns=np.int64(3), dtype=5)
 
 symmetric = square @ square.mT + np.eye(3)

@@ -23,6 +23,13 @@ def paddle():
         yield process
 
 
+@pytest.fixture(scope="session")
+def paddle3():
+    interpreter = setting("OPDEF_TEST_PADDLE3_PYTHON", "an interpreter that has Paddle 3.3")
+    with contextlib.closing(Paddle(interpreter)) as process:
+        yield process
+
+
 @pytest.fixture(params=["here", "in Paddle"])
 def run_file(request):
     """Runs a graph on a feed."""

@@ -9,11 +9,12 @@ import numpy as np
 
 import opdef
 from opdef.core.meta import TensorMeta
-from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, serialize_graph
+from opdef.interop.paddle.graph import DEFAULT_VERSION, LegacyGraph, LegacyOp, serialize_graph
 from opdef.interop.paddle.weights import write_record
 
 HERE = Path(__file__).parent
 SMALL = HERE / "exported" / "small.pdmodel"
+FROM_PADDLE_3 = HERE / "exported" / "from_paddle_3.pdmodel"
 
 
 def op(legacy, inputs, outputs, /, **attrs):
@@ -26,13 +27,14 @@ def meta(*shape, dtype="float32"):
     return TensorMeta(shape, np.dtype(dtype))
 
 
-def write_graph(path, ops, feeds, fetches, weights=None, declared=None):
+def write_graph(path, ops, feeds, fetches, weights=None, declared=None, version=DEFAULT_VERSION):
     """`feeds` and `declared` map names to metas, and `weights` to arrays. No weights file is written."""
     stored = {name: TensorMeta(array.shape, array.dtype) for name, array in (weights or {}).items()}
     first = [LegacyOp("feed", {"X": ["feed"]}, {"Out": [name]}, {"col": i}) for i, name in enumerate(feeds)]
     last = [LegacyOp("fetch", {"X": [name]}, {"Out": ["fetch"]}, {"col": i}) for i, name in enumerate(fetches)]
     written = {name: meta() for one in ops for names in one.outputs.values() for name in names}
     graph = LegacyGraph([[*first, *ops, *last]], {**written, **feeds, **stored, **(declared or {})}, sorted(stored))
+    graph.version = version
     path.write_bytes(serialize_graph(graph))
     return path
 
@@ -81,6 +83,9 @@ class Paddle:
 
     def export(self, graph, name, shape=(None, 3, None, None), **options):
         self._call("export", str(graph.with_suffix("")), name, options, shape)
+
+    def export_indexing(self, graph):
+        self._call("export_indexing", str(graph.with_suffix("")))
 
     def close(self):
         if self._process:

@@ -1,4 +1,4 @@
-"""Runs under Paddle 2.6.2's interpreter. Each line on stdin is a call, and each line on stdout its error or null."""
+"""Runs under Paddle's interpreter. Each line on stdin is a call, and each line on stdout its error or null."""
 
 import zlib  # noqa: F401, I001  (Paddle crashes unless this is loaded first.)
 import faulthandler
@@ -6,6 +6,8 @@ import json
 import os
 import sys
 import traceback
+
+os.environ["FLAGS_enable_pir_api"] = "0"  # noqa: SIM112  (Paddle 3 then works with legacy graphs.)
 
 import numpy as np
 import paddle
@@ -38,6 +40,17 @@ def export(prefix, name, options, shape):
     paddle.jit.save(network, prefix, [paddle.static.InputSpec(shape, "float32", "image")])
 
 
+def export_indexing(prefix):
+    """Save slices, constants and ops that gained attrs in Paddle 3, with every attr that Paddle has for them."""
+    paddle.enable_static()
+    with paddle.static.program_guard(paddle.static.Program()):
+        x = paddle.static.data("x", [-1, 3, 4, 4], "float32")
+        constants = [paddle.assign(np.array(one)) for one in ([2**53 + 1, 2], [True, False], np.float32([0.1, 2]))]
+        pooled, _ = paddle.nn.functional.max_pool2d(x, 2, return_mask=True)
+        results = [x[:, ::-1], x[:, :, 2::-2], paddle.argsort(x), paddle.cumprod(x, 1), pooled, *constants]
+        paddle.static.save_inference_model(prefix, [x], results, paddle.static.Executor(), clip_extra=False)
+
+
 def small_network():
     nn = paddle.nn
     return nn.Sequential(
@@ -57,7 +70,7 @@ if __name__ == "__main__":
         # Some inputs make Paddle hang.
         faulthandler.dump_traceback_later(300 if function == "export" else 60, exit=True)
         try:
-            {"run": run, "export": export}[function](*arguments)
+            {"run": run, "export": export, "export_indexing": export_indexing}[function](*arguments)
         except Exception:
             error = traceback.format_exc()[-1500:]
         faulthandler.cancel_dump_traceback_later()

@@ -1,4 +1,7 @@
-"""Has Paddle write exported/ anew: `python -m tests.interop.paddle.record <an interpreter with Paddle 2.6.2>`."""
+"""Has Paddle write exported/ anew: `python -m tests.interop.paddle.record <an interpreter with Paddle 2.6.2>`.
+
+A second interpreter, with Paddle 3.3, also writes the graph from that release.
+"""
 
 import contextlib
 import sys
@@ -10,7 +13,7 @@ import numpy as np
 from opdef.interop.paddle.messages import ProgramDesc
 from tests.interop.paddle.calls import RESULTS, floats
 from tests.interop.paddle.cases import CASES
-from tests.interop.paddle.legacy import SMALL, Paddle
+from tests.interop.paddle.legacy import FROM_PADDLE_3, SMALL, Paddle
 
 SMALL_FEED = {"image": floats(2, 3, 11, 14)}
 
@@ -37,3 +40,7 @@ def record(paddle, folder):
 if __name__ == "__main__":
     with contextlib.closing(Paddle(sys.argv[1])) as process, tempfile.TemporaryDirectory() as scratch:
         record(process, Path(scratch))
+    for interpreter in sys.argv[2:]:
+        with contextlib.closing(Paddle(interpreter)) as process:
+            process.export_indexing(FROM_PADDLE_3)
+        FROM_PADDLE_3.write_bytes(without_tracebacks(FROM_PADDLE_3.read_bytes()))

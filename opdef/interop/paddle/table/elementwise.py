@@ -18,13 +18,13 @@ from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.meta import format_shape
 from opdef.core.operand import Operand
 from opdef.interop.paddle.codes import code_of, dtype_of
-from opdef.interop.paddle.rules import Tensors, reads, twin, writes
+from opdef.interop.paddle.rules import Tensors, reads, twin, writes, written_since
 from opdef.interop.paddle.sizes import known_values
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.writer import Writer
 
-for name in ("abs", "ceil", "conj", "erf", "exp", "expm1", "floor", "log", "log10", "log1p", "log2", "logical_not"):
+for name in ("abs", "ceil", "conj", "erf", "floor", "logical_not"):
     twin(name)
 for name in ("reciprocal", "sign", "sqrt", "square", "trunc"):
     twin(name)
@@ -40,6 +40,19 @@ twin("complex", inputs="X Y")
 twin("invert", "bitwise_not")
 twin("real")
 twin("imag")
+
+
+def _twin_in_float32(name: str) -> None:
+    twin(name)
+
+    @reads(name, name)
+    def read(X: Operand) -> Any:
+        """Integers give float32."""
+        return call_named(name, X.astype("float32") if X.dtype in INTEGER else X)
+
+
+for name in ("exp", "expm1", "log", "log10", "log1p", "log2"):
+    _twin_in_float32(name)
 
 
 def _with_rank(x: Operand, ndim: int, axis: int) -> Operand:
@@ -98,10 +111,11 @@ _binary("elementwise_div", "divide", _quotient, "Integers are truncated towards 
 
 
 def _nearly_equal(x: Operand, y: Operand) -> Operand:
-    return (x == y) | (abs(x - y).astype("float64") < 1e-8) if x.dtype in FLOATING else x == y
+    tolerance = 1e-15 if written_since(3, 1) else 1e-8
+    return (x == y) | (abs(x - y).astype("float64") < tolerance) if x.dtype in FLOATING else x == y
 
 
-_LOOSE = "Floats that differ by less than 1e-8 count as equal."
+_LOOSE = "Floats that differ by less than 1e-8 count as equal; from Paddle 3.1 on, 1e-15."
 _binary("equal", "equal", _nearly_equal, _LOOSE)
 _binary("not_equal", "not_equal", lambda x, y: ~_nearly_equal(x, y), _LOOSE)
 
@@ -156,7 +170,7 @@ def read_scale(
     bias_after_scale: bool = True,
 ) -> Operand:
     """For integers, the factor and the bias are truncated first."""
-    number = math.trunc if X.dtype in INTEGER else float
+    number: Callable[[float], Any] = bool if X.dtype in BOOL else math.trunc if X.dtype in INTEGER else float
     shifted = X + number(bias) if bias and not bias_after_scale else X
     if ScaleTensor is not None:
         shifted = shifted * ops.reshape(ScaleTensor, ()).astype(X.dtype)
@@ -198,9 +212,16 @@ def write_trunc(out: Writer, X: Operand) -> Any:
     return X if X.dtype in INTEGER else out.finish("trunc", {"X": X})
 
 
-@reads("round", "trunc")
-def read_round(X: Operand) -> Operand:
-    """Halves go away from zero."""
+@reads("round", "round trunc")
+def read_round(X: Operand, *, decimals: int = 0) -> Operand:
+    """Halves go away from zero; from Paddle 3.1 on, to the even neighbour."""
+    if X.dtype in INTEGER:
+        return X
+    if decimals:
+        factor = 10.0 ** abs(decimals)
+        return read_round(X * factor) / factor if decimals > 0 else read_round(X / factor) * factor
+    if written_since(3, 1):
+        return ops.round(X)
     whole = ops.trunc(X)
     return ops.where(abs(X - whole) >= 0.5, whole + ops.sign(X), whole)
 

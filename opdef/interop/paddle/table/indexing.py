@@ -9,7 +9,7 @@ from opdef.core.dims import Dim, DimLike, bounds, max_dim, product
 from opdef.core.dtypes import is_complex
 from opdef.core.meta import Shape, TensorMeta, is_concrete, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
-from opdef.interop.paddle.rules import Ints, Tensors, reads, reads_gradient, twin, writes
+from opdef.interop.paddle.rules import Ints, Tensors, reads, reads_gradient, writes, written_since
 from opdef.interop.paddle.sizes import fixed, sizes_of
 from opdef.interop.paddle.table.shape import known_or_open
 from opdef.ops.shape.index import Index, Span, spelled_out
@@ -36,7 +36,7 @@ def read_slice(
     strides: Ints = (),
     decrease_axis: Ints = (),
 ) -> Operand:
-    """Backwards, an end of -1 means through the first element."""
+    """Before Paddle 3, a backward end of -1 means through the first element, and other ends stop short of it."""
     index: list[Any] = [slice(None)] * Input.ndim
     dropped = normalize_axes(decrease_axis, Input.ndim)
     for axis, start, end, step in zip(
@@ -56,13 +56,15 @@ reads_gradient("slice strided_slice", "slice_grad")
 def _span(start: DimLike, end: DimLike, step: int, size: DimLike) -> slice:
     if step >= 0:
         return slice(start, None if end == _LARGEST else end, step)
+    if written_since(3, 0):
+        return slice(None if start == _LARGEST else start, None if end == -_LARGEST - 1 else end, step)
     first, last = (max_dim(size + one, 0) if bounds(one)[1] < 0 else one for one in (start, end))
     return slice(None if start == _LARGEST else first, None if end == -1 else last, step)
 
 
 @reads("flip reverse", "slice")
-def read_flip(X: Operand, *, axis: Ints) -> Operand:
-    flipped = normalize_axes(axis, X.ndim)
+def read_flip(X: Operand, *, axis: Ints = (), dims: Ints = ()) -> Operand:
+    flipped = normalize_axes(axis or dims, X.ndim)  # Paddle 1.8 has `dims`.
     return X[tuple(slice(None, None, -1 if dim in flipped else 1) for dim in range(X.ndim))]
 
 
@@ -110,7 +112,7 @@ def _sliced(out: Writer, x: Operand, axis: int, span: Span, length: DimLike) -> 
     return out.op("strided_slice", {"Input": x}, TensorMeta(tuple(shape), x.dtype), **attrs, decrease_axis=[])
 
 
-@reads("gather", "take")
+@reads("gather", "take", ignored="overwrite")
 def read_gather(X: Operand, Index: Operand, Axis: Operand | None = None, *, axis: int = 0) -> Operand:
     return ops.take(X, ops.squeeze(Index, 1) if Index.ndim == 2 else Index, fixed(Axis, [axis])[0])
 
@@ -120,18 +122,19 @@ def read_index_select(X: Operand, Index: Operand, *, dim: int = 0) -> Operand:
     return read_gather(X, Index, axis=dim)
 
 
-@reads("lookup_table_v2", "take", ignored="is_sparse is_distributed remote_prefetch")
+_FOR_PARAMETER_SERVERS = (
+    "is_sparse is_distributed remote_prefetch grad_inplace trainer_id epmap height_sections table_names"
+    " entry entry_config table_class slot"
+)
+
+
+@reads("lookup_table_v2", "take", ignored=_FOR_PARAMETER_SERVERS)
 def read_lookup_table(Ids: Operand, W: Operand, *, padding_idx: int = -1) -> Operand:
     rows = ops.take(W, Ids, 0)
     return rows if padding_idx == -1 else ops.where((Ids == padding_idx)[..., None], 0, rows)
 
 
-@reads(
-    "lookup_table",
-    "take",
-    ignored="is_sparse is_distributed remote_prefetch grad_inplace trainer_id epmap height_sections table_names"
-    " entry entry_config table_class slot",
-)
+@reads("lookup_table", "take", ignored=_FOR_PARAMETER_SERVERS)
 def read_old_lookup_table(Ids: Operand, W: Operand, *, padding_idx: int = -1) -> Operand:
     return read_lookup_table(ops.squeeze(Ids, -1), W, padding_idx=padding_idx)
 
@@ -179,7 +182,14 @@ def write_scatter_add(out: Writer, X: Operand, Indices: Operand, Values: Operand
     return total if x is X else ops.reshape(total, X.shape)
 
 
-twin("take_along_axis", inputs="Input Index", outputs="Result", renamed={"Axis": "axis"}, Axis=0)
+@reads("take_along_axis", "take_along_axis", outputs="Result")
+def read_take_along_axis(Input: Operand, Index: Operand, *, Axis: int = 0) -> Operand:
+    """The result has the shape of `Index`, which is not broadcast."""
+    axis = normalize_axis(Axis, Input.ndim)
+    pairs = enumerate(zip(Input.shape, Index.shape, strict=True))
+    ends = [None if dim == axis or have == wanted else wanted for dim, (have, wanted) in pairs]
+    covered = Input if all(end is None for end in ends) else Input[tuple(map(slice, ends))]
+    return ops.take_along_axis(covered, Index, axis)
 
 
 @writes("take_along_axis", "take_along_axis")

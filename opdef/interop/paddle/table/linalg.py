@@ -120,8 +120,11 @@ def write_matmul(out: Writer, X: Operand, Y: Operand) -> Any:
 
 
 @reads("trace", "trace")
-def read_trace(Input: Operand, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Operand:
-    return ops.trace(Input, offset, axis1, axis2, Input.dtype)
+def read_trace(
+    Input: Operand, *, offset: int = 0, axis1: int = 0, axis2: int = 1, dim1: int | None = None, dim2: int | None = None
+) -> Operand:
+    # Paddle 1.8 has `dim1` and `dim2`.
+    return ops.trace(Input, offset, axis1 if dim1 is None else dim1, axis2 if dim2 is None else dim2, Input.dtype)
 
 
 @reads("diag_v2", "diag_embed diagonal")

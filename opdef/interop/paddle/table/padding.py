@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import TYPE_CHECKING, Any, Literal
 
 from opdef import ops
 from opdef.core.dims import DimLike, max_dim
+from opdef.core.dtypes import INTEGER
 from opdef.core.meta import is_concrete
 from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import Ints, reads, writes
@@ -17,9 +19,13 @@ if TYPE_CHECKING:
     from opdef.interop.paddle.writer import Writer
 
 
+def _fill(x: Operand, value: float) -> float:
+    return math.trunc(value) if x.dtype in INTEGER else value
+
+
 @reads("pad", "pad")
 def read_pad(X: Operand, *, paddings: Ints, pad_value: float = 0.0) -> Operand:
-    return ops.pad(X, list(zip(paddings[::2], paddings[1::2], strict=True)), constant_values=pad_value)
+    return ops.pad(X, list(zip(paddings[::2], paddings[1::2], strict=True)), constant_values=_fill(X, pad_value))
 
 
 _PAD_MODES: dict[str, Any] = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -37,7 +43,7 @@ def read_pad3d(
 ) -> Operand:
     left, right, top, bottom, front, back = sizes_of(Paddings, paddings)
     widths = [(0, 0), (0, 0), (front, back), (top, bottom), (left, right)]
-    return ops.pad(X, widths, _PAD_MODES[mode], constant_values=value if mode == "constant" else 0)
+    return ops.pad(X, widths, _PAD_MODES[mode], constant_values=_fill(X, value) if mode == "constant" else 0)
 
 
 @reads("pad2d", "pad")
@@ -52,7 +58,7 @@ def read_pad2d(
 ) -> Operand:
     top, bottom, left, right = sizes_of(Paddings, paddings)
     widths = [(0, 0), (0, 0), (top, bottom), (left, right)]
-    return ops.pad(X, widths, mode, constant_values=pad_value if mode == "constant" else 0)
+    return ops.pad(X, widths, mode, constant_values=_fill(X, pad_value) if mode == "constant" else 0)
 
 
 @writes("pad", "pad index_select")

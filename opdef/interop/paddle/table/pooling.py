@@ -23,7 +23,7 @@ from opdef.interop.paddle.table.windows import (
     padding_of,
 )
 from opdef.ops.nn.pool import pool_sliding
-from opdef.ops.nn.windows import Padding, margins, pair
+from opdef.ops.nn.windows import Padding, margins, pair, slides
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.writer import Writer
@@ -44,6 +44,16 @@ def _average_with_padding(x: Operand, window: Two, stride: Two, padding: Any, ce
     below, beside = min(top, bottom), min(left, right)
     counted = padded(x, (top, below), (left, beside))
     return ops.avg_pool2d(counted, window, stride, (0, bottom - below, 0, right - beside))
+
+
+def _zeroed_far_outside(means: Operand, x: Operand, sliding: dict[str, Any], exclusive: bool) -> Operand:
+    """Paddle divides by a window's clipped extents. They are negative, not 0, once a gap parts it from the image."""
+    extents = []
+    for size, slide in zip(x.shape[-2:], slides(x.shape, **sliding), strict=True):
+        starts, counted = ops.arange(slide.steps) * slide.stride - slide.before, 0 if exclusive else slide.before
+        extents.append(ops.minimum(starts + slide.taps, size + counted) - ops.maximum(starts, -counted))
+    down, across = extents[0][:, None], extents[1]
+    return ops.where((down * across != 0) & (ops.minimum(down, across) < 0), 0, means)
 
 
 @reads("pool2d", "max_pool2d avg_pool2d resize2d")
@@ -71,10 +81,12 @@ def read_pool2d(
     padding = padding_of(paddings, padding_algorithm)
     if ceil_mode and padding == "same" and strides != (1, 1):
         padding = explicit_paddings(X.shape, ksize, strides, padding)
-    if pooling_type == "avg":
-        return (ops.avg_pool2d if exclusive else _average_with_padding)(X, ksize, strides, padding, ceil_mode)
-    largest = ops.max_pool2d(X, ksize, strides, padding, ceil_mode)
     empty = _may_be_empty(ksize, strides, padding, ceil_mode)
+    if pooling_type == "avg":
+        means = (ops.avg_pool2d if exclusive else _average_with_padding)(X, ksize, strides, padding, ceil_mode)
+        sliding = pool_sliding(ksize, strides, padding, ceil_mode)
+        return _zeroed_far_outside(means, X, sliding, exclusive) if empty else means
+    largest = ops.max_pool2d(X, ksize, strides, padding, ceil_mode)
     return ops.maximum(largest, float(np.finfo(np.float32).min)) if empty and X.dtype in FLOATING else largest
 
 
@@ -87,11 +99,19 @@ def read_max_pool2d_with_index(
     paddings: Two = (0, 0),
     global_pooling: bool = False,
     adaptive: bool = False,
+    ceil_mode: bool = False,
 ) -> Operand:
     """Without its `Mask`, and adaptive only to a single cell."""
     whole = global_pooling or (adaptive and ksize == (1, 1))
     return read_pool2d(
-        X, pooling_type="max", ksize=ksize, strides=strides, paddings=paddings, global_pooling=whole, adaptive=adaptive
+        X,
+        pooling_type="max",
+        ksize=ksize,
+        strides=strides,
+        paddings=paddings,
+        ceil_mode=ceil_mode,
+        global_pooling=whole,
+        adaptive=adaptive,
     )
 
 

@@ -135,8 +135,11 @@ def write_cumsum(out: Writer, X: Operand, *, axis: int | None, dtype: DType | No
 
 
 @reads("cumprod", "cumprod")
-def read_cumprod(X: Operand, *, dim: int) -> Operand:
-    return ops.cumprod(X, dim, X.dtype)
+def read_cumprod(X: Operand, *, dim: int, exclusive: Literal[False] = False, reverse: bool = False) -> Operand:
+    if not reverse:
+        return ops.cumprod(X, dim, X.dtype)
+    backwards = on_axis(normalize_axis(dim, X.ndim), slice(None, None, -1))
+    return ops.cumprod(X[backwards], dim, X.dtype)[backwards]
 
 
 @writes("cumprod", "cumprod")
@@ -145,11 +148,22 @@ def write_cumprod(out: Writer, X: Operand, *, axis: int | None, dtype: DType | N
     return out.finish("cumprod", {"X": x}, dim=axis)
 
 
+def _stable_order(x: Operand, axis: int, descending: bool) -> Operand:
+    backwards = on_axis(axis, slice(None, None, -1))
+    order: Operand = (
+        x.shape[axis] - 1 - ops.argsort(x[backwards], axis)[backwards] if descending else ops.argsort(x, axis)
+    )
+    return order
+
+
 @reads("argsort", "sort argsort", outputs="Out Indices")
-def read_argsort(X: Operand, *, axis: int = -1, descending: bool = False) -> tuple[Operand, Operand]:
-    """Paddle leaves the order of equal elements open."""
-    order = on_axis(normalize_axis(axis, X.ndim), slice(None, None, -1 if descending else 1))
-    return ops.sort(X, axis)[order], ops.argsort(X, axis)[order]
+def read_argsort(
+    X: Operand, *, axis: int = -1, descending: bool = False, stable: bool = False
+) -> tuple[Operand, Operand]:
+    """Without `stable`, Paddle leaves the order of equal elements open."""
+    axis = normalize_axis(axis, X.ndim)
+    order = on_axis(axis, slice(None, None, -1 if descending else 1))
+    return ops.sort(X, axis)[order], _stable_order(X, axis, descending) if stable else ops.argsort(X, axis)[order]
 
 
 @reads("top_k_v2 top_k", "sort argsort", outputs="Out Indices", ignored="sorted")
@@ -160,9 +174,7 @@ def read_top_k(
     axis, (count,) = normalize_axis(axis, X.ndim), sizes_of(K, [k])
     if bounds(count)[1] < 1 or bounds(X.shape[axis] - count)[1] < 0:
         raise InvalidArgumentError(f"k is {count}, but the dim has {X.shape[axis]} elements")
-    backwards = on_axis(axis, slice(None, None, -1))
-    order = X.shape[axis] - 1 - ops.argsort(X[backwards], axis)[backwards] if largest else ops.argsort(X, axis)
-    best = order[on_axis(axis, slice(count))]
+    best = _stable_order(X, axis, largest)[on_axis(axis, slice(count))]
     return ops.take_along_axis(X, best, axis), best
 
 

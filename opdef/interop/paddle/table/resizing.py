@@ -15,7 +15,7 @@ from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.meta import Shape, TensorMeta, format_shape, is_concrete
 from opdef.core.operand import Operand
 from opdef.graph.building import constant
-from opdef.interop.paddle.rules import Tensors, reads, reads_gradient, writes
+from opdef.interop.paddle.rules import Tensors, reads, reads_gradient, writes, written_since
 from opdef.interop.paddle.sizes import fixed_numbers, sizes_of
 from opdef.interop.paddle.table.shape import known_or_open
 from opdef.interop.paddle.table.windows import ChannelsFirst, on_batches
@@ -38,6 +38,9 @@ def _is_plain(factor: float) -> bool:
 
 
 def _scaled_as_in_paddle(dim: DimLike, factor: np.float32) -> DimLike:
+    if written_since(3, 3):  # It multiplies in float64, which is exact.
+        numerator, denominator = float(factor).as_integer_ratio()
+        return dim * numerator // denominator
     if isinstance(dim, int):
         return int(np.float32(dim) * factor)
     ratio, cells = Fraction(float(factor)).limit_denominator(4096), np.arange(_LARGEST_DIM + 1)
@@ -103,7 +106,7 @@ def _interpolation(legacy: str, keeps_scale: bool) -> None:
         align_mode: Literal[0, 1] = 1,
         data_layout: ChannelsFirst = "NCHW",
     ) -> Operand:
-        """A result dim of 1 takes the first cell. A scale that float32 rounds unevenly, as 1.3, needs a known size."""
+        """A result dim of 1 takes the first cell. Before Paddle 3.3, an uneven scale, as 1.3, needs a known size."""
         how: Any = {"mode": interp_method, "align": "corners" if align_corners else "origins"}
         if not align_corners and align_mode == 0 and interp_method == "bilinear":
             how["align"] = "centers"
@@ -115,7 +118,7 @@ def _interpolation(legacy: str, keeps_scale: bool) -> None:
             return _resized(X, (out_h, out_w), None, **how)
         down, across = factors[0], factors[-1]
         size = _scaled_as_in_paddle(X.shape[-2], down), _scaled_as_in_paddle(X.shape[-1], across)
-        return _resized(X, size, (float(down), float(across)) if keeps_scale else None, **how)
+        return _resized(X, size, (float(down), float(across)) if keeps_scale or written_since(3, 0) else None, **how)
 
     reads(legacy, "resize2d", ignored="out_d")(read)
 

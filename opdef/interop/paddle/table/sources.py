@@ -9,7 +9,8 @@ import numpy as np
 
 from opdef import ops
 from opdef.core.dims import Dim, DimLike
-from opdef.core.dtypes import BOOL, INTEGER, DType
+from opdef.core.dtypes import BOOL, FLOATING, INTEGER, DType, is_complex
+from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import Shape, TensorMeta, is_concrete, normalize_axis
 from opdef.core.operand import Operand
 from opdef.graph.building import constant
@@ -30,6 +31,7 @@ _VALUE_ATTRS = {
 }
 # Larger constants go into the weights file, which holds them in less space.
 _MAX_INLINE_SIZE = 4096
+_MAX_ADDED_UP = 2**16
 
 
 @reads("shape", "dim_value stack")
@@ -100,8 +102,11 @@ def read_assign_value(
     int64_values: Ints = (),
     fp32_values: tuple[float, ...] = (),
     fp64_values: tuple[float, ...] = (),
+    values: tuple[bool | int | float | complex, ...] = (),
 ) -> Operand:
-    values = bool_values or int32_values or int64_values or fp32_values or fp64_values
+    if not is_complex(dtype_of(dtype)) and any(isinstance(value, complex) for value in values):
+        raise InvalidArgumentError(f"its values are complex, but its dtype is {dtype_of(dtype)}")
+    values = values or bool_values or int32_values or int64_values or fp32_values or fp64_values
     return constant(np.array(values, dtype_of(dtype)).reshape(shape))
 
 
@@ -140,8 +145,17 @@ def write_dim_value(out: Writer, *, dim: DimLike, dtype: DType) -> Operand:
 
 @reads("range", "arange")
 def read_range(Start: Operand, End: Operand, Step: Operand) -> Operand:
+    """Floats are counted in their own dtype. Up to 65,536 of them also drift as Paddle's repeated additions do."""
     (start,), (stop,), (step,) = map(fixed_numbers, (Start, End, Step))
-    return ops.arange(start, stop, step, Start.dtype)
+    dtype = Start.dtype
+    if dtype not in FLOATING or not step:
+        return ops.arange(start, stop, step, dtype)
+    with np.errstate(all="ignore"):
+        start, stop, step = np.array([start, stop, step], dtype)
+        count = max(math.ceil((stop - start) / step), 0)
+        if count <= _MAX_ADDED_UP:
+            return constant(np.cumsum([start, *[step] * count], dtype=dtype)[:-1])
+    return (ops.arange(count) * float(step) + float(start)).astype(dtype)
 
 
 @writes("arange", "range")

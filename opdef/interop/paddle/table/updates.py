@@ -74,6 +74,7 @@ def read_adam(
     epsilon: float = 1e-8,
     multi_precision: Off = False,
     use_global_beta_pow: Off = False,
+    amsgrad: Off = False,
 ) -> tuple[Operand, ...]:
     """Its state stays Paddle's: the mean square and the powers of the betas."""
     first, second, eps = (
