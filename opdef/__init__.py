@@ -7,6 +7,7 @@ from opdef import interop as _interop  # noqa: F401  (registers file formats)
 from opdef.core import plugins as _plugins
 from opdef.core.attr_types import DimAttr, DTypeAttr, ShapeAttr
 from opdef.core.attrs import Attr
+from opdef.core.axes import Axes, Axis
 from opdef.core.bodies import Body
 from opdef.core.context import KernelContext
 from opdef.core.decorators import composite, infer_shape, kernel, upgrade
@@ -77,6 +78,8 @@ __all__ = [
     "POSITIVE",
     "POSITIVE_DEFINITE",
     "Attr",
+    "Axes",
+    "Axis",
     "Body",
     "DTypeAttr",
     "DegenerateSpectrumWarning",

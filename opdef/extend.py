@@ -2,6 +2,7 @@
 
 from opdef.core.bodies import Closure
 from opdef.core.closed import Graph, trace
+from opdef.core.decorators import axis_rule
 from opdef.core.devices import Array
 from opdef.core.dims import DimLike, bounds, provably_differ
 from opdef.core.dtypes import (
@@ -18,6 +19,7 @@ from opdef.core.dtypes import (
     is_complex,
     real_dtype,
 )
+from opdef.core.labels import Combine, DimLabels, Labels, all_but
 from opdef.core.meta import Shape, broadcast_shapes, format_shape, normalize_axes, normalize_axis, unify_shapes
 from opdef.core.operand import OperandLike
 from opdef.core.plain_functions import plain_function
@@ -36,16 +38,21 @@ __all__ = [
     "REAL",
     "Array",
     "Closure",
+    "Combine",
     "DType",
+    "DimLabels",
     "DimLike",
     "ForeignOp",
     "Gradients",
     "Graph",
+    "Labels",
     "OperandLike",
     "PlannedOp",
     "Samples",
     "Shape",
     "accumulator_dtype",
+    "all_but",
+    "axis_rule",
     "body_gradients",
     "bounds",
     "broadcast_shapes",

@@ -2,6 +2,7 @@
 
 from opdef.core.attr_types import DimAttr, DTypeAttr, ShapeAttr
 from opdef.core.attrs import Attr
+from opdef.core.axes import Axes, Axis
 from opdef.core.context import KernelContext
 from opdef.core.decorators import composite, infer_shape, kernel
 from opdef.core.devices import Array
@@ -15,6 +16,8 @@ from opdef.core.slots import Input, Output, complex_of, real_of, same_as
 __all__ = [
     "Array",
     "Attr",
+    "Axes",
+    "Axis",
     "DTypeAttr",
     "DimAttr",
     "Draw",

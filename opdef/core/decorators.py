@@ -1,4 +1,4 @@
-"""The decorators that give an op its InferShape function, kernels, composite and upgrades."""
+"""The decorators that give an op its InferShape function, axis rule, kernels, composite and upgrades."""
 
 from __future__ import annotations
 
@@ -29,6 +29,14 @@ def infer_shape(op: OpReference, *, replace: bool = False) -> Callable[[F], F]:
     The inputs have been checked against their patterns and dtypes before it runs.
     """
     return _registrar(schema_of(op), "infer", "InferShape function", replace)
+
+
+def axis_rule(op: OpReference, *, replace: bool = False) -> Callable[[F], F]:
+    """Register `def rule(X, *, axis)` for an op whose patterns and `Axis` attrs do not say what it does to each dim.
+
+    It takes what an InferShape function takes, symbolic dims included, and returns `Labels`, or None to say nothing.
+    """
+    return _registrar(schema_of(op), "axis_rule", "axis rule", replace)
 
 
 def composite(op: OpReference, *, replace: bool = False) -> Callable[[F], F]:
@@ -124,9 +132,10 @@ def _registrar(schema: OpSchema, field: str, role: str, replace: bool) -> Callab
     def register(function: F) -> F:
         check_signature(schema, function, role, _input_names(schema))
         registry.check_may_replace(getattr(schema, field), function, f"the {role} of {schema.type}", replace)
-        bound = with_closures(schema, function, "metas" if field == "infer" else "operands")
+        is_composite = field == "composite"
+        bound = with_closures(schema, function, "operands" if is_composite else "metas")
         # A built-in composite never calls `gradients`, and is spared the cost.
-        is_direct = field == "infer" or registry.is_builtin(function)
+        is_direct = not is_composite or registry.is_builtin(function)
         setattr(schema, field, bound if is_direct else _in_isolation(bound))
         registry.note_change()
         return function

@@ -11,12 +11,12 @@ from typing import SupportsIndex
 
 @dataclass
 class Piece:
-    rows: range
+    indices: range
     """Which indices of the whole batch's leading dim it holds."""
     warnings: dict[object, Warning] = field(default_factory=dict)
     """The first warning of each node, held back for whoever puts the pieces together."""
     batches: Mapping[int, Sequence[range]] = field(default_factory=dict)
-    """In place of `rows`, for a piece cut along several dims: by the number of batch dims, its indices in each."""
+    """In place of `indices`, for a piece cut along several dims: by the number of batch dims, its indices in each."""
     outer: Piece | None = None
     """The piece that this one is a piece of."""
 
@@ -25,8 +25,8 @@ _current: ContextVar[Piece | None] = ContextVar("opdef_piece", default=None)
 
 
 @contextlib.contextmanager
-def running_piece(rows: range) -> Iterator[Piece]:
-    piece = Piece(rows, outer=_current.get())
+def running_piece(indices: range) -> Iterator[Piece]:
+    piece = Piece(indices, outer=_current.get())
     token = _current.set(piece)
     try:
         yield piece
@@ -45,7 +45,7 @@ def in_whole_batch(index: Sequence[SupportsIndex], batch_shape: Sequence[int]) -
     cut: set[int] = set()
     piece = _current.get()
     while piece:
-        for axis, held in enumerate(piece.batches.get(len(positions), [piece.rows])):
+        for axis, held in enumerate(piece.batches.get(len(positions), [piece.indices])):
             if axis in cut or len(held) == batch_shape[axis]:
                 positions[axis] += held.start
                 cut.add(axis)

@@ -71,6 +71,7 @@ class OpSchema:
     """For each older version, the function that brings a saved node to the next."""
     infer: Callable[..., Any] | None = None
     composite: Callable[..., Any] | None = None
+    axis_rule: Callable[..., Any] | None = None
     samples: dict[str, tuple[Callable[..., Any], bool]] = field(default_factory=dict)
     """Each function that yields sample calls, by its name, and whether it allows no other calls."""
     invariants: Callable[..., Any] | None = None

@@ -18,6 +18,12 @@ Slots: TypeAlias = tuple[tuple[T, ...], ...]
 """The values of a node's slots in declared order. An absent optional slot is empty."""
 
 
+def regrouped(values: Iterable[T], like: Slots[Any]) -> Slots[T]:
+    """A flat run of values, in slots as long as those of `like`."""
+    remaining = iter(values)
+    return tuple(tuple(next(remaining) for _ in group) for group in like)
+
+
 def graph_name(python_name: str) -> str:
     return python_name.replace("_GRAD", "@GRAD")
 

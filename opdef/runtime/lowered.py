@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from opdef.core.call import promoted
 from opdef.core.context import as_opdef_error
+from opdef.core.cuts import LeadingCut
 from opdef.core.devices import HOST, Array, Device, Resident
 from opdef.core.dims import symbol
 from opdef.core.kernels import Kernel, KernelRequest
@@ -20,7 +21,6 @@ from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.node import Builder, Node, building, metas_of
 from opdef.core.op_maker import OpMaker
 from opdef.core.operand import Operand
-from opdef.core.rows import Split
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Output, Slots
 from opdef.graph.variable import Variable
@@ -181,8 +181,8 @@ class GroupKernel(abc.ABC):
     """The kernel of a node that stands for several. It threads its own work."""
 
     __name__: str
-    split: Split | None = None
-    """How it runs on some rows at a time, if it can."""
+    cut: LeadingCut | None = None
+    """How it runs a piece at a time, if it can."""
     is_builtin = True
     """Whether all its parts are."""
     scratch_bytes = 0

@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from opdef.core.cuts import leading_cut
 from opdef.core.dtypes import ALL, COMPLEX, DType, format_dtypes
 from opdef.core.errors import InvalidArgumentError, OpdefError
 from opdef.core.jit import planning_for
 from opdef.core.kernels import Kernel
 from opdef.core.literals import to_array
-from opdef.core.rows import split_of
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
 from opdef.testing.attr_values import are_choices, left_out, values_of
+from opdef.testing.blueprints import Blueprint, ordinary_blueprints, ordinary_dtype, other_dtypes, other_shapes
 from opdef.testing.calls import Call, Graph, Values, is_batched, map_slots, meta_of, seeded_draw
-from opdef.testing.recipes import Recipe, ordinary_dtype, ordinary_recipes, other_dtypes, other_shapes
 
 ADD_SAMPLES = "add valid calls with @opdef.samples"
 MOST_ELEMENTS = 2**22
@@ -59,7 +59,7 @@ class Selection:
         self._dtypes = ALL if schema.key_input is None else schema.inputs[schema.key_input].dtypes
         complex_dtypes = [dtype for dtype in self._dtypes if dtype in COMPLEX]
         self._main_dtypes = list(dict.fromkeys(map(ordinary_dtype, [self._dtypes, complex_dtypes or self._dtypes])))
-        self._base: Recipe | None = None
+        self._base: Blueprint | None = None
         self._given_attrs: set[str] = set()
         self._add_samples()
         sampled = [case.call for case in self.cases if case.thorough]
@@ -119,19 +119,19 @@ class Selection:
                 if wants(kernel, outline):
                     yield call.take(call.draw(dtype, "entries").rng.integers(entries, size=count))
         for call in () if any(map(is_batched, self.schema.inputs)) else calls:
-            split = split_of(Graph(call).program.ops[0])
-            if split and split.rows and not split.resized and call.size // split.rows * count <= MOST_ELEMENTS:
-                flags, rows = iter(split.split_inputs), np.arange(count) % split.rows
-                yield call.mapped(lambda _, array: array[rows] if next(flags) else array)  # noqa: B023
+            cut = leading_cut(Graph(call).program.ops[0])
+            if cut and not cut.labels.resized and call.size // cut.size * count <= MOST_ELEMENTS:
+                flags, picked = iter(cut.inputs), np.arange(count) % cut.size
+                yield call.mapped(lambda _, array: array[picked] if next(flags) else array)  # noqa: B023
         if base := self._base:
             run = (*base.run[:-1], count) if base.run else ()
             counts = {slot.name: len(group) for slot, group in zip(self.schema.inputs, calls[0].inputs, strict=True)}
             sizes = dict.fromkeys(base.sizes, count)
-            recipe = base.but(dtype=dtype, sizes=sizes, run=run, attrs=calls[0].attrs, counts=counts)
-            size = sum(math.prod(recipe.shape_of(slot)) for slot in self.schema.inputs)
+            blueprint = base.but(dtype=dtype, sizes=sizes, run=run, attrs=calls[0].attrs, counts=counts)
+            size = sum(math.prod(blueprint.shape_of(slot)) for slot in self.schema.inputs)
             # A sample's attrs need not suit other inputs, and `when` is asked only about valid calls.
-            is_valid = size <= MOST_ELEMENTS and _is_inferred(recipe.outline())
-            if is_valid and wants(kernel, recipe.outline()) and (long := recipe.make(self._seed)):
+            is_valid = size <= MOST_ELEMENTS and _is_inferred(blueprint.outline())
+            if is_valid and wants(kernel, blueprint.outline()) and (long := blueprint.make(self._seed)):
                 yield long
 
     def _add(self, call: Call | None, thorough: bool = False, large: bool = False, variant: bool = False) -> bool:
@@ -176,25 +176,25 @@ class Selection:
         except OpdefError as error:
             raise InvalidArgumentError(f"sample {index} is malformed: {error.message}").at(schema.type, None) from None
 
-    def _add_generated(self) -> list[Recipe]:
-        """Returns the recipes for each shape, the ordinary one first."""
-        guesses = ordinary_recipes(self.schema)
+    def _add_generated(self) -> list[Blueprint]:
+        """Returns the blueprints for each shape, the ordinary one first."""
+        guesses = ordinary_blueprints(self.schema)
         self._base = base = next((one for one in guesses if self._add(one.make(self._seed), thorough=True)), None)
         shapes = [base, *other_shapes(base)] if base else []
-        for recipe in shapes[1:]:
-            self._add(recipe.make(self._seed), thorough=True, variant=recipe.counts == shapes[0].counts)
-        for recipe in other_dtypes(base) if base else ():
-            if not self._add(recipe.make(self._seed), thorough=recipe.dtype in set(self._main_dtypes)):
+        for blueprint in shapes[1:]:
+            self._add(blueprint.make(self._seed), thorough=True, variant=blueprint.counts == shapes[0].counts)
+        for blueprint in other_dtypes(base) if base else ():
+            if not self._add(blueprint.make(self._seed), thorough=blueprint.dtype in set(self._main_dtypes)):
                 # An attr that had to be guessed may be what does not suit this dtype.
-                any(self._add(recipe.but(attrs=attrs).make(self._seed)) for attrs in self._other_guesses(recipe))
+                any(self._add(blueprint.but(attrs=attrs).make(self._seed)) for attrs in self._other_guesses(blueprint))
         return shapes
 
-    def _add_attr_values(self, names: Iterable[str], shapes: list[Recipe], sampled: list[Call]) -> None:
+    def _add_attr_values(self, names: Iterable[str], shapes: list[Blueprint], sampled: list[Call]) -> None:
         """Each value of each attr, in the first call that accepts it."""
         for name in names:
             for value in self._attr_values[name]:
-                changed = [recipe.but(attrs={**recipe.attrs, name: value}) for recipe in shapes]
-                if not any(self._add(recipe.make(self._seed), thorough=True) for recipe in changed):
+                changed = [blueprint.but(attrs={**blueprint.attrs, name: value}) for blueprint in shapes]
+                if not any(self._add(blueprint.make(self._seed), thorough=True) for blueprint in changed):
                     any(
                         self._add(dataclasses.replace(c, attrs={**c.attrs, name: value}, sample=None), True)
                         for c in sampled
@@ -203,10 +203,10 @@ class Selection:
                 for dtype in self._main_dtypes[1:] if changed and not isinstance(value, np.dtype) else ():
                     self._add(changed[0].but(dtype=dtype).make(self._seed))
 
-    def _other_guesses(self, recipe: Recipe) -> Iterator[dict[str, Any]]:
+    def _other_guesses(self, blueprint: Blueprint) -> Iterator[dict[str, Any]]:
         for name, attr in self.schema.attrs.items():
             for value in self._attr_values[name] if attr.required else ():
-                yield {**recipe.attrs, name: value}
+                yield {**blueprint.attrs, name: value}
 
     @functools.cached_property
     def _attr_values(self) -> dict[str, list[Any]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -20,13 +19,12 @@ from opdef.core.dtypes import is_differentiable
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import TensorMeta, substitute_shape, unify_shapes
 from opdef.core.patterns import Bindings
-from opdef.core.rows import split_of
 from opdef.core.slots import Input, Slots
 from opdef.eager.tensor import to_tensor
 from opdef.files.programs import load, save
 from opdef.grad.gradients import gradients
 from opdef.runtime.executor import Executor
-from opdef.testing import format_checks, gradient_checks, kernel_checks
+from opdef.testing import dim_checks, format_checks, gradient_checks, kernel_checks
 from opdef.testing.calls import (
     Call,
     Graph,
@@ -84,7 +82,7 @@ class Trial:
             if self.order >= 2 and costly:
                 yield "second gradient", functools.partial(self.second_gradient, device)
         if thorough and on_host:
-            yield "row_wise", self.row_wise
+            yield "labels", lambda: dim_checks.check_labels(self.graph, self.expected)
             yield "linear_in", self.linearity
             yield "symbolic shapes", self.symbolic_shapes
         if costly and on_host:
@@ -174,24 +172,6 @@ class Trial:
             )
             claim = f'batch entry {[int(at) for at in index]} changes when it runs alone, which "..." rules out'
             require_same_outputs(part, found, expected, claim)
-        return True
-
-    def row_wise(self) -> bool:
-        """The executor may run an op on some rows at a time, if a `@row_wise` rule of the op says so."""
-        split = None if all(map(is_batched, self.schema.outputs)) else split_of(self.graph.program.ops[0])
-        if split is None or split.rows < 2:
-            return False
-
-        def piece(rows: slice, count: int) -> list[Values]:
-            flags = iter(split.split_inputs)
-            call = self.call.mapped(lambda _, array: array[rows] if next(flags) else array)
-            attrs = call.attrs | {name: (count, *call.attrs[name][1:]) for name in split.resized}
-            return list(itertools.chain(*Graph(dataclasses.replace(call, attrs=attrs)).results()))
-
-        pieces = zip(split.split_outputs, piece(slice(1), 1), piece(slice(1, None), split.rows - 1), strict=True)
-        joined = (np.concatenate([head, tail]) if has_rows else head + tail for has_rows, head, tail in pieces)
-        found = map_slots(lambda _: np.asarray(next(joined)), self.expected)
-        require_same_outputs(self.call, found, self.expected, "the result changes when the rows run in two pieces")
         return True
 
     def linearity(self) -> bool:

@@ -7,7 +7,6 @@ import pydantic
 import pytest
 
 import opdef
-from opdef.core.rows import Rows, row_wise
 from opdef.testing import check_op
 from tests.testing.planted import forward_only, only_failure, square
 
@@ -123,25 +122,6 @@ def test_a_kernel_that_wants_the_wrong_output():
 
     opdef.kernel(Pair)(lambda ctx, X: (X + 1, X + 2 * ctx.wants("A")))
     assert "fetches one output" in only_failure(Pair, "kernels agree").message
-
-
-@pytest.mark.parametrize(
-    ("compute", "out", "summed", "sound"),
-    [
-        (lambda x: np.cumsum(x, 1), "M N", False, True),
-        (lambda x: np.cumsum(x, 0), "M N", False, False),
-        (lambda x: x.sum(0), "N", True, True),
-        (lambda x: x.prod(0), "N", True, False),
-    ],
-)
-def test_a_row_wise_rule(compute, out, summed, sound):
-    class ByRows(opdef.OpMaker, type="by_rows", differentiable=False):
-        X = opdef.Input("M N", dtypes=["float64"])
-        Out = opdef.Output(out)
-
-    opdef.kernel(ByRows)(lambda ctx, X: compute(X))
-    row_wise(ByRows)(lambda X: Rows(summed=summed))
-    assert check_op(ByRows).passed["row_wise"] if sound else only_failure(ByRows, "row_wise")
 
 
 def test_an_infer_shape_function_that_contradicts_the_pattern():

@@ -11,11 +11,12 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from opdef.backends.dask.labels import Dims, Labels, is_labelled, labels_of
 from opdef.backends.dask.moving import can_move
 from opdef.backends.dask.resources import Resources
+from opdef.core.cuts import Cuttable, cuttable
 from opdef.core.errors import ResourceExhaustedError
 from opdef.core.kernels import has_only_builtin_kernels
+from opdef.core.labels import DimLabels, labels_of
 from opdef.core.operand import Operand
 from opdef.runtime.lowered import LoweredGraph, LoweredNode, size_in_bytes
 
@@ -48,7 +49,7 @@ def largest_block(value: Operand, chunks: Sequence[Sizes]) -> int:
 class Placement(NamedTuple):
     """How a node runs: once for each block of its grid, unless it `moves` data between blocks."""
 
-    labels: Labels
+    labels: Cuttable
     inputs: list[Layout]
     outputs: list[Layout]
     grid: frozenset[Cut]
@@ -91,7 +92,7 @@ def _count(chunks: Chunks) -> int:
 
 class _Families:
     def __init__(self, graph: LoweredGraph) -> None:
-        self._labels = {node: labels_of(node) for node in graph.nodes}
+        self._labels = {node: cuttable(node) for node in graph.nodes}
         self._leaders: dict[_Dim, _Dim] = {}
         self._sizes: dict[_Dim, Sizes] = {}
         for node in graph.nodes:
@@ -101,7 +102,7 @@ class _Families:
                     if label is not None:
                         self._leaders[self._of(value, axis)] = self._of(*first.setdefault(label, (value, axis)))
 
-    def _labelled(self, node: LoweredNode) -> Iterator[tuple[Operand, Dims]]:
+    def _labelled(self, node: LoweredNode) -> Iterator[tuple[Operand, DimLabels]]:
         labels = self._labels[node]
         return zip((*node.all_operands(), *node.all_results()), (*labels.inputs, *labels.outputs), strict=True)
 
@@ -198,7 +199,7 @@ def _check_fits(node: LoweredNode, placement: Placement, resources: Resources) -
     whole = [str(axis) for axis, sizes in enumerate(chunks[value]) if len(sizes) == 1 and sizes[0] > 1]
     subject = "it" if node.owner.schema is node.schema else f"its part {node.schema.type}"
     remedy = "Reduce the array first, or allow more memory"
-    if not is_labelled(node) and not has_only_builtin_kernels(node.schema):
+    if not labels_of(node).stated.slots and not has_only_builtin_kernels(node.schema):
         remedy = "If the op treats each batch entry on its own, begin its shape patterns with '...'"
     raise ResourceExhaustedError(
         f"{subject} needs {value.name!r}, which is {value.meta}, on one worker"

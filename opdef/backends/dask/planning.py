@@ -7,16 +7,15 @@ import textwrap
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opdef.backends.dask import rules  # noqa: F401  (registers the labels of built-in ops)
-from opdef.backends.dask.blocks import BlockRunner, write_recipe
+from opdef.backends.dask.blocks import BlockRunner, work_of
 from opdef.backends.dask.cutting import Chunks, Layout, block_sizes, chunks_of, place_nodes
-from opdef.backends.dask.labels import Combine
 from opdef.backends.dask.resources import Resources
 from opdef.backends.dask.restating import restate
 from opdef.backends.dask.shipping import schemas_used
 from opdef.backends.dask.staging import Stage, find_stages
 from opdef.core.devices import HOST
 from opdef.core.flags import Flags
+from opdef.core.labels import Combine
 from opdef.core.meta import format_shape
 from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
@@ -79,13 +78,13 @@ class DaskPlan:
             return None
         # Dask gives each thread a task, so a task gets more threads only where there are fewer tasks.
         threads = self._flags.num_threads or max(1, self.resources.worker_threads // _block_count(stage))
-        recipe, inputs = write_recipe(stage, self.placements, self._flags._replace(num_threads=threads), self._optimize)
+        work, inputs = work_of(stage, self.placements, self._flags._replace(num_threads=threads), self._optimize)
         outputs = {
             value: (layout, self.placements[node].labels.combine)
             for node in stage.nodes
             for value, layout in zip(node.all_results(), self.placements[node].outputs, strict=True)
         }
-        runner = BlockRunner(recipe)
+        runner = BlockRunner(work)
         return BlockStep(runner, schemas_used(runner, _largest(stage)), inputs, [outputs[x] for x in stage.outputs])
 
     def __str__(self) -> str:
@@ -114,7 +113,7 @@ class DaskPlan:
         yield from map(str, step.runner.plan_for(_largest(stage))[0].steps)
         for value, (layout, combine) in zip(stage.outputs, step.outputs, strict=True):
             if combine and not set(stage.grid) <= set(layout):
-                yield f"combine the blocks' {value.name} by {combine.op_type}"
+                yield f"combine the blocks' {value.name} by {combine.op}"
 
 
 def _block_count(stage: Stage) -> int:

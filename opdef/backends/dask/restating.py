@@ -7,12 +7,13 @@ import math
 from collections.abc import Callable
 
 from opdef import ops
-from opdef.backends.dask.labels import is_labelled, labels_of
 from opdef.backends.dask.scattering import as_scatter_along_axis
 from opdef.core.call import apply_op, expand_composite
+from opdef.core.cuts import cuttable
 from opdef.core.dtypes import HALF, accumulator_dtype
 from opdef.core.errors import PreconditionNotMetError
 from opdef.core.kernels import has_only_builtin_kernels
+from opdef.core.labels import is_batched
 from opdef.core.meta import normalize_axis
 from opdef.core.node import metas_of
 from opdef.core.operand import Operand
@@ -49,8 +50,9 @@ def restate(graph: LoweredGraph, block_bytes: int) -> None:
 
 def _restated(graph: LoweredGraph, node: LoweredNode, block_bytes: int) -> Replacement:
     schema, is_ours = node.schema, has_only_builtin_kernels(node.schema)
+    is_cut_as_one = schema.axis_rule or is_batched(schema)
     # A user's kernel gives way to the composite only where it would need a large array whole.
-    if schema.composite and not is_labelled(node) and (is_ours or _cuts_badly(node, block_bytes)):
+    if schema.composite and not is_cut_as_one and (is_ours or _cuts_badly(node, block_bytes)):
         return expand_composite(graph, schema, node.operands, node.attrs, metas_of(node.results))
     if schema not in _FORMS or not is_ours:
         return None
@@ -62,7 +64,7 @@ def _restated(graph: LoweredGraph, node: LoweredNode, block_bytes: int) -> Repla
 
 def _cuts_badly(node: LoweredNode, block_bytes: int) -> bool:
     """Whether it reads a large array whole along the first dim, or along dims that alone fill a block."""
-    for value, dims in zip(node.all_operands(), labels_of(node).inputs, strict=True):
+    for value, dims in zip(node.all_operands(), cuttable(node).inputs, strict=True):
         whole = math.prod(size for size, label in zip(value.shape, dims, strict=True) if label is None)
         is_large = size_in_bytes(value) > block_bytes and whole > 1
         if is_large and (dims[0] is None or whole * value.dtype.itemsize > block_bytes):

@@ -9,7 +9,9 @@ import math
 
 from opdef import ops
 from opdef.core import Attr, Input, Operand, OpMaker, Output, ShapeAttr, TensorMeta, composite, infer_shape
+from opdef.core.decorators import axis_rule
 from opdef.core.dtypes import INTEGER
+from opdef.core.labels import Labels, all_but
 from opdef.core.meta import Shape
 from opdef.core.node import Node
 from opdef.core.rewrites import plan_only
@@ -30,6 +32,12 @@ class ScatterAlongAxis(OpMaker):
 @infer_shape(ScatterAlongAxis)
 def infer_scatter_along_axis(Values: TensorMeta, Indices: TensorMeta, *, axis: int, shape: Shape) -> TensorMeta:
     return TensorMeta(shape, Values.dtype)
+
+
+@axis_rule(ScatterAlongAxis)
+def scatter_along_axis_labels(Values: TensorMeta, Indices: TensorMeta, *, axis: int, shape: Shape) -> Labels:
+    dims = all_but([axis], len(shape))[1:]
+    return Labels(Values=dims, Indices=dims, Out=dims, resized=["shape"])
 
 
 @composite(ScatterAlongAxis)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from opdef.backends.dask.blocks import BlockRunner, Recipe
+from opdef.backends.dask.blocks import BlockRunner, Work
 from opdef.backends.dask.versions import VersionCheck
 from opdef.core import registry
 from opdef.core.errors import PreconditionNotMetError
@@ -42,7 +42,7 @@ class Parcel:
         """Each run packs anew, because a kernel may read a global that has changed."""
         if not self._bytes:
             assert self._runner is not None
-            self._bytes = _dumps(self._runner.recipe, self._schemas)
+            self._bytes = _dumps(self._runner.work, self._schemas)
 
     def __getstate__(self) -> dict[str, Any]:
         self.pack()
@@ -55,8 +55,8 @@ class Parcel:
 
 def schemas_used(runner: BlockRunner, sizes: tuple[int, ...]) -> list[OpSchema]:
     """The ops of a stage, and those that its composites lead to."""
-    found = dict.fromkeys(part.owner.schema for part in runner.recipe.parts)
-    graph, _ = runner.recipe.lower(sizes)
+    found = dict.fromkeys(owner.schema for owner in runner.work.piece.owners)
+    graph, _ = runner.work.piece.lower(sizes)
     for _ in range(MAX_ROUNDS):
         found.update(dict.fromkeys(node.schema for node in graph.nodes))
         if not expand_composites(graph, tuned=False):
@@ -86,7 +86,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _additions(schema: OpSchema) -> _Additions:
-    functions = {name: getattr(schema, name) for name in ("infer", "composite")}
+    functions = {name: getattr(schema, name) for name in ("infer", "composite", "axis_rule")}
     return _Additions(
         schema,
         [kernel for kernel in schema.kernels if not kernel.is_builtin],
@@ -94,17 +94,17 @@ def _additions(schema: OpSchema) -> _Additions:
     )
 
 
-def _dumps(recipe: Recipe, schemas: list[OpSchema]) -> bytes:
+def _dumps(work: Work, schemas: list[OpSchema]) -> bytes:
     additions = [one for one in map(_additions, schemas) if one.kernels or one.functions]
     file = io.BytesIO()
     pickler = _Pickler(file)
     pickler.dump(VersionCheck())
     # One at a time, to know which op is at fault.
-    for op_type, contents in [*((one.schema.type, one) for one in additions), (None, recipe)]:
+    for op_type, contents in [*((one.schema.type, one) for one in additions), (None, work)]:
         try:
             pickler.dump(contents)
         except Exception as error:
-            origin = next((part.owner.origin for part in recipe.parts if part.owner.schema.type == op_type), None)
+            origin = next((owner.origin for owner in work.piece.owners if owner.schema.type == op_type), None)
             raise PreconditionNotMetError(
                 f"it cannot be sent to the workers, as something that it refers to cannot be pickled ({error}); "
                 "define it in a module that they can import"
@@ -129,8 +129,8 @@ def _loads(packed: bytes) -> BlockRunner:
 
 
 class _ShippedRunner(BlockRunner):
-    def __init__(self, recipe: Recipe, additions: list[_Additions]) -> None:
-        super().__init__(recipe)
+    def __init__(self, work: Work, additions: list[_Additions]) -> None:
+        super().__init__(work)
         self._additions = additions
 
     def _make_plan(self, sizes: tuple[int, ...]) -> tuple[Plan, list[Variable]]:

@@ -17,7 +17,6 @@ from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
 from opdef.backends.dask.cutting import Chunks, Cut, Layout, chunks_of
-from opdef.backends.dask.labels import Combine
 from opdef.backends.dask.moving import move
 from opdef.backends.dask.planning import BlockStep, DaskPlan
 from opdef.backends.dask.shipping import Parcel
@@ -25,6 +24,7 @@ from opdef.backends.dask.staging import Stage
 from opdef.core.call import call_named
 from opdef.core.devices import Array
 from opdef.core.dtypes import DType
+from opdef.core.labels import Combine
 from opdef.core.operand import Operand
 from opdef.core.origin import Origin
 from opdef.eager.tensor import to_tensor
@@ -190,7 +190,10 @@ def _times_warned(*_key: Hashable) -> itertools.count[int]:
 
 def _combined(combine: Combine | None, *parts: NDArray[Any]) -> NDArray[Any]:
     assert combine is not None
-    return np.asarray(call_named(combine.op_type, to_tensor(np.stack(parts)), axis=0, **combine.attrs).numpy())
+    # A sum widens small integers and bool.
+    return np.asarray(call_named(combine.op, to_tensor(np.stack(parts)), axis=0, **combine.attrs).numpy()).astype(
+        parts[0].dtype, copy=False
+    )
 
 
 def _merged(*parts: Notices) -> Notices:

@@ -21,6 +21,7 @@ from opdef.core import (
 from opdef.core.dims import min_dim, provably_differ
 from opdef.core.dtypes import DIFFERENTIABLE, FLOATING, as_dtypes
 from opdef.core.meta import format_shape, unify_shapes
+from opdef.extend import Combine, Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.accumulation import PRODUCTS_PER_RUN, add_up, is_long_product
 
@@ -46,6 +47,11 @@ def infer_dot(X: TensorMeta, Y: TensorMeta) -> TensorMeta:
             f"X and Y must have the same shape, but they have {format_shape(X.shape)} and {format_shape(Y.shape)}"
         )
     return TensorMeta(batch, X.dtype)
+
+
+@axis_rule(Dot)
+def dot_labels(X: TensorMeta, Y: TensorMeta) -> Labels:
+    return Labels(X="... n", Y="... n", Out="...", combine=Combine("sum"))
 
 
 @kernel(Dot, backend="any")

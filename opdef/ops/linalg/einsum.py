@@ -26,6 +26,7 @@ from opdef.core.dtypes import BOOL, accumulator_dtype, common_dtype, float64
 from opdef.core.node import current_origin
 from opdef.core.operand import OperandLike
 from opdef.core.plain_functions import plain_function
+from opdef.extend import Combine, Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.subscripts import Equation, distinct, read_equation
 
@@ -60,6 +61,18 @@ def einsum(subscripts: str, /, *operands: OperandLike, optimize: bool | str = Tr
 def infer_einsum(X: list[TensorMeta], *, subscripts: str) -> TensorMeta:
     equation = read_equation(subscripts, [x.shape for x in X])
     return TensorMeta(equation.shape_of(equation.output), X[0].dtype)
+
+
+@axis_rule(Einsum)
+def einsum_labels(X: list[TensorMeta], *, subscripts: str) -> Labels:
+    inputs, output, _ = read_equation(subscripts, [x.shape for x in X])
+    return Labels(
+        X=[(..., *letters) for letters in inputs],
+        Out=(..., *output),
+        combine=Combine("sum"),
+        batched={"subscripts": f"...{',...'.join(inputs)}->...{output}"},
+        broadcasts=True,
+    )
 
 
 class Factor(NamedTuple):

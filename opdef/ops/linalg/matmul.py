@@ -1,7 +1,8 @@
 """The matrix product."""
 
-from opdef.core import Array, Input, KernelContext, OpMaker, Output, kernel
+from opdef.core import Array, Input, KernelContext, OpMaker, Output, TensorMeta, kernel
 from opdef.core.dtypes import BOOL, common_dtype
+from opdef.extend import Combine, Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.accumulation import matrix_product
 
@@ -12,6 +13,12 @@ class Matmul(OpMaker, type="matmul", promote=common_dtype, linear_in=["X", "Y"])
     X = Input("... M? K", arg="x1")
     Y = Input("... K N?", arg="x2")
     Out = Output("... M? N?")
+
+
+@axis_rule(Matmul)
+def matmul_labels(X: TensorMeta, Y: TensorMeta) -> Labels:
+    m, n = "m" * (X.ndim > 1), "n" * (Y.ndim > 1)
+    return Labels(X=f"... {m} k", Y=f"... k {n}", Out=f"... {m} {n}", combine=Combine("sum"), broadcasts=True)
 
 
 @kernel(Matmul, backend="any")

@@ -10,6 +10,7 @@ from opdef import ops
 from opdef.core import (
     Array,
     Attr,
+    Axes,
     Draw,
     Input,
     InvalidArgumentError,
@@ -27,10 +28,11 @@ from opdef.core import (
 from opdef.core.domains import NONZERO
 from opdef.core.dtypes import DIFFERENTIABLE, accumulator_dtype, common_dtype, float64, is_complex, real_dtype
 from opdef.core.meta import normalize_axes
+from opdef.extend import Combine, Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.accumulation import add_up
 from opdef.ops.math.magnitude import over_length
-from opdef.ops.math.reduction import Axes, reduced_shape, with_reduced_dims
+from opdef.ops.math.reduction import reduced_shape, reduction_labels, with_reduced_dims
 
 Order: TypeAlias = float | Literal["fro", "nuc"] | None
 MATRIX_ORDERS = (None, "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
@@ -54,6 +56,11 @@ def infer_vector_norm(X: TensorMeta, *, axis: Axes, keepdims: bool, ord: float) 
     if math.isnan(ord):
         raise InvalidArgumentError("attr ord cannot be nan")
     return TensorMeta(reduced_shape(X.shape, axis, keepdims), real_dtype(X.dtype))
+
+
+@axis_rule(VectorNorm)
+def vector_norm_labels(X: TensorMeta, *, axis: Axes, keepdims: bool, ord: float) -> Labels:
+    return reduction_labels(X, axis, keepdims, Combine("vector_norm", {"ord": ord}) if ord else Combine("sum"))
 
 
 @kernel(VectorNorm, backend="any")
@@ -128,7 +135,7 @@ class Norm(OpMaker, type="norm"):
     X = Input(dtypes=DIFFERENTIABLE, domain=NONZERO)
     Out = Output()
     ord: Order = Attr(None, doc="Any number for vectors; 'fro', 'nuc', ±1, ±2 or ±inf for matrices. None is Euclidean.")
-    axis: Axes = Attr(None, doc="One dim, or those of the rows and the columns; None for all.")
+    axis: int | Sequence[int] | None = Attr(None, doc="One dim, or those of the rows and the columns; None for all.")
     keepdims: bool = Attr(False, doc="Keep the reduced dims, with size 1.")
 
 

@@ -19,6 +19,7 @@ from opdef.core import (
 from opdef.core.domains import POSITIVE
 from opdef.core.dtypes import FLOATING, INEXACT
 from opdef.core.errors import DegenerateSpectrumWarning
+from opdef.extend import Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import first_marked, passed_on
 from opdef.ops.linalg.singularity import FULL_RANK
@@ -43,6 +44,11 @@ class Polar(OpMaker, type="polar"):
 def infer_polar(X: TensorMeta, *, side: Side) -> tuple[TensorMeta, TensorMeta]:
     size = X.shape[-1 if side == "right" else -2]
     return X, TensorMeta((*X.shape[:-2], size, size), X.dtype)
+
+
+@axis_rule(Polar)
+def polar_labels(X: TensorMeta, *, side: Side) -> Labels:
+    return Labels(X="... _ _", U="... _ _", P="... _ _")
 
 
 @composite(Polar)

@@ -20,6 +20,7 @@ from opdef.core import (
 )
 from opdef.core.dims import min_dim
 from opdef.core.dtypes import INEXACT
+from opdef.extend import Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import first_marked, identities, nan_where
 from opdef.ops.linalg.scaling import in_range, rescaled
@@ -48,6 +49,11 @@ def infer_qr(X: TensorMeta, *, mode: Mode) -> tuple[TensorMeta, TensorMeta]:
     *batch, rows, columns = X.shape
     count = rows if mode == "complete" else min_dim(rows, columns)
     return TensorMeta((*batch, rows, count), X.dtype), TensorMeta((*batch, count, columns), X.dtype)
+
+
+@axis_rule(Qr)
+def qr_labels(X: TensorMeta, *, mode: Mode) -> Labels:
+    return Labels(X="... _ _", Q="... _ _", R="... _ _")
 
 
 @kernel(Qr, backend="any")

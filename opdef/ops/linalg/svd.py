@@ -24,6 +24,7 @@ from opdef.core import (
 from opdef.core.dims import min_dim
 from opdef.core.dtypes import INEXACT, real_dtype
 from opdef.core.errors import DegenerateSpectrumWarning
+from opdef.extend import Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.linalg.batches import first_marked, identities, nan_where, passed_on
 from opdef.ops.linalg.scaling import in_range, rescaled
@@ -83,6 +84,11 @@ def infer_svd(X: TensorMeta, *, full_matrices: bool) -> tuple[TensorMeta, Tensor
         TensorMeta((*batch, count), real_dtype(X.dtype)),
         TensorMeta((*batch, columns if full_matrices else count, columns), X.dtype),
     )
+
+
+@axis_rule(Svd)
+def svd_labels(X: TensorMeta, *, full_matrices: bool) -> Labels:
+    return Labels(X="... _ _", U="... _ _", S="... _", Vh="... _ _")
 
 
 @kernel(Svd, backend="any")

@@ -6,6 +6,7 @@ from opdef import ops
 from opdef.core import (
     Array,
     Attr,
+    Axis,
     DimAttr,
     Draw,
     DTypeAttr,
@@ -29,9 +30,10 @@ from opdef.core.meta import normalize_axes
 from opdef.core.node import current_origin
 from opdef.core.operand import OperandLike
 from opdef.core.plain_functions import plain_function
+from opdef.extend import Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.sum import infer_sum
-from opdef.ops.shape.diagonal import infer_diagonal
+from opdef.ops.shape.diagonal import infer_diagonal, matrices_and_diagonals
 from opdef.ops.shape.transpose import inverse
 
 
@@ -111,8 +113,8 @@ class DiagEmbed(OpMaker, type="diag_embed", linear_in=["X"]):
     X = Input("*S N")
     Out = Output()
     offset: int = Attr(0, doc="A positive offset moves along `dim2`. The matrices grow to make room.")
-    dim1: int = Attr(-2, doc="The dim of the result that holds the rows.")
-    dim2: int = Attr(-1, doc="The dim of the result that holds the columns.")
+    dim1: Axis = Attr(-2, doc="The dim of the result that holds the rows.")
+    dim2: Axis = Attr(-1, doc="The dim of the result that holds the columns.")
 
 
 def _moving_plane_to(dim1: int, dim2: int, ndim: int) -> tuple[int, ...]:
@@ -126,6 +128,12 @@ def infer_diag_embed(X: TensorMeta, *, offset: int, dim1: int, dim2: int) -> Ten
     size = X.shape[-1] + abs(offset)
     shape = (*X.shape[:-1], size, size)
     return TensorMeta(tuple(shape[axis] for axis in _moving_plane_to(dim1, dim2, len(shape))), X.dtype)
+
+
+@axis_rule(DiagEmbed)
+def diag_embed_labels(X: TensorMeta, *, offset: int, dim1: int, dim2: int) -> Labels:
+    matrices, diagonals = matrices_and_diagonals(X.ndim + 1, dim1, dim2)
+    return Labels(X=diagonals, Out=matrices)
 
 
 @kernel(DiagEmbed, backend="any")

@@ -4,6 +4,7 @@ from opdef import ops
 from opdef.core import (
     Array,
     Attr,
+    Axis,
     Draw,
     DTypeAttr,
     Input,
@@ -28,7 +29,7 @@ from opdef.ops.shape.along import along, array_along, on_axis
 class Cumulative(OpMaker):
     X = Input(arg="a")
     Out = Output()
-    axis: int | None = Attr(None, doc="None runs over the flattened input.")
+    axis: Axis | None = Attr(None, doc="None runs over the flattened input.")
     dtype: DTypeAttr | None = Attr(None, doc="Of the result; by default the input's, or 64 bits for integers.")
 
 
@@ -90,7 +91,7 @@ class LinearRecurrence(OpMaker, type="linear_recurrence", linear_in=["B"]):
     A = Input("*S", dtypes=INEXACT)
     B = Input("*S", dtypes=INEXACT)
     Out = Output("*S")
-    axis: int = Attr(-1)
+    axis: Axis = Attr(-1)
 
 
 @infer_shape(LinearRecurrence)

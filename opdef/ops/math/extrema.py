@@ -9,6 +9,8 @@ from opdef import ops
 from opdef.core import (
     Array,
     Attr,
+    Axes,
+    Axis,
     Draw,
     Input,
     InvalidArgumentError,
@@ -25,16 +27,15 @@ from opdef.core import (
 )
 from opdef.core.dtypes import BOOL, REAL, common_dtype
 from opdef.core.meta import format_shape, normalize_axes
-from opdef.core.rows import row_wise
+from opdef.extend import Combine, Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.elementwise import RealBinary, namespace_kernel
 from opdef.ops.math.reduction import (
-    Axes,
     Reduction,
-    along_other_dims,
     orderable,
     reduced_count,
     reduced_shape,
+    reduction_labels,
     reduction_samples,
     widened,
     with_reduced_dims,
@@ -121,7 +122,14 @@ def min_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool) -
     return ctx.astype(smallest, ctx.out.dtype)
 
 
-row_wise(Max, Min)(along_other_dims)
+@axis_rule(Max)
+def max_labels(X: TensorMeta, *, axis: Axes, keepdims: bool) -> Labels:
+    return reduction_labels(X, axis, keepdims, Combine("max", exact=True))
+
+
+@axis_rule(Min)
+def min_labels(X: TensorMeta, *, axis: Axes, keepdims: bool) -> Labels:
+    return reduction_labels(X, axis, keepdims, Combine("min", exact=True))
 
 
 class MaxGradOpMaker(GradOpMaker, op=Max):
@@ -141,7 +149,7 @@ samples(Min)(reduction_samples)
 
 
 class ExtremumPosition(Extremum, differentiable=False):
-    axis: int | None = Attr(None, doc="None for the position in the flattened input.")
+    axis: Axis | None = Attr(None, doc="None for the position in the flattened input.")
 
 
 class ArgMax(ExtremumPosition, type="argmax"):

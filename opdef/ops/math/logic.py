@@ -4,6 +4,7 @@ import numpy as np
 
 from opdef.core import (
     Array,
+    Axes,
     Input,
     InvalidArgumentError,
     KernelContext,
@@ -17,8 +18,9 @@ from opdef.core import (
 from opdef.core.domains import Domain
 from opdef.core.dtypes import BOOL, INTEGER, REAL, DType, common_dtype, format_dtypes, inexact_dtype
 from opdef.core.meta import normalize_axes
+from opdef.extend import Combine, Labels, axis_rule
 from opdef.ops.math.elementwise import Binary, namespace_kernel, numeric_dtype
-from opdef.ops.math.reduction import Axes, Reduction, reduced_shape, reduction_samples
+from opdef.ops.math.reduction import Reduction, reduced_shape, reduction_labels, reduction_samples
 
 
 class Predicate(OpMaker, promote=numeric_dtype, differentiable=False):
@@ -171,6 +173,16 @@ class Any(Reduction, type="any", differentiable=False):
 @infer_shape(Any)
 def infer_quantifier(X: TensorMeta, *, axis: Axes, keepdims: bool) -> TensorMeta:
     return TensorMeta(reduced_shape(X.shape, axis, keepdims), np.dtype("bool"))
+
+
+@axis_rule(All)
+def all_labels(X: TensorMeta, *, axis: Axes, keepdims: bool) -> Labels:
+    return reduction_labels(X, axis, keepdims, Combine("all"))
+
+
+@axis_rule(Any)
+def any_labels(X: TensorMeta, *, axis: Axes, keepdims: bool) -> Labels:
+    return reduction_labels(X, axis, keepdims, Combine("any"))
 
 
 @kernel(All, backend="any")

@@ -3,17 +3,16 @@
 import math
 
 from opdef import ops
-from opdef.core import Array, Input, KernelContext, TensorMeta, infer_shape, kernel, samples
+from opdef.core import Array, Axes, Input, KernelContext, TensorMeta, infer_shape, kernel, samples
 from opdef.core.dtypes import BOOL, REAL, quotient_dtype
 from opdef.core.meta import normalize_axes
-from opdef.core.rows import row_wise
+from opdef.extend import Combine, Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.accumulation import add_up
 from opdef.ops.math.reduction import (
-    Axes,
     Reduction,
-    along_other_dims,
     reduced_shape,
+    reduction_labels,
     reduction_samples,
     widened,
     with_reduced_dims,
@@ -54,7 +53,9 @@ def logsumexp(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool) -> Ar
     return ctx.astype(ctx.xp.reshape(peak + excess, ctx.out.shape), ctx.out.dtype)
 
 
-row_wise(LogSumExp)(along_other_dims)
+@axis_rule(LogSumExp)
+def logsumexp_labels(X: TensorMeta, *, axis: Axes, keepdims: bool) -> Labels:
+    return reduction_labels(X, axis, keepdims, Combine("logsumexp"))
 
 
 class LogSumExpGradOpMaker(GradOpMaker, op=LogSumExp):

@@ -1,16 +1,17 @@
 """Products."""
 
 from opdef import ops
-from opdef.core import Array, Attr, DTypeAttr, KernelContext, infer_shape, kernel, samples
+from opdef.core import Array, Attr, Axes, DTypeAttr, KernelContext, TensorMeta, infer_shape, kernel, samples
 from opdef.core.dtypes import DType, accumulator_dtype, common_dtype, float64
 from opdef.core.meta import normalize_axes
+from opdef.extend import Combine, Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.cumulative import flipped, product_before
 from opdef.ops.math.reduction import (
-    Axes,
     Reduction,
     reduced_count,
     reduced_shape,
+    reduction_labels,
     reduction_samples,
     with_reduced_dims,
 )
@@ -28,6 +29,11 @@ class Prod(Reduction, type="prod"):
 
 
 infer_shape(Prod)(infer_sum)
+
+
+@axis_rule(Prod)
+def prod_labels(X: TensorMeta, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Labels:
+    return reduction_labels(X, axis, keepdims, Combine("prod"))
 
 
 @kernel(Prod, backend="any")

@@ -1,17 +1,11 @@
 """What reductions share: their attrs, their shape, and the way back to their input's shape."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
-
 from opdef import ops
-from opdef.core import Array, Attr, Draw, Input, KernelContext, Operand, OpMaker, Output, Samples, TensorMeta
+from opdef.core import Array, Attr, Axes, Draw, Input, KernelContext, Operand, OpMaker, Output, Samples, TensorMeta
 from opdef.core.dims import DimLike, product
 from opdef.core.dtypes import BOOL, accumulator_dtype
 from opdef.core.meta import Shape, normalize_axes
-from opdef.core.rows import Rows
-from opdef.ops.shape.along import spares_rows
-
-Axes: TypeAlias = int | Sequence[int] | None
+from opdef.extend import Combine, Labels, all_but
 
 
 class Reduction(OpMaker):
@@ -31,8 +25,10 @@ def reduced_count(shape: Shape, axis: Axes) -> DimLike:
     return product(shape[index] for index in normalize_axes(axis, len(shape)))
 
 
-def along_other_dims(X: TensorMeta, *, axis: Axes, **_: object) -> Rows | None:
-    return spares_rows(axis, X.ndim)
+def reduction_labels(X: TensorMeta, axis: Axes, keepdims: bool, combine: Combine) -> Labels:
+    """For a reduction that may also be cut along the dims that it reduces."""
+    kept = [label for label in all_but(normalize_axes(axis, X.ndim), X.ndim) if keepdims or label is not None]
+    return Labels(X=(..., *range(X.ndim)), Out=kept, combine=combine)
 
 
 def with_reduced_dims(result: Operand, shape: Shape, axis: Axes) -> Operand:

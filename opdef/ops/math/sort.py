@@ -6,6 +6,7 @@ from opdef import ops
 from opdef.core import (
     Array,
     Attr,
+    Axis,
     Draw,
     Input,
     KernelContext,
@@ -26,7 +27,7 @@ from opdef.ops.shape.along import along, array_along
 class Sorting(OpMaker):
     X = Input(dtypes=BOOL + REAL, arg="a")
     Out = Output()
-    axis: int | None = Attr(-1, doc="None sorts the flattened input.")
+    axis: Axis | None = Attr(-1, doc="None sorts the flattened input.")
 
 
 class Sort(Sorting, type="sort"):

@@ -6,6 +6,7 @@ from opdef import ops
 from opdef.core import (
     Array,
     Attr,
+    Axes,
     Draw,
     DTypeAttr,
     Input,
@@ -24,7 +25,6 @@ from opdef.core import (
 )
 from opdef.core.dtypes import (
     DIFFERENTIABLE,
-    HALF,
     UNSIGNED,
     DType,
     accumulator_dtype,
@@ -34,18 +34,17 @@ from opdef.core.dtypes import (
 )
 from opdef.core.meta import Shape, format_shape, may_broadcast_to, normalize_axes
 from opdef.core.rewrites import PlannedOp, rewrite
-from opdef.core.rows import Rows, row_wise
+from opdef.extend import Combine, Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.accumulation import add_up
 from opdef.ops.math.reduction import (
-    Axes,
     Reduction,
     reduced_count,
     reduced_shape,
+    reduction_labels,
     widened,
     with_reduced_dims,
 )
-from opdef.ops.shape.along import spares_rows
 
 MIN_FUSED_MEAN = 2**16
 """From this many terms, computing them as they are added saves more than a second sum costs."""
@@ -75,11 +74,9 @@ def sum_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool, d
     return ctx.astype(add_up(ctx, terms, axes, keepdims), ctx.out.dtype)
 
 
-@row_wise(Sum)
-def sum_rows(X: TensorMeta, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Rows | None:
-    # Partial sums in half precision would be rounded before they are added.
-    rounds_early = (X.dtype if dtype is None else dtype) in HALF
-    return spares_rows(axis, X.ndim) or (None if rounds_early else Rows(summed=True))
+@axis_rule(Sum)
+def sum_labels(X: TensorMeta, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Labels:
+    return reduction_labels(X, axis, keepdims, Combine("sum"))
 
 
 class SumGradOpMaker(GradOpMaker, op=Sum):

@@ -19,7 +19,7 @@ from opdef.core import (
 )
 from opdef.core.dims import DimLike, bounds, product, provably_differ
 from opdef.core.meta import Shape, format_shape, unify_shapes
-from opdef.core.rows import Rows, row_wise
+from opdef.extend import Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.reduction import widened
 from opdef.ops.nn.windows import NN_DTYPES, ImageSize, Padding, Pair, Sliding, fixed_window, margins, pair, slides
@@ -168,9 +168,10 @@ def infer_conv2d_transpose(
     return TensorMeta((X.shape[0], channels, *size), X.dtype)
 
 
-@row_wise(Conv2d, Conv2dTranspose)
-def conv2d_rows(X: TensorMeta, Filter: TensorMeta, Bias: TensorMeta | None, **_: Any) -> Rows:
-    return Rows(whole=["Filter", "Bias"])
+@axis_rule(Conv2d)
+@axis_rule(Conv2dTranspose)
+def conv2d_labels(X: TensorMeta, Filter: TensorMeta, Bias: TensorMeta | None, **_: Any) -> Labels:
+    return Labels(X="n _ _ _", Out="n _ _ _")
 
 
 @composite(Conv2dTranspose)

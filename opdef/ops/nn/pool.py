@@ -6,8 +6,9 @@ from typing import Any
 from opdef import ops
 from opdef.core import Attr, Draw, Input, Operand, OpMaker, Output, Samples, TensorMeta, composite, infer_shape, samples
 from opdef.core.meta import Shape
+from opdef.extend import axis_rule
 from opdef.ops.math.reduction import widened
-from opdef.ops.nn.windows import NN_DTYPES, PADDING_DOC, Padding, Pair, margins, pair, slides
+from opdef.ops.nn.windows import NN_DTYPES, PADDING_DOC, Padding, Pair, image_by_image, margins, pair, slides
 
 
 class Pool(OpMaker):
@@ -45,6 +46,7 @@ class MaxPool2d(Pool, type="max_pool2d"):
 
 
 infer_shape(MaxPool2d)(infer_pool)
+axis_rule(MaxPool2d)(image_by_image)
 
 
 @composite(MaxPool2d)
@@ -64,6 +66,9 @@ class AvgPool2d(Pool, type="avg_pool2d"):
 @infer_shape(AvgPool2d)
 def infer_avg_pool2d(X: TensorMeta, *, count_padding: bool, **pooling: Any) -> TensorMeta:
     return infer_pool(X, **pooling)
+
+
+axis_rule(AvgPool2d)(image_by_image)
 
 
 @composite(AvgPool2d)

@@ -25,7 +25,7 @@ from opdef.core import (
 from opdef.core.deferred import Deferred
 from opdef.core.dims import DimLike, bounds
 from opdef.core.meta import Shape, format_shape, unify_shapes
-from opdef.core.rows import row_wise
+from opdef.extend import Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.accumulation import accumulable
 from opdef.ops.nn.windows import NN_DTYPES, ImageSize, image_by_image, pair
@@ -69,6 +69,9 @@ def infer_resize2d(X: TensorMeta, *, size: Shape | None, scale: Scale, mode: Mod
     if any(bounds(dim)[1] < 1 for dim in X.shape[-2:] + size):
         raise InvalidArgumentError(f"images of {format_shape(X.shape[-2:])} cannot become {format_shape(size)}")
     return TensorMeta((*X.shape[:-2], *size), X.dtype)
+
+
+axis_rule(Resize2d)(image_by_image)
 
 
 class Taps(NamedTuple):
@@ -168,7 +171,9 @@ def infer_resize2d_grad(X: TensorMeta, Out_GRAD: TensorMeta, **attrs: Any) -> Te
     return TensorMeta(X.shape, Out_GRAD.dtype)
 
 
-row_wise(Resize2d, Resize2dGrad)(image_by_image)
+@axis_rule(Resize2dGrad)
+def resize2d_grad_labels(X: TensorMeta, Out_GRAD: TensorMeta, **_: Any) -> Labels:
+    return Labels(X="... _ _", Out_GRAD="... _ _", X_GRAD="... _ _")
 
 
 @kernel(Resize2dGrad, backend="any")

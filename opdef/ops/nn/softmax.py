@@ -10,6 +10,7 @@ from opdef import ops
 from opdef.core import (
     Array,
     Attr,
+    Axes,
     Draw,
     Input,
     KernelContext,
@@ -23,11 +24,10 @@ from opdef.core import (
 )
 from opdef.core.dtypes import BOOL, REAL, quotient_dtype
 from opdef.core.meta import normalize_axes
-from opdef.core.rows import row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.accumulation import add_up
 from opdef.ops.math.logsumexp import peak_and_excess
-from opdef.ops.math.reduction import Axes, along_other_dims, widened
+from opdef.ops.math.reduction import widened
 
 
 class Normalizing(OpMaker, promote=quotient_dtype):
@@ -49,9 +49,6 @@ class LogSoftmax(Normalizing, type="log_softmax"):
 def infer_normalizing(X: TensorMeta, *, axis: Axes) -> TensorMeta:
     normalize_axes(axis, X.ndim)
     return X
-
-
-row_wise(Softmax, LogSoftmax)(along_other_dims)
 
 
 @kernel(Softmax, backend="any")

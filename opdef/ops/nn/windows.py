@@ -24,7 +24,7 @@ from opdef.core.dims import DimLike, bounds, max_dim
 from opdef.core.dtypes import FLOATING, HALF
 from opdef.core.errors import UnimplementedError
 from opdef.core.meta import Shape, as_shape, format_shape, unify_shapes
-from opdef.core.rows import Rows, row_wise
+from opdef.extend import Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.accumulation import accumulable
 
@@ -114,8 +114,9 @@ def _taps(rows: Slide, columns: Slide) -> Iterator[tuple[tuple[Any, ...], tuple[
             yield (..., i, j, slice(None), slice(None)), (..., rows.cells(i), columns.cells(j))
 
 
-def image_by_image(X: TensorMeta, *_: TensorMeta, **attrs: Any) -> Rows | None:
-    return Rows() if X.ndim > 2 else None
+def image_by_image(X: TensorMeta, **_: Any) -> Labels:
+    """The axis rule of an op that makes an image from each image."""
+    return Labels(X="... _ _", Out="... _ _")
 
 
 class Sliding(OpMaker):
@@ -139,7 +140,9 @@ def infer_unfold2d(X: TensorMeta, *, fill: float, **sliding: Any) -> TensorMeta:
     return TensorMeta((*X.shape[:-2], rows.taps, columns.taps, rows.steps, columns.steps), X.dtype)
 
 
-row_wise(Unfold2d)(image_by_image)
+@axis_rule(Unfold2d)
+def unfold2d_labels(X: TensorMeta, **_: Any) -> Labels:
+    return Labels(X="... _ _", Out="... _ _ _ _")
 
 
 @kernel(Unfold2d, backend="any")
@@ -192,9 +195,9 @@ def infer_fold2d(X: TensorMeta, *, size: Shape, **sliding: Any) -> TensorMeta:
     return TensorMeta((*X.shape[:-4], *size), X.dtype)
 
 
-@row_wise(Fold2d)
-def fold2d_rows(X: TensorMeta, **_: Any) -> Rows | None:
-    return Rows() if X.ndim > 4 else None
+@axis_rule(Fold2d)
+def fold2d_labels(X: TensorMeta, **_: Any) -> Labels:
+    return Labels(X="... _ _ _ _", Out="... _ _")
 
 
 @kernel(Fold2d, backend="any")

@@ -1,12 +1,10 @@
 """For ops that work along one dim, where an axis of None means the flattened input."""
 
 import math
-from collections.abc import Sequence
 
 from opdef.core import Array, KernelContext
 from opdef.core.dims import product
-from opdef.core.meta import Shape, normalize_axes, normalize_axis
-from opdef.core.rows import Rows
+from opdef.core.meta import Shape, normalize_axis
 
 
 def along(shape: Shape, axis: int | None) -> tuple[Shape, int]:
@@ -22,8 +20,3 @@ def array_along(ctx: KernelContext, X: Array, axis: int | None) -> tuple[Array, 
 def on_axis(axis: int, entry: object) -> tuple[object, ...]:
     """The index that applies `entry` to a non-negative axis and leaves the others whole."""
     return (*[slice(None)] * axis, entry, ...)
-
-
-def spares_rows(axis: int | Sequence[int] | None, ndim: int) -> Rows | None:
-    """For a `row_wise` rule: an op is row-wise unless it works along the leading dim."""
-    return None if 0 in normalize_axes(axis, ndim) else Rows()

@@ -16,7 +16,7 @@ from opdef.core import (
     samples,
 )
 from opdef.core.meta import Shape, format_shape, may_broadcast_to
-from opdef.core.rows import Rows, row_wise
+from opdef.extend import Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.views import view_kernel
 
@@ -43,9 +43,9 @@ def broadcast_to(ctx: KernelContext, X: Array, *, shape: Shape) -> Array:
     return ctx.xp.broadcast_to(X, shape)
 
 
-@row_wise(BroadcastTo)
-def broadcast_rows(X: TensorMeta, *, shape: Shape) -> Rows | None:
-    return Rows(resized=["shape"]) if X.ndim == len(shape) and X.shape[0] == shape[0] else None
+@axis_rule(BroadcastTo)
+def broadcast_labels(X: TensorMeta, *, shape: Shape) -> Labels:
+    return Labels(X="...", Out="...", resized=["shape"])
 
 
 class BroadcastToGradOpMaker(GradOpMaker, op=BroadcastTo):

@@ -4,6 +4,7 @@ from opdef import ops
 from opdef.core import (
     Array,
     Attr,
+    Axis,
     Draw,
     Input,
     InvalidArgumentError,
@@ -19,9 +20,8 @@ from opdef.core import (
 from opdef.core.dims import max_dim, min_dim
 from opdef.core.dtypes import INEXACT, as_dtypes, bfloat16, float32
 from opdef.core.meta import Shape, format_shape, normalize_axis, unify_shapes
-from opdef.core.rows import Rows, row_wise
+from opdef.extend import DimLabels, Labels, all_but, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.shape.along import spares_rows
 from opdef.ops.shape.transpose import inverse
 from opdef.ops.views import view_kernel
 
@@ -43,14 +43,20 @@ def _diagonal_shape(shape: Shape, offset: int, **dims: int) -> Shape:
     return (*others, max_dim(min_dim(rows + min(offset, 0), columns - max(offset, 0)), 0))
 
 
+def matrices_and_diagonals(ndim: int, first: int, second: int) -> tuple[DimLabels, DimLabels]:
+    """The labels of a tensor whose dims `first` and `second` span a diagonal, and those of the diagonals."""
+    matrices = all_but((first, second), ndim)
+    return matrices, (*(label for label in matrices if label is not None), None)
+
+
 class Diagonal(OpMaker, type="diagonal", linear_in=["X"]):
     """A view of a diagonal: the other dims in order, then the diagonal."""
 
     X = Input(arg="a")
     Out = Output()
     offset: int = Attr(0, doc="A positive offset moves along `axis2`.")
-    axis1: int = Attr(0)
-    axis2: int = Attr(1)
+    axis1: Axis = Attr(0)
+    axis2: Axis = Attr(1)
 
 
 @infer_shape(Diagonal)
@@ -65,9 +71,10 @@ def diagonal(ctx: KernelContext, X: Array, *, offset: int, axis1: int, axis2: in
     return ctx.xp.linalg.diagonal(matrices, offset=max(-rows, min(offset, columns)))
 
 
-@row_wise(Diagonal)
-def diagonal_rows(X: TensorMeta, *, offset: int, axis1: int, axis2: int) -> Rows | None:
-    return spares_rows((axis1, axis2), X.ndim)
+@axis_rule(Diagonal)
+def diagonal_labels(X: TensorMeta, *, offset: int, axis1: int, axis2: int) -> Labels:
+    matrices, diagonals = matrices_and_diagonals(X.ndim, axis1, axis2)
+    return Labels(X=matrices, Out=diagonals)
 
 
 class DiagonalGradOpMaker(GradOpMaker, op=Diagonal):
@@ -85,8 +92,8 @@ class FillDiagonalTensor(OpMaker, type="fill_diagonal_tensor", linear_in=["X Y"]
     Y = Input(dtypes=FILL_DTYPES, doc="Its shape is the other dims of `x` in order, then the diagonal's length.")
     Out = Output()
     offset: int = Attr(0, doc="A positive offset moves along `dim2`. Past the edge the diagonal is empty.")
-    dim1: int = Attr(0)
-    dim2: int = Attr(1)
+    dim1: Axis = Attr(0)
+    dim2: Axis = Attr(1)
 
 
 @infer_shape(FillDiagonalTensor)
@@ -112,9 +119,10 @@ def fill_diagonal_tensor(ctx: KernelContext, X: Array, Y: Array, *, offset: int,
     return xp.permute_dims(xp.reshape(flat, (*others, rows, columns)), inverse(order))
 
 
-@row_wise(FillDiagonalTensor)
-def fill_diagonal_rows(X: TensorMeta, Y: TensorMeta, *, offset: int, dim1: int, dim2: int) -> Rows | None:
-    return spares_rows((dim1, dim2), X.ndim)
+@axis_rule(FillDiagonalTensor)
+def fill_diagonal_labels(X: TensorMeta, Y: TensorMeta, *, offset: int, dim1: int, dim2: int) -> Labels:
+    matrices, diagonals = matrices_and_diagonals(X.ndim, dim1, dim2)
+    return Labels(X=matrices, Y=diagonals, Out=matrices)
 
 
 class FillDiagonalTensorGradOpMaker(GradOpMaker, op=FillDiagonalTensor):

@@ -34,6 +34,7 @@ from opdef.core.dtypes import DType
 from opdef.core.meta import Shape, format_shape
 from opdef.core.operand import OperandLike
 from opdef.core.plain_functions import plain_function
+from opdef.extend import Labels, axis_rule
 from opdef.ops.shape.scalar import FiniteAttr, Scalar, ScalarAttr, natural_dtype, scalar_array
 
 
@@ -52,6 +53,11 @@ def infer_full(*, shape: Shape, fill_value: Scalar, dtype: DType | None) -> Tens
         raise InvalidArgumentError(f"shape {format_shape(shape)} has the negative dim -1")
     dtype = natural_dtype(fill_value) if dtype is None else dtype
     return TensorMeta(shape, scalar_array(fill_value, dtype, "fill_value").dtype)
+
+
+@axis_rule(Full)
+def full_labels(**_: Any) -> Labels:
+    return Labels(Out="...", resized=["shape"])
 
 
 @kernel(Full, backend="any")

@@ -2,7 +2,7 @@
 
 from opdef.core import Array, Input, KernelContext, Operand, OpMaker, Output, TensorMeta
 from opdef.core.rewrites import PlannedOp, rewrite
-from opdef.core.rows import Rows, row_wise
+from opdef.extend import Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.views import view_kernel
 
@@ -32,9 +32,9 @@ def match_shape(ctx: KernelContext, X: Array, Like: TensorMeta) -> Array:
     return X
 
 
-@row_wise(MatchShape)
-def match_shape_rows(X: TensorMeta, Like: TensorMeta) -> Rows | None:
-    return Rows()
+@axis_rule(MatchShape)
+def match_shape_labels(X: TensorMeta, Like: TensorMeta) -> Labels:
+    return Labels(X="...", Like="...", Out="...")
 
 
 class MatchShapeGradOpMaker(GradOpMaker, op=MatchShape):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from opdef.core import (
     Array,
     Attr,
+    Axis,
     Draw,
     Input,
     InvalidArgumentError,
@@ -19,15 +20,13 @@ from opdef.core import (
     samples,
 )
 from opdef.core.meta import Shape, format_shape, normalize_axis, unify_shapes
-from opdef.core.rows import Rows, row_wise
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.shape.along import spares_rows
 
 
 class Join(OpMaker, linear_in=["X"]):
     X = Input(variadic=True, arg="arrays")
     Out = Output()
-    axis: int = Attr(0)
+    axis: Axis = Attr(0)
 
 
 def _common_shape(inputs: Sequence[TensorMeta], except_axis: int | None) -> Shape:
@@ -61,11 +60,6 @@ def concat(ctx: KernelContext, X: list[Array], *, axis: int) -> Array:
     return ctx.xp.concat(X, axis=axis)
 
 
-@row_wise(Concat)
-def concat_rows(X: list[TensorMeta], *, axis: int) -> Rows | None:
-    return spares_rows(axis, X[0].ndim)
-
-
 class ConcatGradOpMaker(GradOpMaker, op=Concat):
     def apply(self, op: ForwardOp) -> Gradients:
         whole = (slice(None),) * normalize_axis(op.axis, op.Out.ndim)
@@ -87,11 +81,6 @@ def infer_stack(X: list[TensorMeta], *, axis: int) -> TensorMeta:
 @kernel(Stack, backend="any")
 def stack(ctx: KernelContext, X: list[Array], *, axis: int) -> Array:
     return ctx.xp.stack(X, axis=axis)
-
-
-@row_wise(Stack)
-def stack_rows(X: list[TensorMeta], *, axis: int) -> Rows | None:
-    return spares_rows(axis, X[0].ndim + 1)
 
 
 class StackGradOpMaker(GradOpMaker, op=Stack):

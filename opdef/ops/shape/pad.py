@@ -24,6 +24,7 @@ from opdef.core import (
 from opdef.core.attr_types import DIM_SCHEMA, Accepts
 from opdef.core.deferred import Deferred
 from opdef.core.dims import bounds
+from opdef.extend import Labels, all_but, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.shape.scalar import Scalar, ScalarAttr, scalar_array
 
@@ -74,6 +75,13 @@ def infer_pad(X: TensorMeta, *, pad_width: Widths, mode: Mode, constant_values: 
             raise InvalidArgumentError(f"dim {axis} of X is empty, so mode {mode!r} has nothing to repeat")
         shape.append(before + size + after)
     return TensorMeta(tuple(shape), X.dtype)
+
+
+@axis_rule(Pad)
+def pad_labels(X: TensorMeta, *, pad_width: Widths, **_: Any) -> Labels:
+    widths = per_dim(pad_width, X.ndim)
+    dims = all_but([axis for axis, pair in enumerate(widths) if pair != (0, 0)], X.ndim)
+    return Labels(X=dims, Out=dims, batched={"pad_width": ((0, 0), *widths)})
 
 
 @kernel(Pad, backend="any")

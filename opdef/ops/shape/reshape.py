@@ -17,7 +17,7 @@ from opdef.core import (
 )
 from opdef.core.dims import floor_divide, product, provably_differ
 from opdef.core.meta import Shape, as_shape, format_shape
-from opdef.core.rows import Rows, row_wise
+from opdef.extend import Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.views import view_kernel
 
@@ -47,10 +47,14 @@ def reshape(ctx: KernelContext, X: Array, *, shape: Shape) -> Array:
     return ctx.xp.reshape(X, ctx.out.shape)
 
 
-@row_wise(Reshape)
-def reshape_rows(X: TensorMeta, *, shape: Shape) -> Rows | None:
-    keeps_rows = shape[:1] == X.shape[:1] or (shape[:1] == (-1,) and product(shape[1:]) == product(X.shape[1:]))
-    return Rows(resized=["shape"]) if keeps_rows else None
+@axis_rule(Reshape)
+def reshape_labels(X: TensorMeta, *, shape: Shape) -> Labels:
+    """A dim survives if it keeps its size and its stride."""
+    before, after = (
+        [(size, product(dims[axis:])) if X.size != 0 else None for axis, size in enumerate(dims)]
+        for dims in (X.shape, infer_reshape(X, shape=shape).shape)
+    )
+    return Labels(X=(..., *before), Out=(..., *(dim if dim in before else None for dim in after)), resized=["shape"])
 
 
 class ReshapeGradOpMaker(GradOpMaker, op=Reshape):
@@ -60,5 +64,5 @@ class ReshapeGradOpMaker(GradOpMaker, op=Reshape):
 
 @samples(Reshape)
 def reshape_samples(draw: Draw) -> Samples:
-    for given, shape in [((2, 3, 4), (4, 6)), ((3, 4), (2, -1, 3)), ((1, 1), ()), ((0, 3), (3, 0, 2))]:
+    for given, shape in [((2, 3, 4), (4, 6)), ((2, 6), (2, -1, 3)), ((1, 1), ()), ((0, 3), (3, 0, 2))]:
         yield {"X": draw(*given), "shape": shape}

@@ -20,10 +20,12 @@ from opdef.core import (
 )
 from opdef.core.dtypes import DIFFERENTIABLE
 from opdef.core.meta import Shape, format_shape, unify_shapes
-from opdef.core.rows import Rows, row_wise
+from opdef.extend import DimLabels, Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
-from opdef.ops.shape.index import Index, IndexAttr, Span, array_index, indexed_shape
+from opdef.ops.shape.index import Index, IndexAttr, Span, array_index, indexed_shape, spelled_out
 from opdef.ops.views import view_kernel
+
+_FULL = Span(None, None, 1)
 
 
 class Slice(OpMaker, type="slice", linear_in=["X"]):
@@ -44,15 +46,19 @@ def slice_view(ctx: KernelContext, X: Array, *, index: Index) -> Array:
     return X[array_index(index, X.shape)]
 
 
-def _takes_all_rows(index: Index, ndim: int) -> bool:
-    if index[:1] == (...,):
-        return sum(entry is not None for entry in index[1:]) < ndim
-    return not index or index[0] == Span(None, None, 1)
+def _labels(index: Index, shape: Shape) -> tuple[DimLabels, DimLabels]:
+    """Those of a tensor and of its part at `index`. Only the dims that are taken in full have any."""
+    entries = [(entry, at if entry == _FULL else None) for at, entry in enumerate(spelled_out(index, shape))]
+    return (
+        (..., *(label for entry, label in entries if entry is not None)),
+        (..., *(label for entry, label in entries if entry is None or isinstance(entry, Span))),
+    )
 
 
-@row_wise(Slice)
-def slice_rows(X: TensorMeta, *, index: Index) -> Rows | None:
-    return Rows() if _takes_all_rows(index, X.ndim) else None
+@axis_rule(Slice)
+def slice_labels(X: TensorMeta, *, index: Index) -> Labels:
+    whole, part = _labels(index, X.shape)
+    return Labels(X=whole, Out=part, batched={"index": (_FULL, *index)})
 
 
 class SliceGradOpMaker(GradOpMaker, op=Slice):
@@ -88,9 +94,10 @@ def slice_grad(ctx: KernelContext, Out_GRAD: Array, *, index: Index, shape: tupl
     return out
 
 
-@row_wise(SliceGrad)
-def slice_grad_rows(Out_GRAD: TensorMeta, *, index: Index, shape: Shape) -> Rows | None:
-    return Rows(resized=["shape"]) if _takes_all_rows(index, len(shape)) else None
+@axis_rule(SliceGrad)
+def slice_grad_labels(Out_GRAD: TensorMeta, *, index: Index, shape: Shape) -> Labels:
+    whole, part = _labels(index, shape)
+    return Labels(Out_GRAD=part, X_GRAD=whole, resized=["shape"], batched={"index": (_FULL, *index)})
 
 
 class SliceGradGradOpMaker(GradOpMaker, op=SliceGrad):

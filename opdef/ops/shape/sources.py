@@ -18,6 +18,7 @@ from opdef.core.dims import DimLike
 from opdef.core.dtypes import DType
 from opdef.core.literals import to_array
 from opdef.core.meta import Shape, format_shape
+from opdef.extend import Labels, axis_rule
 from opdef.ops.views import view_kernel
 
 
@@ -37,6 +38,11 @@ def infer_zero_gradient(*, shape: Shape, dtype: DType) -> TensorMeta:
     if -1 in shape:
         raise InvalidArgumentError(f"shape {format_shape(shape)} has the negative dim -1")
     return TensorMeta(shape, dtype)
+
+
+@axis_rule(ZeroGradient)
+def zero_gradient_labels(*, shape: Shape, dtype: DType) -> Labels:
+    return Labels(Out="...", resized=["shape"])
 
 
 @view_kernel(ZeroGradient)

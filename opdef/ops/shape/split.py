@@ -8,6 +8,7 @@ from opdef import ops
 from opdef.core import (
     Array,
     Attr,
+    Axis,
     DimAttr,
     Draw,
     Input,
@@ -35,7 +36,7 @@ class Split(OpMaker, type="split", linear_in=["X"]):
     X = Input(arg="ary")
     Out = Output(variadic=True)
     indices_or_sections: int | tuple[DimAttr, ...] = Attr(doc="A number of equal pieces, or the positions of the cuts.")
-    axis: int = Attr(0)
+    axis: Axis = Attr(0)
 
 
 def _pieces(shape: Shape, cuts: int | Shape, axis: int) -> list[Index]:

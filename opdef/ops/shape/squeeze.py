@@ -6,6 +6,8 @@ from opdef import ops
 from opdef.core import (
     Array,
     Attr,
+    Axes,
+    Axis,
     Draw,
     Input,
     InvalidArgumentError,
@@ -20,6 +22,7 @@ from opdef.core import (
 from opdef.core.dims import provably_differ
 from opdef.core.errors import UnimplementedError
 from opdef.core.meta import format_shape, normalize_axes
+from opdef.extend import Labels, all_but, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.views import view_kernel
 
@@ -29,7 +32,7 @@ class ExpandDims(OpMaker, type="expand_dims", linear_in=["X"]):
 
     X = Input(arg="a")
     Out = Output()
-    axis: int | Sequence[int] = Attr(doc="Where the new dims are in the result.")
+    axis: Axis | Sequence[Axis] = Attr(doc="Where the new dims are in the result.")
 
 
 @infer_shape(ExpandDims)
@@ -44,7 +47,7 @@ class Squeeze(OpMaker, type="squeeze", linear_in=["X"]):
 
     X = Input(arg="a")
     Out = Output()
-    axis: int | Sequence[int] | None = Attr(None, doc="None for all of size 1, where no symbolic dim might be.")
+    axis: Axes = Attr(None, doc="None for all of size 1, where no symbolic dim might be.")
 
 
 @infer_shape(Squeeze)
@@ -58,6 +61,14 @@ def infer_squeeze(X: TensorMeta, *, axis: int | Sequence[int] | None) -> TensorM
         if axis is None and X.shape[index] != 1:
             raise UnimplementedError(f"X has shape {shape}, and {X.shape[index]} may or may not be 1; pass axis")
     return TensorMeta(tuple(dim for index, dim in enumerate(X.shape) if index not in removed), X.dtype)
+
+
+@axis_rule(Squeeze)
+def squeeze_labels(X: TensorMeta, *, axis: Axes) -> Labels:
+    """The dims are spelled out, because a piece or a batch may have one more of size 1."""
+    removed = tuple(at for at, dim in enumerate(X.shape) if dim == 1) if axis is None else normalize_axes(axis, X.ndim)
+    dims = all_but(removed, X.ndim)
+    return Labels(X=dims, Out=[label for label in dims if label is not None], attrs={"axis": removed})
 
 
 @view_kernel(ExpandDims)

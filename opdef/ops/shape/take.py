@@ -8,6 +8,7 @@ from opdef import ops
 from opdef.core import (
     Array,
     Attr,
+    Axis,
     Draw,
     Input,
     InvalidArgumentError,
@@ -23,6 +24,7 @@ from opdef.core import (
 from opdef.core.dims import product
 from opdef.core.dtypes import INTEGER, NUMERIC
 from opdef.core.meta import Shape, broadcast_shapes, format_shape, may_broadcast_to
+from opdef.extend import Combine, DimLabels, Labels, all_but, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.accumulation import MAX_TERMS_IN_SINGLE, accumulable
 from opdef.ops.shape.along import along, array_along
@@ -43,18 +45,33 @@ def _taken_shape(shape: Shape, indices: Shape, axis: int | None) -> Shape:
     return (*shape[:axis], *indices, *shape[axis + 1 :])
 
 
+def _taken_labels(X: TensorMeta, Indices: TensorMeta, axis: int | None) -> tuple[DimLabels, DimLabels, DimLabels]:
+    """Those of the source, of the indices, and of what is taken."""
+    positions = range(-Indices.ndim, 0)
+    if axis is None:
+        return [None] * X.ndim, positions, positions
+    _, axis = along(X.shape, axis)
+    return all_but([axis], X.ndim), positions, (..., *range(axis), *positions, *range(axis + 1, X.ndim))
+
+
 class Take(OpMaker, type="take", linear_in=["X"]):
     """The entries at `indices` along a dim. An index out of range is refused."""
 
     X = Input(arg="a")
     Indices = Input(dtypes=INTEGER, doc="Its dims take the place of `axis` in the result.")
     Out = Output()
-    axis: int | None = Attr(None, doc="None reads the flattened input.")
+    axis: Axis | None = Attr(None, doc="None reads the flattened input.")
 
 
 @infer_shape(Take)
 def infer_take(X: TensorMeta, Indices: TensorMeta, *, axis: int | None) -> TensorMeta:
     return TensorMeta(_taken_shape(X.shape, Indices.shape, axis), X.dtype)
+
+
+@axis_rule(Take)
+def take_labels(X: TensorMeta, Indices: TensorMeta, *, axis: int | None) -> Labels:
+    source, positions, taken = _taken_labels(X, Indices, axis)
+    return Labels(X=source, Indices=positions, Out=taken)
 
 
 @kernel(Take, backend="any")
@@ -88,7 +105,7 @@ class ScatterAdd(OpMaker, type="scatter_add", linear_in=["X Values"]):
     Indices = Input(dtypes=INTEGER)
     Values = Input(dtypes=NUMERIC, doc="It broadcasts to the shape of `take(a, indices, axis)`.")
     Out = Output()
-    axis: int | None = Attr(None, doc="None counts positions in the flattened input.")
+    axis: Axis | None = Attr(None, doc="None counts positions in the flattened input.")
 
 
 @infer_shape(ScatterAdd)
@@ -99,6 +116,13 @@ def infer_scatter_add(X: TensorMeta, Indices: TensorMeta, Values: TensorMeta, *,
             f"Values must broadcast to {format_shape(expected)}, but it has shape {format_shape(Values.shape)}"
         )
     return X
+
+
+@axis_rule(ScatterAdd)
+def scatter_add_labels(X: TensorMeta, Indices: TensorMeta, Values: TensorMeta, *, axis: int | None) -> Labels:
+    target, positions, taken = _taken_labels(X, Indices, axis)
+    values = taken[len(taken) - Values.ndim :]
+    return Labels(X=target, Indices=positions, Values=values, Out=target, combine=Combine("sum", if_zero=["X"]))
 
 
 @kernel(ScatterAdd)
@@ -128,7 +152,7 @@ class TakeAlongAxis(OpMaker, type="take_along_axis", linear_in=["X"]):
     X = Input(arg="arr")
     Indices = Input(dtypes=INTEGER, doc="It has the rank of `arr`, and broadcasts with it except along `axis`.")
     Out = Output()
-    axis: int | None = Attr(-1, doc="None reads the flattened input.")
+    axis: Axis | None = Attr(-1, doc="None reads the flattened input.")
 
 
 @infer_shape(TakeAlongAxis)

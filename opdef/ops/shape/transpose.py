@@ -17,7 +17,7 @@ from opdef.core import (
     samples,
 )
 from opdef.core.meta import normalize_axes
-from opdef.core.rows import Rows, row_wise
+from opdef.extend import Labels, axis_rule
 from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.views import view_kernel
 
@@ -50,9 +50,10 @@ def transpose(ctx: KernelContext, X: Array, *, axes: Sequence[int] | None) -> Ar
     return ctx.xp.permute_dims(X, permutation(axes, X.ndim))
 
 
-@row_wise(Transpose)
-def transpose_rows(X: TensorMeta, *, axes: Sequence[int] | None) -> Rows | None:
-    return Rows() if permutation(axes, X.ndim)[0] == 0 else None
+@axis_rule(Transpose)
+def transpose_labels(X: TensorMeta, *, axes: Sequence[int] | None) -> Labels:
+    order = permutation(axes, X.ndim)
+    return Labels(X=(..., *range(X.ndim)), Out=(..., *order), batched={"axes": (0, *(axis + 1 for axis in order))})
 
 
 class TransposeGradOpMaker(GradOpMaker, op=Transpose):

@@ -9,9 +9,9 @@ import functools
 
 from opdef.core.call import apply_op
 from opdef.core.kernels import has_only_builtin_kernels
+from opdef.core.labels import is_elementwise
 from opdef.core.operand import Operand
 from opdef.core.registry import is_builtin
-from opdef.core.rows import is_elementwise
 from opdef.core.slots import Slots
 from opdef.ops.shape.broadcast import BroadcastTo
 from opdef.runtime.lowered import LoweredGraph, LoweredNode, Replacement

@@ -8,7 +8,7 @@ import pytest
 
 import opdef
 from opdef.core import registry
-from opdef.core.rows import is_batched
+from opdef.core.labels import is_batched
 from opdef.testing.calls import Graph, differentiable, observed, sources_of
 from opdef.testing.selection import Selection
 from tests.runtime.test_random_programs import PROGRAMS, RandomProgram

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from opdef.backends.cpu.fusion.layouts import broadcast_strides, layout_table, total_strides
 from opdef.backends.cpu.fusion.recipes import Recipe
 from opdef.backends.cpu.fusion.tape import WIDTH, Tape
+from opdef.core.cuts import LeadingCut
 from opdef.core.devices import Array
 from opdef.core.dtypes import DType
 from opdef.core.locks import imported
 from opdef.core.meta import normalize_axes
 from opdef.core.node import Node
-from opdef.core.rows import Split
 from opdef.core.threads import map_ranges
 from opdef.graph.printing import format_node
 from opdef.runtime.lowered import GroupKernel
@@ -53,7 +53,7 @@ def summed_axes(node: Node) -> tuple[int, ...]:
 
 
 class FusedKernel(GroupKernel):
-    """It takes its sizes from its inputs, so that it also runs on a piece of their rows."""
+    """It takes its sizes from its inputs, so that it also runs on a piece of them."""
 
     __name__ = "fused"
 
@@ -73,9 +73,9 @@ class FusedKernel(GroupKernel):
         for index, constant in enumerate(self._constants):
             self._addresses[index] = 0 if constant is None else constant.ctypes.data
         if space.shape:
-            by_rows = tuple(x.ndim == len(space.shape) and x.shape[0] != 1 for x in group.inputs)
-            with_rows = tuple(0 not in self._sums.get(index, ()) for index in range(len(group.outputs)))
-            self.split = Split(space.shape[0], by_rows, with_rows)
+            cut_inputs = tuple(x.ndim == len(space.shape) and x.shape[0] != 1 for x in group.inputs)
+            cut_outputs = tuple(0 not in self._sums.get(index, ()) for index in range(len(group.outputs)))
+            self.cut = LeadingCut(space.shape[0], cut_inputs, cut_outputs)
 
     def may_overwrite(self, input_index: int, output_index: int) -> bool:
         value, result = self._group.inputs[input_index], self._group.outputs[output_index]

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 from opdef import ops
+from opdef.core import Axes
 from opdef.core.dims import product
 from opdef.core.errors import UnimplementedError
 from opdef.core.meta import Shape, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import reads, twin, writes
-from opdef.ops.math.reduction import Axes
 from opdef.ops.nn.norm import batch_norm, layer_norm
 
 if TYPE_CHECKING:

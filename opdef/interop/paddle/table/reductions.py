@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from opdef import ops
+from opdef.core import Axes
 from opdef.core.call import call_named
 from opdef.core.dims import bounds, max_dim, product
 from opdef.core.dtypes import DType
@@ -17,7 +18,6 @@ from opdef.interop.paddle.codes import code_of, dtype_of
 from opdef.interop.paddle.rules import Ints, reads, writes
 from opdef.interop.paddle.sizes import sizes_of
 from opdef.interop.paddle.table.indexing import flat_or_along
-from opdef.ops.math.reduction import Axes
 from opdef.ops.shape.along import on_axis
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Recipes for calls: an ordinary one, and others that each differ from it in one respect."""
+"""Blueprints for calls: an ordinary one, and others that each differ from it in one respect."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def ordinary_dtype(dtypes: Iterable[DType]) -> DType:
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Blueprint:
     schema: OpSchema
     attrs: Mapping[str, Any]
     sizes: Mapping[str, int]
@@ -46,7 +46,7 @@ class Recipe:
     vectors: frozenset[str] = frozenset()
     """The inputs that leave out their `N?` dims."""
 
-    def but(self, **changes: Any) -> Recipe:
+    def but(self, **changes: Any) -> Blueprint:
         return dataclasses.replace(self, **changes)
 
     def shape_of(self, slot: Input) -> tuple[Any, ...]:
@@ -91,7 +91,7 @@ class Recipe:
         return Call(self.schema, tuple(inputs), dict(self.attrs), seed)
 
 
-def ordinary_recipes(schema: OpSchema) -> Iterator[Recipe]:
+def ordinary_blueprints(schema: OpSchema) -> Iterator[Blueprint]:
     """Guesses at an ordinary call, best first. Sizes differ where they may, which shows up a mixed-up dim."""
     patterns = _patterns(schema)
     names = list(dict.fromkeys(str(dim) for pattern in patterns for dim in pattern.core if is_symbol(dim)))
@@ -103,10 +103,10 @@ def ordinary_recipes(schema: OpSchema) -> Iterator[Recipe]:
         for counts, sizes, run in itertools.product(
             [{}, left_out] if left_out else [{}], all_sizes if names else [{}], _RUNS if _has_run(schema) else [()]
         ):
-            yield Recipe(schema, attrs, sizes, run, (2,) if names else (7,), counts=counts)
+            yield Blueprint(schema, attrs, sizes, run, (2,) if names else (7,), counts=counts)
 
 
-def other_shapes(base: Recipe) -> Iterator[Recipe]:
+def other_shapes(base: Blueprint) -> Iterator[Blueprint]:
     slots = base.schema.inputs
     batched = [slot.name for slot in slots if is_batched(slot)]
     for batch in ((), (3, 2), (1,), (0,)) if batched else ():
@@ -130,7 +130,7 @@ def other_shapes(base: Recipe) -> Iterator[Recipe]:
     yield base.but(counts={slot.name: 0 for slot in slots if slot.optional})
 
 
-def other_dtypes(base: Recipe) -> Iterator[Recipe]:
+def other_dtypes(base: Blueprint) -> Iterator[Blueprint]:
     """Each dtype of each group of inputs that must agree, then mixtures for an op that promotes."""
     schema = base.schema
     for group in schema.dtype_groups:

@@ -1,0 +1,81 @@
+"""Along which of its labels a node with known sizes can be cut into pieces."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from opdef.core.dtypes import HALF
+from opdef.core.labels import BatchDim, Combine, DimLabels, is_batched, labels_of
+from opdef.core.meta import Shape
+from opdef.core.node import Node
+
+
+class Cuttable(NamedTuple):
+    """A node's labels, with None for each dim that this call needs whole."""
+
+    inputs: Sequence[DimLabels]
+    outputs: Sequence[DimLabels]
+    combine: Combine | None = None
+    resized: Sequence[str] = ()
+    attrs: Mapping[str, Any] = {}
+
+    def attrs_for(self, node: Node, shape: Shape) -> dict[str, Any]:
+        """The attrs for a piece whose first output has `shape`."""
+        return {**node.attrs, **self.attrs, **dict.fromkeys(self.resized, shape)}
+
+
+def cuttable(node: Node) -> Cuttable:
+    """A statement need not think of dims that broadcast, diagonals or half precision: those dims stay whole."""
+    inputs, outputs, _, stated = labels_of(node)
+    values = [*zip((*node.all_operands(), *node.all_results()), (*inputs, *outputs), strict=True)]
+    sizes: defaultdict[Hashable, set[int]] = defaultdict(set)
+    whole: set[Hashable] = {None}
+    for position, (value, dims) in enumerate(values):
+        for label, size in zip(dims, value.shape, strict=True):
+            sizes[label].add(size)
+            if dims.count(label) > 1 or size == 0 or (size == 1 and position >= len(inputs)):
+                whole.add(label)
+    combine = stated.combine if stated.combine and _can_combine(node, stated.combine) else None
+    for label, found in sizes.items():
+        if len(found - {1}) != 1 or not (combine or all(label in dims for dims in outputs)):
+            whole.add(label)
+    usable = [
+        [None if label in whole or size == 1 else label for label, size in zip(dims, value.shape, strict=True)]
+        for value, dims in values
+    ]
+    return Cuttable(usable[: len(inputs)], usable[len(inputs) :], combine, stated.resized, stated.attrs)
+
+
+def _can_combine(node: Node, combine: Combine) -> bool:
+    # The results of pieces in half precision would be rounded before they are combined.
+    if not combine.exact and any(value.dtype in HALF for value in node.all_results()):
+        return False
+    return all(x.known_zero for name in combine.if_zero for x in node.operands[node.schema.input_index(name)])
+
+
+class LeadingCut(NamedTuple):
+    """A cut along the first dim, whose pieces are contiguous. Threads make no other."""
+
+    size: int
+    inputs: tuple[bool, ...]
+    """Which of `Node.all_operands` are cut. Every piece reads the others whole."""
+    outputs: tuple[bool, ...]
+    """Which of `Node.all_results` are cut. The others are sums over the pieces."""
+    labels: Cuttable = Cuttable((), ())
+
+
+def leading_cut(node: Node) -> LeadingCut | None:
+    labels = cuttable(node)
+    # A whole result for every piece costs more than it saves, unless the op does nothing but reduce its input.
+    may_sum = labels.combine == Combine("sum") and len(labels.inputs) == 1
+    for value, dims in zip(node.all_operands(), labels.inputs, strict=True):
+        label = dims[0] if dims else None
+        # The kernel of a single large matrix brings threads of its own.
+        if label is None or (is_batched(node.schema) and not isinstance(label, BatchDim)):
+            continue
+        inputs, outputs = (tuple(label in dims for dims in group) for group in (labels.inputs, labels.outputs))
+        if not any(label in dims[1:] for dims in (*labels.inputs, *labels.outputs)) and (all(outputs) or may_sum):
+            return LeadingCut(value.shape[0], inputs, outputs, labels)
+    return None
