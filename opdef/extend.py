@@ -1,9 +1,12 @@
 """The rest of an op author's kit. The built-in ops are written with this and `opdef` alone: see docs/extend.md."""
 
+from opdef.core.attr_types import Accepts
 from opdef.core.bodies import Closure
 from opdef.core.closed import Graph, trace
 from opdef.core.decorators import axis_rule
+from opdef.core.deferred import Deferred
 from opdef.core.devices import Array
+from opdef.core.dim_parser import as_dim
 from opdef.core.dims import DimLike, bounds, provably_differ
 from opdef.core.dtypes import (
     BOOL,
@@ -20,11 +23,24 @@ from opdef.core.dtypes import (
     real_dtype,
 )
 from opdef.core.labels import Combine, DimLabels, Labels, all_but
-from opdef.core.meta import Shape, broadcast_shapes, format_shape, normalize_axes, normalize_axis, unify_shapes
+from opdef.core.literals import to_array
+from opdef.core.locks import imported
+from opdef.core.meta import (
+    Shape,
+    as_shape,
+    broadcast_shapes,
+    format_shape,
+    may_broadcast_to,
+    normalize_axes,
+    normalize_axis,
+    unify_shapes,
+)
 from opdef.core.operand import OperandLike
+from opdef.core.pieces import in_whole_batch
 from opdef.core.plain_functions import plain_function
 from opdef.core.rewrites import PlannedOp, plan_only, real_scalar, rewrite
 from opdef.core.samples import Samples
+from opdef.core.slots import DTypeRule
 from opdef.files.entries import ForeignOp, reads, writes
 from opdef.grad.bodies import body_gradients
 from opdef.grad.grad_op_maker import Gradients
@@ -36,10 +52,13 @@ __all__ = [
     "INTEGER",
     "NUMERIC",
     "REAL",
+    "Accepts",
     "Array",
     "Closure",
     "Combine",
     "DType",
+    "DTypeRule",
+    "Deferred",
     "DimLabels",
     "DimLike",
     "ForeignOp",
@@ -52,6 +71,8 @@ __all__ = [
     "Shape",
     "accumulator_dtype",
     "all_but",
+    "as_dim",
+    "as_shape",
     "axis_rule",
     "body_gradients",
     "bounds",
@@ -59,7 +80,10 @@ __all__ = [
     "common_dtype",
     "epsilon",
     "format_shape",
+    "imported",
+    "in_whole_batch",
     "is_complex",
+    "may_broadcast_to",
     "normalize_axes",
     "normalize_axis",
     "plain_function",
@@ -69,6 +93,7 @@ __all__ = [
     "real_dtype",
     "real_scalar",
     "rewrite",
+    "to_array",
     "trace",
     "unify_shapes",
     "writes",

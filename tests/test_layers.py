@@ -1,4 +1,4 @@
-"""What `lint-imports` cannot see: modules that are named by a string."""
+"""What `lint-imports` cannot see: modules that are named by a string, and what op files may use."""
 
 import ast
 import re
@@ -6,6 +6,8 @@ import tomllib
 from pathlib import Path
 
 import pytest
+
+import opdef
 
 ROOT = Path(__file__).parent.parent
 CONTRACT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["importlinter"]["contracts"][0]
@@ -37,3 +39,29 @@ def test_no_folder_names_a_higher_one_by_string():
 )
 def test_such_a_string_is_noticed(source, expected):
     assert higher_modules_named(source, "graph") == expected
+
+
+def private_imports(source):
+    public = {"opdef": opdef.__all__, "opdef.extend": opdef.extend.__all__}
+    found = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            found += [one.name for one in node.names if one.name not in public]
+        elif isinstance(node, ast.ImportFrom):
+            found += [f"{node.module}.{one.name}" for one in node.names if one.name not in public.get(node.module, ())]
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "opdef" and node.attr not in opdef.__all__:
+            found.append(ast.unparse(node))
+    return [name for name in found if name.startswith("opdef.") and not name.startswith("opdef.ops.")]
+
+
+def test_built_in_ops_use_only_what_a_user_may():
+    paths = set(ROOT.glob("opdef/ops/**/*.py")) - {ROOT / "opdef/ops/__init__.py"}
+    paths -= {ROOT / f"opdef/ops/linalg/{name}.py" for name in ("funmh", "scalar_function", "divided_differences")}
+    assert {path.name: names for path in paths if (names := private_imports(path.read_text(encoding="utf-8")))} == {}
+
+
+@pytest.mark.parametrize(
+    "source", ["import opdef.core.dims", "from opdef import core", "from opdef.core import Input", "opdef.core.dims"]
+)
+def test_a_private_import_is_noticed(source):
+    assert private_imports(source)

@@ -52,7 +52,7 @@ INTERNAL_MEMBERS = {
         "mixing_advice",
         "operand_kind",
     ),
-    *("depth", "names", "terms", "text", "pack", "unpack", "at"),
+    *("depth", "names", "terms", "text", "pack", "unpack", "at", "resolve", "source_name"),
 }
 
 

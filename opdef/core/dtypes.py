@@ -107,17 +107,6 @@ def common_dtype(*dtypes: DType) -> DType:
     return common_dtype(*(float32 if dtype == bfloat16 else dtype for dtype in dtypes))
 
 
-def inexact_dtype(*dtypes: DType) -> DType:
-    """As `numpy.exp` promotes: integers become the smallest float that holds them."""
-    return common_dtype(*(d if is_differentiable(d) else common_dtype(d, float16) for d in dtypes))
-
-
-def quotient_dtype(*dtypes: DType) -> DType:
-    """As `numpy.divide` promotes: integers alone give float64."""
-    common = common_dtype(*dtypes)
-    return common if is_differentiable(common) else float64
-
-
 def with_python_scalar(dtype: DType, scalar: DType) -> DType:
     """The dtype of an array beside a Python number, which brings its kind but not its width."""
     if kind_rank(scalar) <= kind_rank(dtype):

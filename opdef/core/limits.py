@@ -4,7 +4,6 @@ from opdef.core.errors import ResourceExhaustedError
 
 MAX_OPS = 1_000_000
 MAX_BODY_DEPTH = 16
-MAX_SECTIONS = 65_536
 MAX_DRAWN_OPS = 2_000
 MAX_PROBLEMS = 10_000
 

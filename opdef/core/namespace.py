@@ -7,7 +7,7 @@ from typing import Any
 
 from opdef.core import registry
 from opdef.core.errors import NotFoundError, suggestion
-from opdef.core.first_release import RESERVED_FUNCTIONS, RESERVED_TYPES
+from opdef.core.first_release import RESERVED_FUNCTIONS
 from opdef.core.functions import function_of
 from opdef.core.in_place import twin_of
 from opdef.core.plain_functions import plain_functions, users_functions
@@ -40,8 +40,8 @@ def offered_names() -> list[str]:
 
 
 def exported_names() -> list[str]:
-    """`from opdef.ops import *` goes on giving all that it gave in the first release."""
-    return _names(lambda schema: not schema.traits.internal or schema.type in RESERVED_TYPES)
+    """Internal ops too, so that making an op internal takes nothing from `from opdef.ops import *`."""
+    return _names(lambda schema: True)
 
 
 def _names(is_listed: Callable[[OpSchema], bool]) -> list[str]:

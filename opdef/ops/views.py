@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from opdef.core import Array, KernelContext, OpMaker, kernel
+from opdef import KernelContext, OpMaker, kernel
+from opdef.extend import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -26,7 +26,7 @@ def test_it_is_called_and_checked_like_any_other(plumbing):
 
 
 def test_it_is_not_listed_or_suggested(plumbing):
-    assert "plumbing" not in [*dir(ops), *ops.__all__]
+    assert "plumbing" not in dir(ops)
     with pytest.raises(AttributeError) as attribute:
         ops.plumbin  # noqa: B018
     with pytest.raises(opdef.NotFoundError) as appended:

@@ -20,10 +20,9 @@ from opdef.files.problems import FileOrigin, Problem, errors_among
 from opdef.files.sharing import one_version
 from opdef.graph.builder import Edit
 from opdef.graph.program import Program, builder_for
-from opdef.interop.paddle.entries import reading_of
 from opdef.interop.paddle.format import WEIGHTS_SUFFIX
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, parse_graph
-from opdef.interop.paddle.rules import Reading, reading_version
+from opdef.interop.paddle.rules import Reading, reading_of, reading_version
 from opdef.interop.paddle.sizes import holds_sizes, remembering_sizes
 from opdef.interop.paddle.table import settle_squeezes
 from opdef.interop.paddle.weights import read_weights

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +17,9 @@ from opdef.core.attrs import REQUIRED, AttrField, AttrSpec
 from opdef.core.call import call_named
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.operand import Operand
+from opdef.files.entries import Reader, reader_of
 from opdef.grad.gradients import gradients
+from opdef.interop.paddle.format import FRAMEWORK
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.graph import LegacyOp
@@ -131,6 +134,30 @@ READINGS: dict[str, Reading] = {}
 WRITINGS: dict[str, Writing] = {}
 
 
+def reading_of(legacy: str) -> Reading | None:
+    """A user's entry comes first, so that one added to the table later cannot take its place."""
+    reader = reader_of(FRAMEWORK, legacy)
+    return _from_signature(reader, "") if reader else READINGS.get(legacy)
+
+
+@functools.cache
+def _from_signature(reader: Reader, native: str) -> Reading:
+    build = reader.build
+    hints = typing.get_type_hints(build, include_extras=True)
+    parameters = inspect.signature(build).parameters.values()
+    inputs = {
+        one.name.replace("_GRAD", "@GRAD"): (one.default is one.empty, "Sequence" in str(hints.get(one.name)))
+        for one in parameters
+        if one.kind is one.POSITIONAL_OR_KEYWORD
+    }
+    attrs = {
+        one.name: (hints[one.name], REQUIRED if one.default is one.empty else one.default)
+        for one in parameters
+        if one.kind is one.KEYWORD_ONLY
+    }
+    return Reading(inputs, attrs, list(reader.outputs), list(reader.ignored), build, native, build.__doc__ or "")
+
+
 def reads(legacy: str, native: str, outputs: str = "Out", ignored: str = "") -> Callable[[F], F]:
     """Declare legacy ops by the signature of the function that builds them from native ones.
 
@@ -145,19 +172,7 @@ def reads(legacy: str, native: str, outputs: str = "Out", ignored: str = "") -> 
     """
 
     def register(build: F) -> F:
-        hints = typing.get_type_hints(build, include_extras=True)
-        parameters = inspect.signature(build).parameters.values()
-        inputs = {
-            one.name.replace("_GRAD", "@GRAD"): (one.default is one.empty, "Sequence" in str(hints[one.name]))
-            for one in parameters
-            if one.kind is one.POSITIONAL_OR_KEYWORD
-        }
-        attrs = {
-            one.name: (hints[one.name], REQUIRED if one.default is one.empty else one.default)
-            for one in parameters
-            if one.kind is one.KEYWORD_ONLY
-        }
-        reading = Reading(inputs, attrs, outputs.split(), ignored.split(), build, native, build.__doc__ or "")
+        reading = _from_signature(Reader(build, tuple(outputs.split()), tuple(ignored.split())), native)
         READINGS.update(dict.fromkeys(legacy.split(), reading))
         return build
 

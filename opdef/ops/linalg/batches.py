@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from opdef.core import Array, KernelContext, TensorMeta
-from opdef.core.dtypes import is_complex
-from opdef.core.meta import format_shape
-from opdef.core.pieces import in_whole_batch
+from opdef import KernelContext, TensorMeta
+from opdef.extend import Array, format_shape, in_whole_batch, is_complex
 
 
 def without_non_finite(ctx: KernelContext, matrices: Array) -> tuple[Array, Array | None]:

@@ -4,11 +4,21 @@ import contextlib
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import Array, Attr, Input, InvalidArgumentError, KernelContext, OpMaker, Output, kernel
-from opdef.core.domains import POSITIVE_DEFINITE
-from opdef.core.dtypes import INEXACT
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import (
+    INEXACT,
+    POSITIVE_DEFINITE,
+    Attr,
+    ForwardOp,
+    GradOpMaker,
+    Input,
+    InvalidArgumentError,
+    KernelContext,
+    OpMaker,
+    Output,
+    kernel,
+    ops,
+)
+from opdef.extend import Array, Gradients
 from opdef.ops.linalg.batches import first_marked, nan_where, without_non_finite
 from opdef.ops.linalg.hermitian import hermitian
 

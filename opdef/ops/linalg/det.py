@@ -8,10 +8,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import Array, Draw, Input, KernelContext, OpMaker, Output, Samples, kernel, real_of, samples
-from opdef.core.dtypes import INEXACT, common_dtype, epsilon, float64, is_complex
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import (
+    INEXACT,
+    Draw,
+    ForwardOp,
+    GradOpMaker,
+    Input,
+    KernelContext,
+    OpMaker,
+    Output,
+    kernel,
+    ops,
+    real_of,
+    samples,
+)
+from opdef.extend import Array, Gradients, Samples, common_dtype, epsilon, is_complex
 from opdef.ops.linalg.batches import nan_where, nan_where_any, without_non_finite
 from opdef.ops.linalg.scaling import exponent_of, in_range, largest, times_power_of_two
 from opdef.ops.linalg.singularity import FULL_RANK
@@ -38,7 +49,7 @@ def det(ctx: KernelContext, X: Array) -> Array:
     if exponent is None:
         return nan_where(ctx, spoiled, ctx.xp.linalg.det(matrices))
     # The scale to the power of N can be out of range where the determinant is not.
-    sign, logarithm = _slogdet(ctx, ctx.astype(matrices, common_dtype(ctx.out.dtype, float64)), exponent)
+    sign, logarithm = _slogdet(ctx, ctx.astype(matrices, common_dtype(ctx.out.dtype, np.dtype(float))), exponent)
     return nan_where(ctx, spoiled, ctx.astype(sign * ctx.xp.exp(logarithm), ctx.out.dtype))
 
 

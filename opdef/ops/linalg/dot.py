@@ -2,30 +2,39 @@
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
+    FLOATING,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     infer_shape,
     kernel,
+    min_dim,
+    ops,
     samples,
 )
-from opdef.core.dims import min_dim, provably_differ
-from opdef.core.dtypes import DIFFERENTIABLE, FLOATING, as_dtypes
-from opdef.core.meta import format_shape, unify_shapes
-from opdef.extend import Combine, Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import (
+    DIFFERENTIABLE,
+    Array,
+    Combine,
+    Gradients,
+    Labels,
+    Samples,
+    axis_rule,
+    format_shape,
+    provably_differ,
+    unify_shapes,
+)
 from opdef.ops.math.accumulation import PRODUCTS_PER_RUN, add_up, is_long_product
 
-DOT_DTYPES = as_dtypes(["int32", "int64"]) + DIFFERENTIABLE
+DOT_DTYPES = tuple(map(np.dtype, ["int32", "int64"])) + DIFFERENTIABLE
 
 
 class Dot(OpMaker, type="dot", linear_in=["X", "Y"]):

@@ -4,26 +4,27 @@ import math
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
+    COMPLEX,
+    INEXACT,
+    DegenerateSpectrumWarning,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     complex_of,
     composite,
     invariants,
     kernel,
+    ops,
     samples,
 )
-from opdef.core.dtypes import COMPLEX, INEXACT, epsilon
-from opdef.core.errors import DegenerateSpectrumWarning
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, Gradients, Samples, epsilon
 from opdef.ops.linalg.batches import first_marked, nan_where, without_non_finite
 from opdef.ops.linalg.invariants import projectors, unordered
 from opdef.ops.linalg.norm import unit_of

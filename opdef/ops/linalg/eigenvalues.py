@@ -1,8 +1,8 @@
 """Eigenvalues without their eigenvectors."""
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
+    HERMITIAN,
+    INEXACT,
     Attr,
     Input,
     KernelContext,
@@ -13,10 +13,10 @@ from opdef.core import (
     composite,
     invariants,
     kernel,
+    ops,
     real_of,
 )
-from opdef.core.domains import HERMITIAN
-from opdef.core.dtypes import INEXACT
+from opdef.extend import Array
 from opdef.ops.linalg.batches import nan_where
 from opdef.ops.linalg.grading import large_rows_first
 from opdef.ops.linalg.hermitian import Triangle, hermitian

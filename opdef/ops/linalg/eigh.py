@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from opdef.core import (
-    Array,
+from opdef import (
+    HERMITIAN,
+    INEXACT,
     Attr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     composite,
     invariants,
     kernel,
@@ -19,9 +21,7 @@ from opdef.core import (
     same_as,
     samples,
 )
-from opdef.core.domains import HERMITIAN
-from opdef.core.dtypes import INEXACT
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, Gradients, Samples
 from opdef.ops.linalg.batches import nan_where
 from opdef.ops.linalg.grading import large_rows_first, rows_put_back
 from opdef.ops.linalg.hermitian import Triangle, hermitian

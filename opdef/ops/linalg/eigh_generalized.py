@@ -1,10 +1,24 @@
 """The generalised Hermitian eigenproblem."""
 
-from opdef import ops
-from opdef.core import Attr, Input, Operand, OpMaker, Output, composite, invariants, real_of
-from opdef.core.domains import HERMITIAN, POSITIVE_DEFINITE
-from opdef.core.dtypes import INEXACT, common_dtype, float64, real_dtype
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+import numpy as np
+
+from opdef import (
+    HERMITIAN,
+    INEXACT,
+    POSITIVE_DEFINITE,
+    Attr,
+    ForwardOp,
+    GradOpMaker,
+    Input,
+    Operand,
+    OpMaker,
+    Output,
+    composite,
+    invariants,
+    ops,
+    real_of,
+)
+from opdef.extend import Gradients, common_dtype, real_dtype
 from opdef.ops.linalg.eigh import eigh_invariants
 from opdef.ops.linalg.hermitian import Triangle
 from opdef.ops.linalg.norm import unit_of
@@ -27,7 +41,7 @@ class EighGeneralized(OpMaker, type="eigh_generalized"):
 @composite(EighGeneralized)
 def eigh_generalized(A: Operand, B: Operand, *, UPLO: Triangle) -> tuple[Operand, Operand]:
     # Rounding the steps to single precision would cost as many digits as B's condition number has.
-    a, b = (x.astype(common_dtype(x.dtype, float64)) for x in (A, B))
+    a, b = (x.astype(common_dtype(x.dtype, np.dtype(float))) for x in (A, B))
     lower = ops.cholesky(b) if UPLO == "L" else ops.cholesky(b, upper=True).mH
     half = ops.solve_triangular(lower, ops.hermitian(a, UPLO), lower=True)
     values, vectors = ops.eigh(ops.solve_triangular(lower, half.mH, lower=True))

@@ -7,27 +7,36 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opdef import ops
-from opdef.core import (
+import numpy as np
+
+from opdef import (
     Attr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     Operand,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     composite,
     infer_shape,
+    ops,
     samples,
 )
-from opdef.core.dtypes import BOOL, accumulator_dtype, common_dtype, float64
-from opdef.core.node import current_origin
-from opdef.core.operand import OperandLike
-from opdef.core.plain_functions import plain_function
-from opdef.extend import Combine, Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import (
+    BOOL,
+    Combine,
+    Gradients,
+    Labels,
+    OperandLike,
+    Samples,
+    accumulator_dtype,
+    axis_rule,
+    common_dtype,
+    plain_function,
+)
 from opdef.ops.linalg.subscripts import Equation, distinct, read_equation
 
 
@@ -52,7 +61,7 @@ def einsum(subscripts: str, /, *operands: OperandLike, optimize: bool | str = Tr
     if not isinstance(subscripts, str):
         raise InvalidArgumentError(
             f'the first argument must be subscripts such as "ij,jk->ik", not {type(subscripts).__name__}'
-        ).at("einsum", current_origin())
+        )
     result: Operand = Einsum.call(operands, subscripts)
     return result
 
@@ -96,7 +105,7 @@ class Factor(NamedTuple):
 def contract(X: list[Operand], *, subscripts: str) -> Operand:
     # With a GradOpMaker beside it, this is only expanded once sizes are known.
     equation, dtype = read_equation(subscripts, [x.shape for x in X]), X[0].dtype
-    working = float64 if dtype in BOOL else accumulator_dtype(dtype)
+    working = np.dtype(float) if dtype in BOOL else accumulator_dtype(dtype)
     factors = [_as_factor(x.astype(working), letters) for x, letters in zip(X, equation.inputs, strict=True)]
     factors = [factor.summed_but_for(_needed(equation, factors, [index])) for index, factor in enumerate(factors)]
     while len(factors) > 1:

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import Array, Input, KernelContext, OpMaker, Output, kernel
-from opdef.core.dtypes import INEXACT
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import INEXACT, ForwardOp, GradOpMaker, Input, KernelContext, OpMaker, Output, kernel, ops
+from opdef.extend import Array, Gradients
 from opdef.ops.linalg.batches import nan_where, without_non_finite
 from opdef.ops.linalg.norm import unit_of
 from opdef.ops.linalg.scaling import exponent_of, largest, times_power_of_two

@@ -5,7 +5,7 @@ LAPACK keeps the digits of their small eigenvalues only if it meets the large ro
 
 import numpy as np
 
-from opdef.core import Array
+from opdef.extend import Array
 
 GRADED = 2.0**-8
 """A diagonal entry this small beside the largest makes a matrix worth reordering."""

@@ -4,9 +4,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from opdef.core import Array, Attr, Input, KernelContext, OpMaker, Output, kernel
-from opdef.core.dtypes import INEXACT, is_complex
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import INEXACT, Attr, ForwardOp, GradOpMaker, Input, KernelContext, OpMaker, Output, kernel
+from opdef.extend import Array, Gradients, is_complex
 
 Triangle: TypeAlias = Literal["L", "U"]
 

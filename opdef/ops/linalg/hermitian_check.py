@@ -1,15 +1,13 @@
 """The warning for a matrix that looks Hermitian in either triangle alone, and is not."""
 
-from opdef.core import Array, Input, KernelContext, OpMaker, Output
-from opdef.core.domains import HERMITIAN
-from opdef.core.dtypes import INEXACT, epsilon, is_complex
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import HERMITIAN, INEXACT, ForwardOp, GradOpMaker, Input, KernelContext, OpMaker, Output
+from opdef.extend import Array, Gradients, epsilon, is_complex
 from opdef.ops.linalg.batches import first_marked
 from opdef.ops.linalg.scaling import largest
 from opdef.ops.views import view_kernel
 
 
-class CheckHermitian(OpMaker, type="check_hermitian", linear_in=["X"]):
+class CheckHermitian(OpMaker, type="check_hermitian", linear_in=["X"], internal=True):
     """Passes on matrices, and warns of one such as `1j * h`, which is stored whole and is plainly not Hermitian.
 
     A complex matrix counts as stored whole if its triangles mirror each other in magnitude. A real one is warned of

@@ -1,7 +1,6 @@
 """Quantities that an arbitrary sign, phase or order leaves unchanged, for an op's `@invariants`."""
 
-from opdef import ops
-from opdef.core import Operand
+from opdef import Operand, ops
 
 
 def projectors(vectors: Operand) -> Operand:

@@ -1,9 +1,7 @@
 """The Kronecker product."""
 
-from opdef import ops
-from opdef.core import Draw, Input, Operand, OpMaker, Output, Samples, TensorMeta, composite, infer_shape, samples
-from opdef.core.dtypes import common_dtype
-from opdef.core.meta import Shape
+from opdef import Draw, Input, Operand, OpMaker, Output, TensorMeta, composite, infer_shape, ops, samples
+from opdef.extend import Samples, Shape, common_dtype
 
 
 class Kron(OpMaker, type="kron", promote=common_dtype, linear_in=["X", "Y"]):

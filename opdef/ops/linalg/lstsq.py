@@ -1,22 +1,22 @@
 """Linear least squares."""
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
+    INEXACT,
     Attr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     kernel,
+    ops,
     real_of,
     samples,
 )
-from opdef.core.dtypes import INEXACT, epsilon, real_dtype
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, Gradients, Samples, epsilon, real_dtype
 from opdef.ops.linalg.batches import nan_where, nan_where_any
 from opdef.ops.linalg.norm import unit_of
 from opdef.ops.linalg.pinv import CUTOFF_DOC, cut_svd, through_discarded_part, without_row_space

@@ -1,9 +1,7 @@
 """The matrix product."""
 
-from opdef.core import Array, Input, KernelContext, OpMaker, Output, TensorMeta, kernel
-from opdef.core.dtypes import BOOL, common_dtype
-from opdef.extend import Combine, Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import ForwardOp, GradOpMaker, Input, KernelContext, OpMaker, Output, TensorMeta, kernel
+from opdef.extend import BOOL, Array, Combine, Gradients, Labels, axis_rule, common_dtype
 from opdef.ops.math.accumulation import matrix_product
 
 

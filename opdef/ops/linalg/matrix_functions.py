@@ -1,11 +1,7 @@
 """The common functions of Hermitian matrices. Each is `funmh` with one `f`, and has its derivatives."""
 
-from opdef import ops
-from opdef.core import Operand
-from opdef.core.dtypes import is_complex
-from opdef.core.literals import to_array
-from opdef.core.operand import OperandLike
-from opdef.core.plain_functions import plain_function
+from opdef import Operand, ops
+from opdef.extend import OperandLike, is_complex, plain_function, to_array
 from opdef.ops.linalg.funmh import funmh
 from opdef.ops.linalg.hermitian import Triangle
 from opdef.ops.linalg.spectrum import rounding_level

@@ -6,30 +6,40 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
+    NONZERO,
     Attr,
     Axes,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     composite,
     infer_shape,
     kernel,
+    ops,
     samples,
 )
-from opdef.core.domains import NONZERO
-from opdef.core.dtypes import DIFFERENTIABLE, accumulator_dtype, common_dtype, float64, is_complex, real_dtype
-from opdef.core.meta import normalize_axes
-from opdef.extend import Combine, Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import (
+    DIFFERENTIABLE,
+    Array,
+    Combine,
+    Gradients,
+    Labels,
+    Samples,
+    accumulator_dtype,
+    axis_rule,
+    common_dtype,
+    is_complex,
+    normalize_axes,
+    real_dtype,
+)
 from opdef.ops.math.accumulation import add_up
 from opdef.ops.math.magnitude import over_length
 from opdef.ops.math.reduction import reduced_shape, reduction_labels, with_reduced_dims
@@ -93,7 +103,7 @@ class VectorNormGradOpMaker(GradOpMaker, op=VectorNorm):
         if op.ord == 0:
             return {"X": None}
         grad, norms = (with_reduced_dims(value, op.X.shape, op.axis) for value in (op.grad("Out"), op.Out))
-        x = op.X.astype(common_dtype(op.X.dtype, float64) if abs(op.ord) < 1 else accumulator_dtype(op.X.dtype))
+        x = op.X.astype(common_dtype(op.X.dtype, np.dtype(float)) if abs(op.ord) < 1 else accumulator_dtype(op.X.dtype))
         if x.dtype != op.X.dtype:
             norms = VectorNorm.call(x, axis=op.axis, keepdims=True, ord=op.ord)
         return {"X": grad * _slopes(x, norms, op.axis, op.ord)}

@@ -2,10 +2,8 @@
 
 from typing import Literal, NamedTuple, overload
 
-from opdef.core import InvalidArgumentError, Operand
-from opdef.core.node import current_origin
-from opdef.core.operand import OperandLike
-from opdef.core.plain_functions import plain_function
+from opdef import InvalidArgumentError, Operand
+from opdef.extend import OperandLike, plain_function
 from opdef.ops.linalg.qr import Mode, Qr
 from opdef.ops.linalg.svd import Svd, Svdvals
 
@@ -32,7 +30,7 @@ def svd(a: OperandLike, full_matrices: bool = True, compute_uv: bool = True) -> 
     With `full_matrices`, `U` and `Vh` are filled out to squares. Without `compute_uv`, the result is `svdvals(a)`.
     """
     if compute_uv not in (True, False):
-        raise InvalidArgumentError(f"compute_uv must be a bool, not {compute_uv!r}").at("svd", current_origin())
+        raise InvalidArgumentError(f"compute_uv must be a bool, not {compute_uv!r}")
     return SvdResult(*Svd.call(a, full_matrices)) if compute_uv else Svdvals.call(a)
 
 

@@ -2,25 +2,26 @@
 
 import numpy as np
 
-from opdef.core import (
-    Array,
+from opdef import (
+    INEXACT,
+    NONZERO,
     Attr,
+    Domain,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     infer_shape,
     kernel,
     samples,
 )
-from opdef.core.domains import NONZERO, Domain
-from opdef.core.dtypes import INEXACT, epsilon
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, Gradients, Samples, epsilon
 from opdef.ops.linalg.batches import nan_where, nan_where_any, without_non_finite
 from opdef.ops.linalg.einsum import einsum
 from opdef.ops.linalg.norm import unit_of

@@ -2,10 +2,14 @@
 
 from typing import Literal, TypeAlias
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
+    FLOATING,
+    INEXACT,
+    POSITIVE,
     Attr,
+    DegenerateSpectrumWarning,
+    ForwardOp,
+    GradOpMaker,
     Input,
     KernelContext,
     Operand,
@@ -15,12 +19,9 @@ from opdef.core import (
     composite,
     infer_shape,
     kernel,
+    ops,
 )
-from opdef.core.domains import POSITIVE
-from opdef.core.dtypes import FLOATING, INEXACT
-from opdef.core.errors import DegenerateSpectrumWarning
-from opdef.extend import Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, Gradients, Labels, axis_rule
 from opdef.ops.linalg.batches import first_marked, passed_on
 from opdef.ops.linalg.singularity import FULL_RANK
 from opdef.ops.linalg.svd import over_singular_sums, zero_values

@@ -2,10 +2,11 @@
 
 from typing import Literal, TypeAlias
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
+    INEXACT,
     Attr,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
@@ -16,12 +17,11 @@ from opdef.core import (
     infer_shape,
     invariants,
     kernel,
+    min_dim,
+    ops,
     real_of,
 )
-from opdef.core.dims import min_dim
-from opdef.core.dtypes import INEXACT
-from opdef.extend import Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, Gradients, Labels, axis_rule
 from opdef.ops.linalg.batches import first_marked, identities, nan_where
 from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.singularity import FULL_RANK

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opdef.core import Array, KernelContext
+from opdef import KernelContext
+from opdef.extend import Array
 from opdef.ops.linalg.batches import without_non_finite
 
 HEADROOM_BITS = 16

@@ -3,10 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from opdef.core import Array, InvalidArgumentError, KernelContext
-from opdef.core.domains import Domain
-from opdef.core.dtypes import common_dtype, epsilon, float64
-from opdef.core.locks import imported
+from opdef import Domain, InvalidArgumentError, KernelContext
+from opdef.extend import Array, common_dtype, epsilon, imported
 from opdef.ops.linalg.batches import first_marked
 from opdef.ops.linalg.scaling import largest
 
@@ -73,10 +71,10 @@ def _diagnose(matrices: NDArray[np.inexact]) -> NDArray[np.bool]:
     Elimination in double precision changes each entry by about epsilon times that of |L| |U|. The determinant's
     relative change is the sum of the changes times the transposed inverse, which scaling rows or columns leaves alone.
     """
-    wide = matrices.astype(common_dtype(matrices.dtype, float64))
+    wide = matrices.astype(common_dtype(matrices.dtype, np.dtype(float)))
     zero_pivot = np.linalg.slogdet(wide).sign == 0
     regular = np.where(zero_pivot[..., None, None], np.eye(wide.shape[-1]), wide)
     lower, upper = imported("scipy.linalg").lu(regular, permute_l=True)
     weights = np.abs(np.linalg.inv(regular)).mT
-    changes = [np.abs(lower) @ np.abs(upper) * epsilon(float64), np.abs(regular) * epsilon(matrices.dtype)]
+    changes = [np.abs(lower) @ np.abs(upper) * epsilon(np.dtype(float)), np.abs(regular) * epsilon(matrices.dtype)]
     return np.stack([zero_pivot | ~((weights * change).sum((-2, -1)) < 0.5) for change in changes])

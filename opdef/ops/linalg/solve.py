@@ -2,22 +2,22 @@
 
 from typing import Literal, TypeAlias
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
+    INEXACT,
     Attr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     kernel,
+    ops,
     samples,
 )
-from opdef.core.dtypes import INEXACT
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, Gradients, Samples
 from opdef.ops.linalg.batches import nan_where, nan_where_any
 from opdef.ops.linalg.scaling import InRange, in_range, rescaled
 from opdef.ops.linalg.singularity import FULL_RANK, refuse_singular, solve_or_refuse

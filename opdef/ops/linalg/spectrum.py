@@ -6,25 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
+    INEXACT,
     Attr,
+    DegenerateSpectrumWarning,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     kernel,
+    ops,
     samples,
 )
-from opdef.core.dims import DimLike
-from opdef.core.dtypes import INEXACT, DType, common_dtype, epsilon, is_complex
-from opdef.core.errors import DegenerateSpectrumWarning
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, DimLike, DType, Gradients, Samples, common_dtype, epsilon, is_complex
 from opdef.ops.linalg.batches import first_marked, passed_on
 
 SENSITIVITY_DOC = "How far rounding the matrix moves each value, over epsilon, if that can exceed the largest value."

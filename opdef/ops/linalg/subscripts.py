@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from opdef.core import InvalidArgumentError
-from opdef.core.dims import DimLike, broadcast_dims
-from opdef.core.meta import Shape, format_shape, unify_dims
+from opdef import InvalidArgumentError
+from opdef.extend import DimLike, Shape, broadcast_shapes, format_shape, unify_shapes
 
 ELLIPSIS = "..."
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
@@ -75,13 +74,13 @@ def _sizes(inputs: Sequence[str], shapes: Sequence[Shape], batch: str) -> dict[s
         own: dict[str, DimLike] = {}
         subject = f"operand {position} has shape {format_shape(shape)}"
         for letter, size in zip(letters, shape, strict=True):
-            unified = unify_dims(own.get(letter, size), size)
+            unified = unify_shapes((own.get(letter, size),), (size,))
             if unified is None:
                 raise InvalidArgumentError(f"{subject}, but its dims with the index {letter!r} must be equal")
-            own[letter] = unified
+            (own[letter],) = unified
         for letter, size in own.items():
             try:
-                sizes[letter] = broadcast_dims(sizes.get(letter, 1), size)
+                (sizes[letter],) = broadcast_shapes((sizes.get(letter, 1),), (size,))
             except InvalidArgumentError:
                 index = "a dim of '...'" if letter in batch else f"index {letter!r}"
                 raise InvalidArgumentError(f"{subject}, but {index} is {sizes[letter]}, then {size}") from None

@@ -2,11 +2,22 @@
 
 import numpy as np
 
-from opdef.core import Array, Draw, Input, KernelContext, Operand, OpMaker, Output, Samples, kernel, samples
-from opdef.core.dims import DimLike, min_dim
-from opdef.core.dtypes import INEXACT, is_complex
-from opdef.core.errors import DegenerateSpectrumWarning
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import (
+    INEXACT,
+    DegenerateSpectrumWarning,
+    Draw,
+    ForwardOp,
+    GradOpMaker,
+    Input,
+    KernelContext,
+    Operand,
+    OpMaker,
+    Output,
+    kernel,
+    min_dim,
+    samples,
+)
+from opdef.extend import Array, DimLike, Gradients, Samples, is_complex
 from opdef.ops.linalg.batches import first_marked, passed_on
 from opdef.ops.linalg.spectrum import asymmetry_tolerance, phase_error, with_real_diagonal
 

@@ -2,30 +2,29 @@
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
+    INEXACT,
     Attr,
+    DegenerateSpectrumWarning,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     composite,
     infer_shape,
     invariants,
     kernel,
+    min_dim,
+    ops,
     real_of,
     samples,
 )
-from opdef.core.dims import min_dim
-from opdef.core.dtypes import INEXACT, real_dtype
-from opdef.core.errors import DegenerateSpectrumWarning
-from opdef.extend import Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, Gradients, Labels, Samples, axis_rule, real_dtype
 from opdef.ops.linalg.batches import first_marked, identities, nan_where, passed_on
 from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.spectrum import (

@@ -1,9 +1,7 @@
 """Folds the transposes that a matrix product reads into the product itself."""
 
-from opdef.core import Array, Attr, Input, KernelContext, Operand, OpMaker, Output, TensorMeta, infer_shape, kernel
-from opdef.core.dtypes import INEXACT
-from opdef.core.meta import broadcast_shapes
-from opdef.core.rewrites import PlannedOp, plan_only, rewrite
+from opdef import INEXACT, Attr, Input, KernelContext, Operand, OpMaker, Output, TensorMeta, infer_shape, kernel
+from opdef.extend import Array, PlannedOp, broadcast_shapes, plan_only, rewrite
 from opdef.ops.linalg.matmul import Matmul
 from opdef.ops.math.accumulation import matrix_product
 from opdef.ops.shape.transpose import Transpose, permutation

@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     Axis,
     DimAttr,
     Draw,
     DTypeAttr,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     composite,
     infer_shape,
     kernel,
+    ops,
     samples,
 )
-from opdef.core.dims import DimLike, bounds
-from opdef.core.dtypes import DType
-from opdef.core.literals import to_array
-from opdef.core.meta import normalize_axes
-from opdef.core.node import current_origin
-from opdef.core.operand import OperandLike
-from opdef.core.plain_functions import plain_function
-from opdef.extend import Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import (
+    Array,
+    DimLike,
+    DType,
+    Gradients,
+    Labels,
+    OperandLike,
+    Samples,
+    axis_rule,
+    bounds,
+    normalize_axes,
+    plain_function,
+    to_array,
+)
 from opdef.ops.math.sum import infer_sum
 from opdef.ops.shape.diagonal import infer_diagonal, matrices_and_diagonals
 from opdef.ops.shape.transpose import inverse
@@ -163,7 +168,7 @@ def diag(v: OperandLike, k: int = 0) -> Operand:
     if rank not in (1, 2):
         raise InvalidArgumentError(
             f"v must be a vector or a matrix, but it has {rank} dims; ops.diag_embed and ops.diagonal take batches"
-        ).at("diag", current_origin())
+        )
     return ops.diag_embed(v, k) if rank == 1 else ops.diagonal(v, k)
 
 

@@ -1,7 +1,7 @@
 """Rewrites that compute vectors only where they are used, and a spectrum only once."""
 
-from opdef.core import Array, KernelContext, Operand, OpMaker, kernel
-from opdef.core.rewrites import PlannedOp, plan_only, rewrite
+from opdef import KernelContext, Operand, OpMaker, kernel
+from opdef.extend import Array, PlannedOp, plan_only, rewrite
 from opdef.ops.linalg.batches import nan_where
 from opdef.ops.linalg.eig import Eig, eig
 from opdef.ops.linalg.eigenvalues import Eigvals, Eigvalsh

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from opdef.core import Array, KernelContext
-from opdef.core.dtypes import complex64, float32
+from opdef import KernelContext
+from opdef.extend import Array
 
 MAX_TERMS_IN_SINGLE = 2**10
 """This many equal terms, added one by one, are off by 1e-5."""
@@ -39,7 +39,7 @@ def add_up(ctx: KernelContext, terms: Array, axes: tuple[int, ...], keepdims: bo
 
 def is_long_product(ctx: KernelContext, x: Array) -> bool:
     """Whether a sum of products along the last dim is to be cut into runs."""
-    return bool(x.shape[-1] > 2 * PRODUCTS_PER_RUN) and ctx.dtype_of(x) in (float32, complex64)
+    return bool(x.shape[-1] > 2 * PRODUCTS_PER_RUN) and ctx.dtype_of(x) in ("float32", "complex64")
 
 
 def matrix_product(ctx: KernelContext, x: Array, y: Array) -> Array:

@@ -1,10 +1,9 @@
 """Addition, subtraction, multiplication, division and negation."""
 
-from opdef.core import Input, InvalidArgumentError, Operand, OpMaker, Output
-from opdef.core.dtypes import BOOL, NUMERIC, DType, common_dtype, quotient_dtype
-from opdef.core.rewrites import PlannedOp, real_scalar, rewrite
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import ForwardOp, GradOpMaker, Input, InvalidArgumentError, Operand, OpMaker, Output
+from opdef.extend import BOOL, NUMERIC, DType, Gradients, PlannedOp, common_dtype, real_scalar, rewrite
 from opdef.ops.math.elementwise import Binary, namespace_kernel
+from opdef.ops.promotion import quotient_dtype
 
 
 class Add(Binary, type="add", linear_in=["X Y"], skips_zero=["X", "Y"]):

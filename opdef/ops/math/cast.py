@@ -1,9 +1,10 @@
 """Conversion between dtypes."""
 
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     DTypeAttr,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
@@ -13,8 +14,7 @@ from opdef.core import (
     infer_shape,
     kernel,
 )
-from opdef.core.dtypes import BOOL, DType, is_complex
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import BOOL, Array, DType, Gradients, is_complex
 
 
 class Cast(OpMaker, type="cast", linear_in=["X"]):

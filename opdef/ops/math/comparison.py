@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from opdef.core import Array, Input, InvalidArgumentError, KernelContext, OpMaker, Output, kernel, same_as
-from opdef.core.dtypes import BOOL, INTEGER, DType, common_dtype, format_dtypes
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import ForwardOp, GradOpMaker, Input, InvalidArgumentError, KernelContext, OpMaker, Output, kernel, same_as
+from opdef.extend import BOOL, INTEGER, Array, DType, Gradients, common_dtype
 from opdef.ops.math.elementwise import Binary, RealBinary, namespace_kernel
 
 
 def _comparable_dtype(*dtypes: DType) -> DType:
     common = common_dtype(*dtypes)
     if common not in INTEGER and all(dtype in INTEGER for dtype in dtypes):
-        raise InvalidArgumentError(f"no dtype holds both of {format_dtypes(dtypes)} exactly; cast one to the other")
+        both = ", ".join(map(str, dtypes))
+        raise InvalidArgumentError(f"no dtype holds both of {both} exactly; cast one to the other")
     return np.dtype("uint8") if common in BOOL else common
 
 

@@ -2,9 +2,20 @@
 
 import numpy as np
 
-from opdef.core import Array, Input, KernelContext, OpMaker, Output, complex_of, kernel, real_of
-from opdef.core.dtypes import COMPLEX, FLOATING, NUMERIC, common_dtype
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import (
+    COMPLEX,
+    FLOATING,
+    ForwardOp,
+    GradOpMaker,
+    Input,
+    KernelContext,
+    OpMaker,
+    Output,
+    complex_of,
+    kernel,
+    real_of,
+)
+from opdef.extend import NUMERIC, Array, Gradients, common_dtype
 from opdef.ops.math.elementwise import namespace_kernel
 from opdef.ops.views import view_kernel
 

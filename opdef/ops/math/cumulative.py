@@ -1,25 +1,27 @@
 """Running sums and products. Products and long sums accumulate in double precision."""
 
-from opdef import ops
-from opdef.core import (
-    Array,
+import numpy as np
+
+from opdef import (
+    INEXACT,
     Attr,
     Axis,
     Draw,
     DTypeAttr,
+    ForwardOp,
+    GradOpMaker,
     Input,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     infer_shape,
     kernel,
+    ops,
     samples,
 )
-from opdef.core.dtypes import INEXACT, DType, accumulator_dtype, common_dtype, float64
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, DType, Gradients, Samples, accumulator_dtype, common_dtype
 from opdef.ops.math.accumulation import accumulable
 from opdef.ops.math.reduction import widened
 from opdef.ops.math.sum import infer_sum
@@ -69,7 +71,7 @@ def cumprod(ctx: KernelContext, X: Array, *, axis: int | None, dtype: DType | No
 class CumProdGradOpMaker(GradOpMaker, op=CumProd):
     def apply(self, op: ForwardOp) -> Gradients:
         shape, axis = along(op.X.shape, op.axis)
-        grad = op.grad("Out").astype(common_dtype(op.Out.dtype, float64))
+        grad = op.grad("Out").astype(common_dtype(op.Out.dtype, np.dtype(float)))
         factors = ops.reshape(op.X.astype(grad.dtype).conj(), shape)
         return {"X": ops.reshape(product_before(factors, axis) * _backwards(factors, grad, axis), op.X.shape)}
 

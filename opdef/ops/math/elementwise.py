@@ -7,9 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opdef.core import Array, Input, KernelContext, OpMaker, Output, kernel
-from opdef.core.dtypes import BOOL, REAL, DType, common_dtype, inexact_dtype
-from opdef.core.op_maker import schema_of
+from opdef import Input, KernelContext, OpMaker, Output, kernel
+from opdef.extend import BOOL, REAL, Array, DType, common_dtype
+from opdef.ops.promotion import inexact_dtype
 
 
 def numeric_dtype(*dtypes: DType) -> DType:
@@ -40,7 +40,7 @@ class Analytic(OpMaker, promote=inexact_dtype):
 
 def namespace_kernel(op: type[OpMaker], name: str | None = None, dtypes: Iterable[DTypeLike] | None = None) -> None:
     """Register the array API function `name`, by default the op's type, as the portable kernel."""
-    schema = schema_of(op)
+    schema = op.schema
     function = name or schema.type
 
     def unary(ctx: KernelContext, X: Array) -> Array:

@@ -2,10 +2,8 @@
 
 import math
 
-from opdef import ops
-from opdef.core import Array, KernelContext, kernel
-from opdef.core.locks import imported
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import ForwardOp, GradOpMaker, KernelContext, kernel, ops
+from opdef.extend import Array, Gradients, imported
 from opdef.ops.math.elementwise import Analytic
 
 

@@ -2,12 +2,10 @@
 
 import math
 
-from opdef import ops
-from opdef.core import Input
-from opdef.core.domains import POSITIVE, Domain
-from opdef.core.dtypes import inexact_dtype
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import POSITIVE, Domain, ForwardOp, GradOpMaker, Input, ops
+from opdef.extend import Gradients
 from opdef.ops.math.elementwise import Analytic, RealBinary, namespace_kernel
+from opdef.ops.promotion import inexact_dtype
 
 
 class Exp(Analytic, type="exp"):

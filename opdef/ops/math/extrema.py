@@ -5,30 +5,39 @@ NaN beats every number. The gradient goes to the elements that give the result, 
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     Axes,
     Axis,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     composite,
     infer_shape,
     kernel,
+    ops,
     samples,
 )
-from opdef.core.dtypes import BOOL, REAL, common_dtype
-from opdef.core.meta import format_shape, normalize_axes
-from opdef.extend import Combine, Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import (
+    BOOL,
+    REAL,
+    Array,
+    Combine,
+    Gradients,
+    Labels,
+    Samples,
+    axis_rule,
+    common_dtype,
+    format_shape,
+    normalize_axes,
+)
 from opdef.ops.math.elementwise import RealBinary, namespace_kernel
 from opdef.ops.math.reduction import (
     Reduction,

@@ -1,10 +1,7 @@
 """Hyperbolic functions and their inverses."""
 
-from opdef import ops
-from opdef.core import Input
-from opdef.core.domains import POSITIVE, Domain
-from opdef.core.dtypes import is_complex
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import POSITIVE, Domain, ForwardOp, GradOpMaker, Input, ops
+from opdef.extend import Gradients, is_complex
 from opdef.ops.math.elementwise import Analytic, namespace_kernel
 from opdef.ops.math.trigonometric import WITHIN_ONE, cos_of_arcsin
 

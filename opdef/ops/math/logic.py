@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from opdef.core import (
-    Array,
+from opdef import (
     Axes,
+    Domain,
     Input,
     InvalidArgumentError,
     KernelContext,
@@ -15,12 +15,10 @@ from opdef.core import (
     kernel,
     samples,
 )
-from opdef.core.domains import Domain
-from opdef.core.dtypes import BOOL, INTEGER, REAL, DType, common_dtype, format_dtypes, inexact_dtype
-from opdef.core.meta import normalize_axes
-from opdef.extend import Combine, Labels, axis_rule
+from opdef.extend import BOOL, INTEGER, REAL, Array, Combine, DType, Labels, axis_rule, common_dtype, normalize_axes
 from opdef.ops.math.elementwise import Binary, namespace_kernel, numeric_dtype
 from opdef.ops.math.reduction import Reduction, reduced_shape, reduction_labels, reduction_samples
+from opdef.ops.promotion import inexact_dtype
 
 
 class Predicate(OpMaker, promote=numeric_dtype, differentiable=False):
@@ -97,7 +95,7 @@ def logical_xor(ctx: KernelContext, X: Array, Y: Array) -> Array:
 def _bits_dtype(*dtypes: DType) -> DType:
     common = common_dtype(*dtypes)
     if common not in BOOL + INTEGER:
-        raise InvalidArgumentError(f"it takes bools or integers, and no such dtype holds {format_dtypes(dtypes)}")
+        raise InvalidArgumentError(f"it takes bools or integers, and no such dtype holds {', '.join(map(str, dtypes))}")
     return common
 
 

@@ -2,12 +2,8 @@
 
 import math
 
-from opdef import ops
-from opdef.core import Array, Axes, Input, KernelContext, TensorMeta, infer_shape, kernel, samples
-from opdef.core.dtypes import BOOL, REAL, quotient_dtype
-from opdef.core.meta import normalize_axes
-from opdef.extend import Combine, Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import Axes, ForwardOp, GradOpMaker, Input, KernelContext, TensorMeta, infer_shape, kernel, ops, samples
+from opdef.extend import BOOL, REAL, Array, Combine, Gradients, Labels, axis_rule, normalize_axes
 from opdef.ops.math.accumulation import add_up
 from opdef.ops.math.reduction import (
     Reduction,
@@ -17,6 +13,7 @@ from opdef.ops.math.reduction import (
     widened,
     with_reduced_dims,
 )
+from opdef.ops.promotion import quotient_dtype
 
 
 class LogSumExp(Reduction, type="logsumexp", promote=quotient_dtype):

@@ -1,11 +1,9 @@
 """The absolute value and the sign."""
 
-from opdef import ops
-from opdef.core import Array, Input, KernelContext, Operand, OpMaker, Output, kernel, real_of
-from opdef.core.domains import NONZERO
-from opdef.core.dtypes import BOOL, NUMERIC, REAL, inexact_dtype, is_complex
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import NONZERO, ForwardOp, GradOpMaker, Input, KernelContext, Operand, OpMaker, Output, kernel, ops, real_of
+from opdef.extend import BOOL, NUMERIC, REAL, Array, Gradients, is_complex
 from opdef.ops.math.elementwise import RealBinary, namespace_kernel
+from opdef.ops.promotion import inexact_dtype
 
 
 class Abs(OpMaker, type="abs"):

@@ -2,27 +2,29 @@
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
+    COMPLEX,
+    FLOATING,
+    NONZERO,
+    POSITIVE,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     composite,
     kernel,
+    ops,
     samples,
 )
-from opdef.core.domains import NONZERO, POSITIVE
-from opdef.core.dtypes import COMPLEX, DIFFERENTIABLE, FLOATING, HALF, INTEGER, inexact_dtype
-from opdef.core.rewrites import PlannedOp, real_scalar, rewrite
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import DIFFERENTIABLE, HALF, INTEGER, Array, Gradients, PlannedOp, Samples, real_scalar, rewrite
 from opdef.ops.math.elementwise import Analytic, Binary, RealBinary, namespace_kernel, numeric_dtype
 from opdef.ops.math.reduction import widened
+from opdef.ops.promotion import inexact_dtype
 
 
 class Pow(Binary, type="pow", promote=numeric_dtype):
@@ -66,7 +68,7 @@ def _exponent_gradient(op: ForwardOp, x: Operand) -> Operand | None:
     return op.grad("Out") * (op.Out * ops.log(ops.where(x == 0, 1, x))).conj() if op.needs("Y") else None
 
 
-class ScaledPow(OpMaker, type="scaled_pow"):
+class ScaledPow(OpMaker, type="scaled_pow", internal=True):
     """`scale * x ** y`, and 0 wherever `scale` is, even if the power overflows.
 
     Each derivative of `pow` by its base has this form. Those past a whole exponent have a scale of 0.

@@ -1,11 +1,31 @@
 """Products."""
 
-from opdef import ops
-from opdef.core import Array, Attr, Axes, DTypeAttr, KernelContext, TensorMeta, infer_shape, kernel, samples
-from opdef.core.dtypes import DType, accumulator_dtype, common_dtype, float64
-from opdef.core.meta import normalize_axes
-from opdef.extend import Combine, Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+import numpy as np
+
+from opdef import (
+    Attr,
+    Axes,
+    DTypeAttr,
+    ForwardOp,
+    GradOpMaker,
+    KernelContext,
+    TensorMeta,
+    infer_shape,
+    kernel,
+    ops,
+    samples,
+)
+from opdef.extend import (
+    Array,
+    Combine,
+    DType,
+    Gradients,
+    Labels,
+    accumulator_dtype,
+    axis_rule,
+    common_dtype,
+    normalize_axes,
+)
 from opdef.ops.math.cumulative import flipped, product_before
 from opdef.ops.math.reduction import (
     Reduction,
@@ -47,7 +67,7 @@ class ProdGradOpMaker(GradOpMaker, op=Prod):
         """Each element gets the product of the others. `Out / X` would fail at a zero, and where Out underflows."""
         shape, reduced = op.X.shape, normalize_axes(op.axis, op.X.ndim)
         order = (*reduced, *(axis for axis in range(len(shape)) if axis not in reduced))
-        moved = ops.transpose(op.X.astype(common_dtype(op.Out.dtype, float64)), order)
+        moved = ops.transpose(op.X.astype(common_dtype(op.Out.dtype, np.dtype(float))), order)
         lines = ops.reshape(moved, (reduced_count(shape, reduced), *reduced_shape(shape, reduced, keepdims=False)))
         others = product_before(lines, 0) * flipped(product_before(flipped(lines, 0), 0), 0)
         others = ops.transpose(ops.reshape(others, moved.shape), inverse(order))

@@ -1,11 +1,20 @@
 """What reductions share: their attrs, their shape, and the way back to their input's shape."""
 
-from opdef import ops
-from opdef.core import Array, Attr, Axes, Draw, Input, KernelContext, Operand, OpMaker, Output, Samples, TensorMeta
-from opdef.core.dims import DimLike, product
-from opdef.core.dtypes import BOOL, accumulator_dtype
-from opdef.core.meta import Shape, normalize_axes
-from opdef.extend import Combine, Labels, all_but
+import math
+
+from opdef import Attr, Axes, Draw, Input, KernelContext, Operand, OpMaker, Output, TensorMeta, ops
+from opdef.extend import (
+    BOOL,
+    Array,
+    Combine,
+    DimLike,
+    Labels,
+    Samples,
+    Shape,
+    accumulator_dtype,
+    all_but,
+    normalize_axes,
+)
 
 
 class Reduction(OpMaker):
@@ -22,7 +31,7 @@ def reduced_shape(shape: Shape, axis: Axes, keepdims: bool) -> Shape:
 
 def reduced_count(shape: Shape, axis: Axes) -> DimLike:
     """How many elements go into each result."""
-    return product(shape[index] for index in normalize_axes(axis, len(shape)))
+    return math.prod(shape[index] for index in normalize_axes(axis, len(shape)))
 
 
 def reduction_labels(X: TensorMeta, axis: Axes, keepdims: bool, combine: Combine) -> Labels:

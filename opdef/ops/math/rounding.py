@@ -2,23 +2,23 @@
 
 import numpy as np
 
-from opdef.core import (
-    Array,
+from opdef import (
+    NONZERO,
     Attr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     kernel,
     samples,
 )
-from opdef.core.domains import NONZERO
-from opdef.core.dtypes import BOOL, DIFFERENTIABLE, INTEGER, REAL, inexact_dtype
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import BOOL, DIFFERENTIABLE, INTEGER, REAL, Array, Gradients, Samples
 from opdef.ops.math.elementwise import RealBinary, namespace_kernel, numeric_dtype
+from opdef.ops.promotion import inexact_dtype
 
 
 class Rounding(OpMaker, differentiable=False):

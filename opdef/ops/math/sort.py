@@ -2,24 +2,23 @@
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     Axis,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     infer_shape,
     kernel,
+    ops,
     samples,
 )
-from opdef.core.dtypes import BOOL, REAL
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import BOOL, REAL, Array, Gradients, Samples
 from opdef.ops.math.reduction import orderable
 from opdef.ops.shape.along import along, array_along
 

@@ -2,40 +2,45 @@
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     Axes,
     Draw,
     DTypeAttr,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
     Output,
-    Samples,
     ShapeAttr,
     TensorMeta,
     composite,
     infer_shape,
     kernel,
+    ops,
     samples,
 )
-from opdef.core.dtypes import (
+from opdef.extend import (
     DIFFERENTIABLE,
-    UNSIGNED,
+    Array,
+    Combine,
     DType,
+    Gradients,
+    Labels,
+    PlannedOp,
+    Samples,
+    Shape,
     accumulator_dtype,
+    axis_rule,
+    format_shape,
     is_complex,
-    is_differentiable,
-    quotient_dtype,
+    may_broadcast_to,
+    normalize_axes,
+    rewrite,
 )
-from opdef.core.meta import Shape, format_shape, may_broadcast_to, normalize_axes
-from opdef.core.rewrites import PlannedOp, rewrite
-from opdef.extend import Combine, Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
 from opdef.ops.math.accumulation import add_up
 from opdef.ops.math.reduction import (
     Reduction,
@@ -45,6 +50,7 @@ from opdef.ops.math.reduction import (
     widened,
     with_reduced_dims,
 )
+from opdef.ops.promotion import quotient_dtype
 
 MIN_FUSED_MEAN = 2**16
 """From this many terms, computing them as they are added saves more than a second sum costs."""
@@ -58,7 +64,7 @@ class Sum(Reduction, type="sum", linear_in=["X"]):
 
 @infer_shape(Sum)
 def infer_sum(X: TensorMeta, *, axis: Axes, keepdims: bool, dtype: DType | None) -> TensorMeta:
-    default = X.dtype if is_differentiable(X.dtype) else np.dtype("uint64" if X.dtype in UNSIGNED else "int64")
+    default = X.dtype if X.dtype in DIFFERENTIABLE else np.dtype("uint64" if X.dtype.kind == "u" else "int64")
     return TensorMeta(reduced_shape(X.shape, axis, keepdims), result_dtype(X, dtype, default))
 
 
@@ -92,7 +98,7 @@ class Mean(Reduction, type="mean", linear_in=["X"]):
 
 @infer_shape(Mean)
 def infer_mean(X: TensorMeta, *, axis: Axes, keepdims: bool, dtype: DType | None) -> TensorMeta:
-    if dtype is not None and not is_differentiable(dtype):
+    if dtype is not None and dtype not in DIFFERENTIABLE:
         raise InvalidArgumentError(f"attr dtype must be floating or complex, not {dtype}")
     return TensorMeta(reduced_shape(X.shape, axis, keepdims), result_dtype(X, dtype, quotient_dtype(X.dtype)))
 

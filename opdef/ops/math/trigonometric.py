@@ -3,12 +3,10 @@
 On a branch cut the sign of a zero picks the side, for the gradient as for the value.
 """
 
-from opdef import ops
-from opdef.core import Input, Operand
-from opdef.core.domains import Domain
-from opdef.core.dtypes import inexact_dtype, is_complex
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import Domain, ForwardOp, GradOpMaker, Input, Operand, ops
+from opdef.extend import Gradients, is_complex
 from opdef.ops.math.elementwise import Analytic, RealBinary, namespace_kernel
+from opdef.ops.promotion import inexact_dtype
 
 WITHIN_ONE = Domain("between -1 and 1, or complex", lambda x: 0.9 * x / (1 + abs(x)))
 OFF_THE_POLES = Domain("not an odd multiple of π/2", WITHIN_ONE.draw)

@@ -2,9 +2,7 @@
 
 import math
 
-from opdef import ops
-from opdef.core import Attr, Input, Operand, OpMaker, Output, composite
-from opdef.core.domains import NONZERO
+from opdef import NONZERO, Attr, Input, Operand, OpMaker, Output, composite, ops
 from opdef.ops.math.reduction import widened
 from opdef.ops.nn.windows import NN_DTYPES
 

@@ -1,26 +1,36 @@
 """Two-dimensional convolution and its transpose."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from opdef import ops
-from opdef.core import (
+from opdef import (
     Attr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     Operand,
     Output,
-    Samples,
     TensorMeta,
     composite,
     infer_shape,
+    ops,
     samples,
 )
-from opdef.core.dims import DimLike, bounds, product, provably_differ
-from opdef.core.meta import Shape, format_shape, unify_shapes
-from opdef.extend import Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import (
+    DimLike,
+    Gradients,
+    Labels,
+    Samples,
+    Shape,
+    axis_rule,
+    bounds,
+    format_shape,
+    provably_differ,
+    unify_shapes,
+)
 from opdef.ops.math.reduction import widened
 from opdef.ops.nn.windows import NN_DTYPES, ImageSize, Padding, Pair, Sliding, fixed_window, margins, pair, slides
 
@@ -67,7 +77,7 @@ def _image_matrices(images: Operand, groups: int) -> Operand:
 def _window_matrices(images: Operand, filters: Shape, groups: int, sliding: Mapping[str, Any]) -> Operand:
     """For each image and group, one window in each column."""
     windows = ops.unfold2d(widened(images), window=fixed_window(filters[2:], "Filter"), **sliding)
-    return ops.reshape(windows, (images.shape[0], groups, product(filters[1:]), product(windows.shape[-2:])))
+    return ops.reshape(windows, (images.shape[0], groups, math.prod(filters[1:]), math.prod(windows.shape[-2:])))
 
 
 def _plus_bias(images: Operand, bias: Operand | None) -> Operand:

@@ -6,11 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import Attr, Input, Operand, Output, TensorMeta, composite, infer_shape
-from opdef.core.dtypes import FLOATING
-from opdef.core.meta import normalize_axis
-from opdef.core.rewrites import PlannedOp, plan_only, rewrite
+from opdef import FLOATING, Attr, Input, Operand, Output, TensorMeta, composite, infer_shape, ops
+from opdef.extend import PlannedOp, normalize_axis, plan_only, rewrite
 from opdef.ops.math.arithmetic import Add, Multiply
 from opdef.ops.math.extrema import Clip
 from opdef.ops.nn.activations import HardSigmoid, HardSwish

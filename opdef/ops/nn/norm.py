@@ -1,7 +1,7 @@
 """Batch and layer normalisation. Half precision is computed in float32."""
 
-from opdef import ops
-from opdef.core import (
+from opdef import (
+    POSITIVE,
     Attr,
     Draw,
     Input,
@@ -9,15 +9,13 @@ from opdef.core import (
     Operand,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     composite,
     infer_shape,
+    ops,
     samples,
 )
-from opdef.core.dims import provably_differ
-from opdef.core.domains import POSITIVE
-from opdef.core.meta import format_shape, normalize_axis, unify_shapes
+from opdef.extend import Samples, format_shape, normalize_axis, provably_differ, unify_shapes
 from opdef.ops.math.reduction import widened
 from opdef.ops.nn.windows import NN_DTYPES
 

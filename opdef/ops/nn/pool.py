@@ -3,10 +3,8 @@
 import math
 from typing import Any
 
-from opdef import ops
-from opdef.core import Attr, Draw, Input, Operand, OpMaker, Output, Samples, TensorMeta, composite, infer_shape, samples
-from opdef.core.meta import Shape
-from opdef.extend import axis_rule
+from opdef import Attr, Draw, Input, Operand, OpMaker, Output, TensorMeta, composite, infer_shape, ops, samples
+from opdef.extend import Samples, Shape, axis_rule
 from opdef.ops.math.reduction import widened
 from opdef.ops.nn.windows import NN_DTYPES, PADDING_DOC, Padding, Pair, image_by_image, margins, pair, slides
 

@@ -1,10 +1,7 @@
 """The rectifier."""
 
-from opdef import ops
-from opdef.core import Array, Input, KernelContext, OpMaker, Output, kernel
-from opdef.core.domains import NONZERO
-from opdef.core.dtypes import REAL
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import NONZERO, ForwardOp, GradOpMaker, Input, KernelContext, OpMaker, Output, kernel, ops
+from opdef.extend import REAL, Array, Gradients
 
 
 class Relu(OpMaker, type="relu"):

@@ -7,26 +7,34 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     infer_shape,
     kernel,
     samples,
 )
-from opdef.core.deferred import Deferred
-from opdef.core.dims import DimLike, bounds
-from opdef.core.meta import Shape, format_shape, unify_shapes
-from opdef.extend import Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import (
+    Array,
+    Deferred,
+    DimLike,
+    Gradients,
+    Labels,
+    Samples,
+    Shape,
+    axis_rule,
+    bounds,
+    format_shape,
+    unify_shapes,
+)
 from opdef.ops.math.accumulation import accumulable
 from opdef.ops.nn.windows import NN_DTYPES, ImageSize, image_by_image, pair
 
@@ -153,7 +161,7 @@ def resize2d_samples(draw: Draw) -> Samples:
         yield {"X": draw(*batch, 3, 4), **attrs}
 
 
-class Resize2dGrad(Resizing, type="resize2d_grad", linear_in=["Out_GRAD"]):
+class Resize2dGrad(Resizing, type="resize2d_grad", linear_in=["Out_GRAD"], internal=True):
     """The adjoint of `resize2d`."""
 
     X = Input("*S H W", shape_only=True)

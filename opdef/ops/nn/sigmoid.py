@@ -1,8 +1,7 @@
 """The logistic function."""
 
-from opdef.core import Array, Input, KernelContext, kernel
-from opdef.core.dtypes import BOOL, REAL
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import ForwardOp, GradOpMaker, Input, KernelContext, kernel
+from opdef.extend import BOOL, REAL, Array, Gradients
 from opdef.ops.math.elementwise import Analytic
 
 

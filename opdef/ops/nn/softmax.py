@@ -6,28 +6,27 @@ Half precision accumulates in float32. A score of -inf has probability 0; scores
 
 import math
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     Axes,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     infer_shape,
     kernel,
+    ops,
     samples,
 )
-from opdef.core.dtypes import BOOL, REAL, quotient_dtype
-from opdef.core.meta import normalize_axes
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import BOOL, REAL, Array, Gradients, Samples, normalize_axes
 from opdef.ops.math.accumulation import add_up
 from opdef.ops.math.logsumexp import peak_and_excess
 from opdef.ops.math.reduction import widened
+from opdef.ops.promotion import quotient_dtype
 
 
 class Normalizing(OpMaker, promote=quotient_dtype):

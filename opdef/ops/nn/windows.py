@@ -3,29 +3,40 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
-from opdef.core import (
-    Array,
+from opdef import (
+    FLOATING,
     Attr,
     DimAttr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
+    UnimplementedError,
     infer_shape,
     kernel,
+    max_dim,
     samples,
 )
-from opdef.core.deferred import Deferred
-from opdef.core.dims import DimLike, bounds, max_dim
-from opdef.core.dtypes import FLOATING, HALF
-from opdef.core.errors import UnimplementedError
-from opdef.core.meta import Shape, as_shape, format_shape, unify_shapes
-from opdef.extend import Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import (
+    HALF,
+    Array,
+    Deferred,
+    DimLike,
+    Gradients,
+    Labels,
+    Samples,
+    Shape,
+    as_shape,
+    axis_rule,
+    bounds,
+    format_shape,
+    unify_shapes,
+)
 from opdef.ops.math.accumulation import accumulable
 
 NN_DTYPES = HALF + FLOATING

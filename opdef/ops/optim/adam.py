@@ -4,11 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Annotated, TypeAlias
 
-from opdef import ops
-from opdef.core import Attr, Input, Operand, Output, composite, same_as
-from opdef.core.deferred import Deferred
-from opdef.core.domains import Domain
-from opdef.core.dtypes import is_complex, real_dtype
+from opdef import Attr, Domain, Input, Operand, Output, composite, ops, same_as
+from opdef.extend import Deferred, is_complex, real_dtype
 from opdef.ops.optim.update import STATE_DTYPE, Update, decayed, descended
 
 Decay: TypeAlias = Annotated[float, Deferred("Field", ge=0, lt=1)]

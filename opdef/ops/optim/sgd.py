@@ -1,6 +1,6 @@
 """Gradient descent, plain and with momentum."""
 
-from opdef.core import Attr, Input, Operand, Output, composite
+from opdef import Attr, Input, Operand, Output, composite
 from opdef.ops.optim.update import STATE_DTYPE, Update, decayed, descended
 
 

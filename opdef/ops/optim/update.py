@@ -1,22 +1,21 @@
 """What update ops share, the plainest one, and the op that ties them into one step."""
 
-from opdef.core import (
+from opdef import (
+    FLOATING,
+    POSITIVE,
     Attr,
     Draw,
     Input,
     Operand,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     composite,
     infer_shape,
     same_as,
     samples,
 )
-from opdef.core.domains import POSITIVE
-from opdef.core.dtypes import DIFFERENTIABLE, FLOATING, accumulator_dtype, real_dtype
-from opdef.core.slots import DTypeRule
+from opdef.extend import DIFFERENTIABLE, DTypeRule, Samples, accumulator_dtype, real_dtype
 from opdef.ops.math.reduction import widened
 
 STATE_DTYPE = DTypeRule("Param", accumulator_dtype, "the dtype, but float32 for half precision, of")

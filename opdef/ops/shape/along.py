@@ -2,14 +2,13 @@
 
 import math
 
-from opdef.core import Array, KernelContext
-from opdef.core.dims import product
-from opdef.core.meta import Shape, normalize_axis
+from opdef import KernelContext
+from opdef.extend import Array, Shape, normalize_axis
 
 
 def along(shape: Shape, axis: int | None) -> tuple[Shape, int]:
     """The shape that the op works on, and the non-negative axis in it."""
-    return ((product(shape),), 0) if axis is None else (shape, normalize_axis(axis, len(shape)))
+    return ((math.prod(shape),), 0) if axis is None else (shape, normalize_axis(axis, len(shape)))
 
 
 def array_along(ctx: KernelContext, X: Array, axis: int | None) -> tuple[Array, int]:

@@ -1,23 +1,21 @@
 """Repeating a tensor along new dims and dims of size 1."""
 
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     ShapeAttr,
     TensorMeta,
     infer_shape,
     samples,
 )
-from opdef.core.meta import Shape, format_shape, may_broadcast_to
-from opdef.extend import Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, Gradients, Labels, Samples, Shape, axis_rule, format_shape, may_broadcast_to
 from opdef.ops.views import view_kernel
 
 

@@ -1,31 +1,44 @@
 """Reading and writing a diagonal."""
 
-from opdef import ops
-from opdef.core import (
-    Array,
+import numpy as np
+
+from opdef import (
+    INEXACT,
     Attr,
     Axis,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     infer_shape,
     kernel,
+    max_dim,
+    min_dim,
+    ops,
     samples,
 )
-from opdef.core.dims import max_dim, min_dim
-from opdef.core.dtypes import INEXACT, as_dtypes, bfloat16, float32
-from opdef.core.meta import Shape, format_shape, normalize_axis, unify_shapes
-from opdef.extend import DimLabels, Labels, all_but, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import (
+    Array,
+    DimLabels,
+    Gradients,
+    Labels,
+    Samples,
+    Shape,
+    all_but,
+    axis_rule,
+    format_shape,
+    normalize_axis,
+    unify_shapes,
+)
 from opdef.ops.shape.transpose import inverse
 from opdef.ops.views import view_kernel
 
-FILL_DTYPES = as_dtypes(["bool", "int8", "uint8", "int32", "int64", "float16"]) + INEXACT
+FILL_DTYPES = tuple(map(np.dtype, ["bool", "int8", "uint8", "int32", "int64", "float16"])) + INEXACT
 
 
 def _plane_last(ndim: int, **dims: int) -> tuple[int, ...]:
@@ -80,7 +93,7 @@ def diagonal_labels(X: TensorMeta, *, offset: int, axis1: int, axis2: int) -> La
 class DiagonalGradOpMaker(GradOpMaker, op=Diagonal):
     def apply(self, op: ForwardOp) -> Gradients:
         grad = op.grad("Out")
-        grad = grad.astype(float32) if grad.dtype == bfloat16 else grad
+        grad = grad.astype("float32") if grad.dtype == "bfloat16" else grad
         zeros = ops.zero_gradient(op.X.shape, grad.dtype)
         return {"X": FillDiagonalTensor.call(zeros, grad, op.offset, op.axis1, op.axis2)}
 

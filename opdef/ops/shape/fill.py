@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
+    Dim,
     Draw,
     DTypeAttr,
     Input,
@@ -21,20 +20,27 @@ from opdef.core import (
     Operand,
     OpMaker,
     Output,
-    Samples,
     ShapeAttr,
     TensorMeta,
     composite,
     infer_shape,
     kernel,
+    max_dim,
+    ops,
     samples,
 )
-from opdef.core.dims import Dim, DimLike, max_dim
-from opdef.core.dtypes import DType
-from opdef.core.meta import Shape, format_shape
-from opdef.core.operand import OperandLike
-from opdef.core.plain_functions import plain_function
-from opdef.extend import Labels, axis_rule
+from opdef.extend import (
+    Array,
+    DimLike,
+    DType,
+    Labels,
+    OperandLike,
+    Samples,
+    Shape,
+    axis_rule,
+    format_shape,
+    plain_function,
+)
 from opdef.ops.shape.scalar import FiniteAttr, Scalar, ScalarAttr, natural_dtype, scalar_array
 
 

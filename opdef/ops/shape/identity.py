@@ -1,9 +1,7 @@
 """Ops that pass their input on unchanged."""
 
-from opdef.core import Array, Input, KernelContext, Operand, OpMaker, Output, TensorMeta
-from opdef.core.rewrites import PlannedOp, rewrite
-from opdef.extend import Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import ForwardOp, GradOpMaker, Input, KernelContext, Operand, OpMaker, Output, TensorMeta
+from opdef.extend import Array, Gradients, Labels, PlannedOp, axis_rule, rewrite
 from opdef.ops.views import view_kernel
 
 

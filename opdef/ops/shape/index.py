@@ -5,12 +5,8 @@ from __future__ import annotations
 import math
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
-from opdef.core.attr_types import Accepts
-from opdef.core.deferred import Deferred
-from opdef.core.dim_parser import as_dim
-from opdef.core.dims import DimLike, bounds, max_dim, min_dim
-from opdef.core.errors import InvalidArgumentError
-from opdef.core.meta import Shape, format_shape
+from opdef import InvalidArgumentError, max_dim, min_dim
+from opdef.extend import Accepts, Deferred, DimLike, Shape, as_dim, bounds, format_shape
 
 
 class Span(NamedTuple):

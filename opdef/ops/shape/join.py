@@ -3,24 +3,23 @@
 import itertools
 from collections.abc import Sequence
 
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     Axis,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     infer_shape,
     kernel,
     samples,
 )
-from opdef.core.meta import Shape, format_shape, normalize_axis, unify_shapes
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, Gradients, Samples, Shape, format_shape, normalize_axis, unify_shapes
 
 
 class Join(OpMaker, linear_in=["X"]):

@@ -4,34 +4,31 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     DimAttr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     infer_shape,
     kernel,
+    ops,
     samples,
 )
-from opdef.core.attr_types import DIM_SCHEMA, Accepts
-from opdef.core.deferred import Deferred
-from opdef.core.dims import bounds
-from opdef.extend import Labels, all_but, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Accepts, Array, Deferred, Gradients, Labels, Samples, all_but, axis_rule, bounds
 from opdef.ops.shape.scalar import Scalar, ScalarAttr, scalar_array
 
 Mode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 Widths: TypeAlias = tuple[tuple[Any, Any], ...]
-_PAIR_SCHEMA = {"type": "array", "items": DIM_SCHEMA, "minItems": 1, "maxItems": 2}
-_WIDTHS_SCHEMA = {"anyOf": [{"type": "array", "items": _PAIR_SCHEMA}, _PAIR_SCHEMA, DIM_SCHEMA]}
+_DIM_SCHEMA = {"type": ["integer", "string"]}
+_PAIR_SCHEMA = {"type": "array", "items": _DIM_SCHEMA, "minItems": 1, "maxItems": 2}
+_WIDTHS_SCHEMA = {"anyOf": [{"type": "array", "items": _PAIR_SCHEMA}, _PAIR_SCHEMA, _DIM_SCHEMA]}
 
 
 def _as_pairs(widths: Any) -> Any:

@@ -1,24 +1,23 @@
 """The same elements in another shape."""
 
-from opdef.core import (
-    Array,
+import math
+
+from opdef import (
     Attr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     ShapeAttr,
     TensorMeta,
     infer_shape,
     samples,
 )
-from opdef.core.dims import floor_divide, product, provably_differ
-from opdef.core.meta import Shape, as_shape, format_shape
-from opdef.extend import Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, Gradients, Labels, Samples, Shape, as_shape, axis_rule, format_shape, provably_differ
 from opdef.ops.views import view_kernel
 
 
@@ -33,11 +32,11 @@ class Reshape(OpMaker, type="reshape", linear_in=["X"]):
 @infer_shape(Reshape)
 def infer_reshape(X: TensorMeta, *, shape: Shape) -> TensorMeta:
     refusal = f"X has shape {format_shape(X.shape)}, which cannot become {format_shape(as_shape(shape))}"
-    given = product(dim for dim in shape if dim != -1)
+    given = math.prod(dim for dim in shape if dim != -1)
     if shape.count(-1) > 1 or (-1 in shape and given == 0):
         raise InvalidArgumentError(f"{refusal}: the size of -1 is ambiguous")
-    shape = tuple(floor_divide(X.size, given) if dim == -1 else dim for dim in shape)
-    if provably_differ(product(shape), X.size):
+    shape = tuple(X.size // given if dim == -1 else dim for dim in shape)
+    if provably_differ(math.prod(shape), X.size):
         raise InvalidArgumentError(f"{refusal}: it has {X.size} elements")
     return TensorMeta(shape, X.dtype)
 
@@ -51,7 +50,7 @@ def reshape(ctx: KernelContext, X: Array, *, shape: Shape) -> Array:
 def reshape_labels(X: TensorMeta, *, shape: Shape) -> Labels:
     """A dim survives if it keeps its size and its stride."""
     before, after = (
-        [(size, product(dims[axis:])) if X.size != 0 else None for axis, size in enumerate(dims)]
+        [(size, math.prod(dims[axis:])) if X.size != 0 else None for axis, size in enumerate(dims)]
         for dims in (X.shape, infer_reshape(X, shape=shape).shape)
     )
     return Labels(X=(..., *before), Out=(..., *(dim if dim in before else None for dim in after)), resized=["shape"])

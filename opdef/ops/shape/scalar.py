@@ -6,12 +6,8 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from opdef.core.attr_types import Accepts
-from opdef.core.deferred import Deferred
-from opdef.core.dim_parser import as_dim
-from opdef.core.dims import Dim
-from opdef.core.dtypes import DType, as_dtype, is_differentiable
-from opdef.core.errors import InvalidArgumentError
+from opdef import Dim, InvalidArgumentError
+from opdef.extend import DIFFERENTIABLE, Accepts, Deferred, DType, as_dim
 
 Scalar: TypeAlias = complex | Dim
 
@@ -62,7 +58,7 @@ FiniteAttr: TypeAlias = Annotated[
 
 
 def natural_dtype(value: Scalar) -> DType:
-    return as_dtype(int if isinstance(value, Dim) else type(value))
+    return np.dtype(int if isinstance(value, Dim) else type(value))
 
 
 def scalar_array(value: Scalar, dtype: DType, subject: str) -> NDArray[Any]:
@@ -72,7 +68,7 @@ def scalar_array(value: Scalar, dtype: DType, subject: str) -> NDArray[Any]:
     try:
         with np.errstate(all="ignore"):
             array = np.array(value, dtype)
-        if is_differentiable(dtype) or array.item() == value:
+        if dtype in DIFFERENTIABLE or array.item() == value:
             return array
     except (TypeError, ValueError, OverflowError):
         pass

@@ -2,26 +2,34 @@
 
 from typing import Any
 
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     ShapeAttr,
     TensorMeta,
     infer_shape,
     kernel,
     samples,
 )
-from opdef.core.dtypes import DIFFERENTIABLE
-from opdef.core.meta import Shape, format_shape, unify_shapes
-from opdef.extend import DimLabels, Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import (
+    DIFFERENTIABLE,
+    Array,
+    DimLabels,
+    Gradients,
+    Labels,
+    Samples,
+    Shape,
+    axis_rule,
+    format_shape,
+    unify_shapes,
+)
 from opdef.ops.shape.index import Index, IndexAttr, Span, array_index, indexed_shape, spelled_out
 from opdef.ops.views import view_kernel
 

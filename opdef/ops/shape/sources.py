@@ -1,7 +1,6 @@
 """Values that the framework makes from attrs alone."""
 
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     DimAttr,
     DTypeAttr,
@@ -14,11 +13,7 @@ from opdef.core import (
     infer_shape,
     kernel,
 )
-from opdef.core.dims import DimLike
-from opdef.core.dtypes import DType
-from opdef.core.literals import to_array
-from opdef.core.meta import Shape, format_shape
-from opdef.extend import Labels, axis_rule
+from opdef.extend import Array, DimLike, DType, Labels, Shape, axis_rule, format_shape, to_array
 from opdef.ops.views import view_kernel
 
 

@@ -4,30 +4,29 @@ import functools
 import itertools
 import operator
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     Axis,
     DimAttr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
+    ResourceExhaustedError,
     TensorMeta,
     infer_shape,
+    ops,
     samples,
 )
-from opdef.core.dims import provably_differ
-from opdef.core.errors import ResourceExhaustedError
-from opdef.core.limits import MAX_SECTIONS
-from opdef.core.meta import Shape, normalize_axis
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, Gradients, Samples, Shape, normalize_axis, provably_differ
 from opdef.ops.shape.index import Index, Span, array_index, indexed_shape
 from opdef.ops.views import view_kernel
+
+MAX_SECTIONS = 65_536
 
 
 class Split(OpMaker, type="split", linear_in=["X"]):

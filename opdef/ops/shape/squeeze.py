@@ -2,28 +2,35 @@
 
 from collections.abc import Sequence
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     Axes,
     Axis,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
+    UnimplementedError,
     infer_shape,
+    ops,
     samples,
 )
-from opdef.core.dims import provably_differ
-from opdef.core.errors import UnimplementedError
-from opdef.core.meta import format_shape, normalize_axes
-from opdef.extend import Labels, all_but, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import (
+    Array,
+    Gradients,
+    Labels,
+    Samples,
+    all_but,
+    axis_rule,
+    format_shape,
+    normalize_axes,
+    provably_differ,
+)
 from opdef.ops.views import view_kernel
 
 

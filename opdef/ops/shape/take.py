@@ -4,28 +4,39 @@ import math
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     Axis,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     infer_shape,
     kernel,
+    ops,
     samples,
 )
-from opdef.core.dims import product
-from opdef.core.dtypes import INTEGER, NUMERIC
-from opdef.core.meta import Shape, broadcast_shapes, format_shape, may_broadcast_to
-from opdef.extend import Combine, DimLabels, Labels, all_but, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import (
+    INTEGER,
+    NUMERIC,
+    Array,
+    Combine,
+    DimLabels,
+    Gradients,
+    Labels,
+    Samples,
+    Shape,
+    all_but,
+    axis_rule,
+    broadcast_shapes,
+    format_shape,
+    may_broadcast_to,
+)
 from opdef.ops.math.accumulation import MAX_TERMS_IN_SINGLE, accumulable
 from opdef.ops.shape.along import along, array_along
 
@@ -171,7 +182,7 @@ def take_along_axis(ctx: KernelContext, X: Array, Indices: Array, *, axis: int |
 
 class TakeAlongAxisGradOpMaker(GradOpMaker, op=TakeAlongAxis):
     def apply(self, op: ForwardOp) -> Gradients:
-        numbered = ops.reshape(ops.arange(product(op.X.shape)), op.X.shape)
+        numbered = ops.reshape(ops.arange(math.prod(op.X.shape)), op.X.shape)
         read = TakeAlongAxis.call(numbered, op.Indices, op.axis)
         return {"X": ScatterAdd.call(ops.zero_gradient(op.X.shape, op.X.dtype), read, op.grad("Out"))}
 

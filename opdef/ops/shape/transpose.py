@@ -2,23 +2,21 @@
 
 from collections.abc import Sequence
 
-from opdef.core import (
-    Array,
+from opdef import (
     Attr,
     Draw,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
-    Samples,
     TensorMeta,
     infer_shape,
     samples,
 )
-from opdef.core.meta import normalize_axes
-from opdef.extend import Labels, axis_rule
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import Array, Gradients, Labels, Samples, axis_rule, normalize_axes
 from opdef.ops.views import view_kernel
 
 
