@@ -48,12 +48,14 @@ if TYPE_CHECKING:
     from opdef.files.programs import load, save, validate
     from opdef.runtime.executor import Executor
     from opdef.transforms.function import function
+    from opdef.transforms.vmap import vmap
 else:
     # Imported on first use, which keeps `import opdef` quick.
     _HOMES = {
         "Executor": "runtime.executor",
         **dict.fromkeys(["load", "save", "validate"], "files.programs"),
         "function": "transforms.function",
+        "vmap": "transforms.vmap",
     }
 
     def __getattr__(name: str) -> Any:
@@ -135,4 +137,5 @@ __all__ = [
     "to_tensor",
     "upgrade",
     "validate",
+    "vmap",
 ]

@@ -1,9 +1,10 @@
 """The rest of an op author's kit. The built-in ops are written with this and `opdef` alone: see docs/extend.md."""
 
 from opdef.core.attr_types import Accepts
+from opdef.core.batching import Batch, Mapped
 from opdef.core.bodies import Closure
 from opdef.core.closed import Graph, trace
-from opdef.core.decorators import axis_rule
+from opdef.core.decorators import axis_rule, batch_rule
 from opdef.core.deferred import Deferred
 from opdef.core.devices import Array
 from opdef.core.dim_parser import as_dim
@@ -54,6 +55,7 @@ __all__ = [
     "REAL",
     "Accepts",
     "Array",
+    "Batch",
     "Closure",
     "Combine",
     "DType",
@@ -65,6 +67,7 @@ __all__ = [
     "Gradients",
     "Graph",
     "Labels",
+    "Mapped",
     "OperandLike",
     "PlannedOp",
     "Samples",
@@ -74,6 +77,7 @@ __all__ = [
     "as_dim",
     "as_shape",
     "axis_rule",
+    "batch_rule",
     "body_gradients",
     "bounds",
     "broadcast_shapes",

@@ -1,4 +1,4 @@
-"""The decorators that give an op its InferShape function, axis rule, kernels, composite and upgrades."""
+"""The decorators that give an op its InferShape function, rules, kernels, composite and upgrades."""
 
 from __future__ import annotations
 
@@ -37,6 +37,25 @@ def axis_rule(op: OpReference, *, replace: bool = False) -> Callable[[F], F]:
     It takes what an InferShape function takes, symbolic dims included, and returns `Labels`, or None to say nothing.
     """
     return _registrar(schema_of(op), "axis_rule", "axis rule", replace)
+
+
+def batch_rule(op: OpReference, *, replace: bool = False) -> Callable[[F], F]:
+    """Register `def rule(batch, X, *, axis)`, for an op that other ops must stand in for under `vmap`.
+
+    It gets a `Batch` and a `Mapped` for each input, of which at least one is batched. A body takes and returns
+    `Mapped` values. It returns the outputs, each a `Mapped` or an operand whose first dim is the batch, or None to
+    leave the call to what the op says of its dims.
+    """
+    schema = schema_of(op)
+
+    def register(function: F) -> F:
+        check_signature(schema, function, "batch rule", ["batch", *_input_names(schema)])
+        registry.check_may_replace(schema.batch_rule, function, f"the batch rule of {schema.type}", replace)
+        schema.batch_rule = function
+        registry.note_change()
+        return function
+
+    return register
 
 
 def composite(op: OpReference, *, replace: bool = False) -> Callable[[F], F]:

@@ -72,6 +72,7 @@ class OpSchema:
     infer: Callable[..., Any] | None = None
     composite: Callable[..., Any] | None = None
     axis_rule: Callable[..., Any] | None = None
+    batch_rule: Callable[..., Any] | None = None
     samples: dict[str, tuple[Callable[..., Any], bool]] = field(default_factory=dict)
     """Each function that yields sample calls, by its name, and whether it allows no other calls."""
     invariants: Callable[..., Any] | None = None

@@ -14,9 +14,9 @@ from opdef.core.domains import POSITIVE
 from opdef.core.dtypes import UNSIGNED, DType, as_dtypes
 from opdef.core.patterns import Pattern
 from opdef.core.schema import OpSchema
-from opdef.core.slots import Input
+from opdef.core.slots import Input, Slots
 from opdef.testing.attr_values import values_of
-from opdef.testing.calls import Call, is_batched, seeded_draw
+from opdef.testing.calls import Call, Values, is_batched, seeded_draw
 
 _PREFERRED = as_dtypes(["float64", "complex128", "float32", "complex64", "float16", "bfloat16", "int64", "int32"])
 _SIZES = (3, 4, 5, 2)
@@ -77,18 +77,20 @@ class Blueprint:
 
     def make(self, seed: int) -> Call | None:
         """None if a pattern such as "N - 2" would give a negative size."""
-        slots = self.schema.inputs
-        shapes = [self.shape_of(slot) for slot in slots]
-        if any(size < 0 for shape in shapes for size in shape):
+        if any(size < 0 for slot in self.schema.inputs for size in self.shape_of(slot)):
             return None
+        return Call(self.schema, self._draw(seed), dict(self.attrs), seed, redraw=self._draw)
+
+    def _draw(self, seed: int) -> Slots[Values]:
         # A negative float has no defined value in an unsigned dtype.
         unsigned = any(isinstance(value, np.dtype) and value in UNSIGNED for value in self.attrs.values())
         inputs = []
-        for slot, shape in zip(slots, shapes, strict=True):
+        for slot in self.schema.inputs:
+            shape = self.shape_of(slot)
             draw = seeded_draw(self.dtype_of(slot), seed, f"{slot.name} {shape} {self.attrs}")
             domain = slot.domain or (POSITIVE if unsigned else None)
             inputs.append(tuple(draw(*shape, domain=domain) for _ in range(self._count(slot))))
-        return Call(self.schema, tuple(inputs), dict(self.attrs), seed)
+        return tuple(inputs)
 
 
 def ordinary_blueprints(schema: OpSchema) -> Iterator[Blueprint]:

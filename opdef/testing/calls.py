@@ -58,6 +58,8 @@ class Call:
     seed: int
     sample: int | None = None
     """The call's position among the op's samples, if it is one."""
+    redraw: Callable[[int], Slots[Values]] | None = None
+    """Gives the inputs that another seed draws."""
 
     @property
     def arrays(self) -> dict[str, Values]:

@@ -61,6 +61,7 @@ class Selection:
         self._main_dtypes = list(dict.fromkeys(map(ordinary_dtype, [self._dtypes, complex_dtypes or self._dtypes])))
         self._base: Blueprint | None = None
         self._given_attrs: set[str] = set()
+        self._samples = functools.cache(self._draw_samples)
         self._add_samples()
         sampled = [case.call for case in self.cases if case.thorough]
         if any(only for _, only in schema.samples.values()):
@@ -152,14 +153,21 @@ class Selection:
         accepted: set[int] = set()
         for dtype in dict.fromkeys([*self._main_dtypes, *self._dtypes]):
             is_main, enough = dtype in self._main_dtypes, False
-            draw = seeded_draw(dtype, self._seed, "samples")
-            for index, sample in enumerate(one for cases, _ in self.schema.samples.values() for one in cases(draw)):
-                if not (enough and index in accepted) and self._add(self._read_sample(sample, index), is_main):
+            for index, sample in enumerate(self._samples(dtype, self._seed)):
+                if not (enough and index in accepted) and self._add(self._read_sample(sample, index, dtype), is_main):
                     accepted.add(index)
                     # Any sample may be the one that reaches a tuned kernel.
                     enough = self._quick and not is_main and not any(kernel.when for kernel in self.schema.kernels)
 
-    def _read_sample(self, sample: Mapping[str, Any], index: int) -> Call:
+    def _draw_samples(self, dtype: DType, seed: int) -> list[Mapping[str, Any]]:
+        draw = seeded_draw(dtype, seed, "samples")
+        return [one for cases, _ in self.schema.samples.values() for one in cases(draw)]
+
+    def _read_sample(self, sample: Mapping[str, Any], index: int, dtype: DType) -> Call:
+        def redraw(seed: int) -> Slots[Values]:
+            others = self._samples(dtype, seed)
+            return self._read_sample(others[index] if index < len(others) else sample, index, dtype).inputs
+
         schema = self.schema
         try:
             if not isinstance(sample, Mapping):
@@ -172,7 +180,7 @@ class Selection:
                 inputs.append(tuple(to_array(value, slot.name) for value in given))
             attrs = schema.parse_attrs(rest)
             self._given_attrs.update(attrs.keys() & rest.keys())
-            return Call(schema, tuple(inputs), attrs, self._seed, index)
+            return Call(schema, tuple(inputs), attrs, self._seed, index, redraw)
         except OpdefError as error:
             raise InvalidArgumentError(f"sample {index} is malformed: {error.message}").at(schema.type, None) from None
 

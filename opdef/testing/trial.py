@@ -17,6 +17,7 @@ from opdef.core.devices import HOST, Device
 from opdef.core.dims import is_symbol
 from opdef.core.dtypes import is_differentiable
 from opdef.core.errors import InvalidArgumentError
+from opdef.core.labels import is_elementwise
 from opdef.core.meta import TensorMeta, substitute_shape, unify_shapes
 from opdef.core.patterns import Bindings
 from opdef.core.slots import Input, Slots
@@ -41,6 +42,7 @@ from opdef.testing.comparison import difference, in_double, magnitude, require_e
 from opdef.testing.gradient_checks import Backward, has_gradient, output_gradient
 from opdef.testing.report import Fault
 from opdef.testing.selection import Case
+from opdef.testing.vmap_check import check_vmap
 
 _MOST_BATCH_ENTRIES = 6
 
@@ -85,6 +87,8 @@ class Trial:
             yield "labels", lambda: dim_checks.check_labels(self.graph, self.expected)
             yield "linear_in", self.linearity
             yield "symbolic shapes", self.symbolic_shapes
+        if on_host and (costly or (thorough and not is_elementwise(self.schema))):
+            yield "vmap", lambda: check_vmap(self.graph, self.expected)
         if costly and on_host:
             yield "save and load", self.save_and_load
             yield "eager", self.eager

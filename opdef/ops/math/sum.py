@@ -26,15 +26,18 @@ from opdef import (
 from opdef.extend import (
     DIFFERENTIABLE,
     Array,
+    Batch,
     Combine,
     DType,
     Gradients,
     Labels,
+    Mapped,
     PlannedOp,
     Samples,
     Shape,
     accumulator_dtype,
     axis_rule,
+    batch_rule,
     format_shape,
     is_complex,
     may_broadcast_to,
@@ -163,6 +166,12 @@ def sum_to(X: Operand, *, shape: Shape) -> Operand:
     axes = [axis for axis, size in enumerate(padded) if size != X.shape[axis]]
     total = ops.sum(X, axes, keepdims=True) if axes else X
     return total if total.shape == shape else ops.reshape(total, shape)
+
+
+@batch_rule(SumTo)
+def batch_sum_to(batch: Batch, X: Mapped, *, shape: Shape) -> Operand:
+    padded = (batch.size, *[1] * (X.meta.ndim - len(shape)), *shape)
+    return ops.reshape(ops.sum_to(X.value, padded), (batch.size, *shape))
 
 
 class SumToGradOpMaker(GradOpMaker, op=SumTo):

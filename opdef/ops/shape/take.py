@@ -13,6 +13,7 @@ from opdef import (
     Input,
     InvalidArgumentError,
     KernelContext,
+    Operand,
     OpMaker,
     Output,
     TensorMeta,
@@ -25,14 +26,17 @@ from opdef.extend import (
     INTEGER,
     NUMERIC,
     Array,
+    Batch,
     Combine,
     DimLabels,
     Gradients,
     Labels,
+    Mapped,
     Samples,
     Shape,
     all_but,
     axis_rule,
+    batch_rule,
     broadcast_shapes,
     format_shape,
     may_broadcast_to,
@@ -92,6 +96,25 @@ def take(ctx: KernelContext, X: Array, Indices: Array, *, axis: int | None) -> A
     return ctx.xp.reshape(ctx.xp.take(source, positions, axis=axis), ctx.out.shape)
 
 
+def _along_in_batch(batch: Batch, X: Mapped, axis: int | None) -> tuple[Operand, int]:
+    """The batch of what the op works on, and the axis in it."""
+    shape, axis = along(X.meta.shape, axis)
+    return ops.reshape(batch.full(X), (batch.size, *shape)), axis + 1
+
+
+@batch_rule(Take)
+def batch_take(batch: Batch, X: Mapped, Indices: Mapped, *, axis: int | None) -> Operand:
+    if not X.is_batched:
+        taken, first = ops.take(X.value, Indices.value, axis), along(X.meta.shape, axis)[1]
+        return ops.transpose(taken, (first, *range(first), *range(first + 1, taken.ndim))) if first else taken
+    source, at = _along_in_batch(batch, X, axis)
+    if not Indices.is_batched:
+        return ops.take(source, Indices.value, at)
+    lines = (batch.size, *(Indices.meta.size if dim == at else 1 for dim in range(1, source.ndim)))
+    taken = ops.take_along_axis(source, ops.reshape(Indices.value, lines), at)
+    return ops.reshape(taken, (batch.size, *_taken_shape(X.meta.shape, Indices.meta.shape, axis)))
+
+
 class TakeGradOpMaker(GradOpMaker, op=Take):
     def apply(self, op: ForwardOp) -> Gradients:
         zeros = ops.zero_gradient(op.X.shape, op.X.dtype)
@@ -144,6 +167,23 @@ def scatter_add(ctx: KernelContext, X: Array, Indices: Array, Values: Array, *, 
     total = accumulable(ctx, lines, repeats).copy()
     ctx.xp.add.at(total, (slice(None),) * axis + (positions,), ctx.astype(Values, total.dtype))
     return ctx.astype(total.reshape(X.shape), ctx.out.dtype)
+
+
+@batch_rule(ScatterAdd)
+def batch_scatter_add(batch: Batch, X: Mapped, Indices: Mapped, Values: Mapped, *, axis: int | None) -> Operand:
+    target, at = _along_in_batch(batch, X, axis)
+    values = batch.full(Values, len(_taken_shape(X.meta.shape, Indices.meta.shape, axis)))
+    if not Indices.is_batched:
+        return ops.reshape(ops.scatter_add(target, Indices.value, values, at), (batch.size, *X.meta.shape))
+    # The entries lie end to end along the axis. Looking up their positions checks each index against its own entry.
+    before, length, after = target.shape[1:at], target.shape[at], target.shape[at + 1 :]
+    numbered = ops.reshape(ops.arange(batch.size * length), (batch.size, length))
+    positions = ops.take_along_axis(numbered, ops.reshape(Indices.value, (batch.size, Indices.meta.size)), 1)
+    target, values = (ops.transpose(x, (*range(1, at), 0, *range(at, x.ndim))) for x in (target, values))
+    joined = ops.reshape(target, (*before, batch.size * length, *after))
+    total = ops.scatter_add(joined, ops.reshape(positions, Indices.value.shape), values, at - 1)
+    entries = ops.transpose(ops.reshape(total, target.shape), (at - 1, *range(at - 1), *range(at, target.ndim)))
+    return ops.reshape(entries, (batch.size, *X.meta.shape))
 
 
 class ScatterAddGradOpMaker(GradOpMaker, op=ScatterAdd):
