@@ -42,6 +42,7 @@ from opdef.core.plain_functions import plain_function
 from opdef.core.rewrites import PlannedOp, plan_only, real_scalar, rewrite
 from opdef.core.samples import Samples
 from opdef.core.slots import DTypeRule
+from opdef.eager.history import with_history
 from opdef.files.entries import ForeignOp, reads, writes
 from opdef.grad.bodies import body_gradients
 from opdef.grad.grad_op_maker import Gradients
@@ -100,5 +101,6 @@ __all__ = [
     "to_array",
     "trace",
     "unify_shapes",
+    "with_history",
     "writes",
 ]

@@ -56,7 +56,6 @@ def private_imports(source):
 
 def test_built_in_ops_use_only_what_a_user_may():
     paths = set(ROOT.glob("opdef/ops/**/*.py")) - {ROOT / "opdef/ops/__init__.py"}
-    paths -= {ROOT / f"opdef/ops/linalg/{name}.py" for name in ("funmh", "scalar_function", "divided_differences")}
     assert {path.name: names for path in paths if (names := private_imports(path.read_text(encoding="utf-8")))} == {}
 
 

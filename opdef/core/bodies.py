@@ -32,7 +32,7 @@ class Body(Input):
         args: Returns a `TensorMeta` for each argument of the function. It takes what an InferShape function
             takes, less the bodies. By default the function gets one argument like each input tensor.
         optional: The slot may be left out.
-        gradient_only: Only the GradOpMaker calls it, so a run leaves it out. Kernels and composites get None.
+        gradient_only: A run leaves it out. Of the op's functions, only the GradOpMaker and the batch rule get it.
         recover: For an op that gained this slot later. It gets the inputs of a saved or appended node that lacks
             the body, and returns None, or the graph and a dict of the inputs that are to change.
         arg: The parameter's name in `ops.<type>`; by default the slot's, in lower case.
@@ -168,10 +168,10 @@ def with_closures(
     @functools.wraps(function)
     def call(*given: Any, **attrs: Any) -> Any:
         inputs = list(given)
-        for index, slot in schema.bodies:
+        for index, slot in reversed(schema.bodies):
             graph, at = attrs.pop(slot.name, None), index + skipped
             run = _runner(given[0], slot.name) if skipped else Graph.infer if takes == "metas" else _build
-            inputs[at] = None if graph is None or slot.gradient_only else Closure(graph, given[at], run)
+            inputs[at : at + 1] = [] if slot.gradient_only else [graph and Closure(graph, given[at], run)]
         return function(*inputs, **attrs)
 
     return call

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 
 from opdef.core import trees
 from opdef.core.attr_types import HoldsDims, attr_identity, dim_names
-from opdef.core.call import builder_of
+from opdef.core.call import builder_of, expand_composite, promoted
 from opdef.core.dims import DimLike, is_symbol, names_in
 from opdef.core.errors import InvalidArgumentError
+from opdef.core.inference import infer
 from opdef.core.literals import to_array
 from opdef.core.meta import UNKNOWN, TensorMeta, substitute_shape, unify_shapes
 from opdef.core.node import Node, ancestors, building, imposed_origin, metas_of
 from opdef.core.operand import Operand
 from opdef.core.replay import Replay
+from opdef.core.slots import Slots
 from opdef.core.tracing import Tracer
 
 
@@ -70,6 +72,12 @@ class Graph(HoldsDims):
         builder = builder_of(operands)
         values = zip(self.inputs, map(builder.adopt, operands), strict=True)
         return Replay(builder, values, sizes).run(self.nodes, self.outputs)
+
+    def with_composites_opened(self) -> Graph:
+        """The graph with each op that has a composite and no GradOpMaker written out, one level deep."""
+        if all(node.schema.grad_maker or not node.schema.composite for node in self.nodes):
+            return self
+        return _traced_again(self.inputs, self.nodes, self.outputs, {}, _Opening)
 
     def sizes_for(self, given: Sequence[TensorMeta]) -> dict[str, DimLike]:
         """What the dim names of the inputs stand for in a call. One that provably does not fit is refused."""
@@ -166,6 +174,14 @@ class Graph(HoldsDims):
         return leaves, rows, tuple(numbers[value] for value in self.outputs)
 
 
+class _Opening(Replay):
+    def apply(self, node: Node, operands: Slots[Operand], attrs: dict[str, Any]) -> Slots[Operand]:
+        schema = node.schema
+        if schema.grad_maker or not schema.composite:
+            return super().apply(node, operands, attrs)
+        return expand_composite(self.builder, schema, promoted(schema, operands), attrs, infer(schema, operands, attrs))
+
+
 def _unpickled(leaves: list[Any], input_count: int, nodes: list[Any], outputs: list[int], own: list[str]) -> Graph:
     tracer = Tracer()
     values = [tracer.input(name, meta) if array is None else tracer.constant(array) for name, meta, array in leaves]
@@ -223,10 +239,14 @@ def _as_output(tracer: Tracer, leaf: Any) -> Operand:
 
 
 def _traced_again(
-    inputs: Sequence[Operand], nodes: Sequence[Node], outputs: Sequence[Operand], sizes: Mapping[str, DimLike]
+    inputs: Sequence[Operand],
+    nodes: Sequence[Node],
+    outputs: Sequence[Operand],
+    sizes: Mapping[str, DimLike],
+    replay: type[Replay] = Replay,
 ) -> Graph:
     def function(*operands: Operand) -> list[Operand]:
-        return Replay(builder_of([]), zip(inputs, operands, strict=True), sizes).run(nodes, outputs)
+        return replay(builder_of([]), zip(inputs, operands, strict=True), sizes).run(nodes, outputs)
 
     with building(None):
         return trace(

@@ -49,7 +49,7 @@ def batch_rule(op: OpReference, *, replace: bool = False) -> Callable[[F], F]:
     schema = schema_of(op)
 
     def register(function: F) -> F:
-        check_signature(schema, function, "batch rule", ["batch", *_input_names(schema)])
+        check_signature(schema, function, "batch rule", ["batch", *(slot.python_name for slot in schema.inputs)])
         registry.check_may_replace(schema.batch_rule, function, f"the batch rule of {schema.type}", replace)
         schema.batch_rule = function
         registry.note_change()
@@ -194,4 +194,6 @@ def check_signature(schema: OpSchema, function: Callable[..., Any], role: str, l
 
 
 def _input_names(schema: OpSchema) -> list[str]:
-    return [slot.python_name for slot in schema.inputs]
+    """Those that a run has."""
+    unused = {slot.name for _, slot in schema.bodies if slot.gradient_only}
+    return [slot.python_name for slot in schema.inputs if slot.name not in unused]

@@ -970,6 +970,7 @@ def funmh_grad(
     *,
     differences: OperandLike,
     out_grad: OperandLike,
+    f: Callable[..., Any] | None = None,
 ) -> Operand:
     """The Hermitian gradient of `funmh`: V (D ∘ H) Vᴴ, where H is the Hermitian part of Vᴴ dOut V.
 
@@ -981,11 +982,13 @@ def funmh_grad(
         values: The function of each eigenvalue. (shape [..., N]; the real dtype of
             Eigenvectors)
         x: The input of `eigh`. It is not read. (shape [..., N, N]; the dtype of Eigenvectors)
-        captured: The function's other inputs; not read. (float16, bfloat16, float32, float64,
+        captured: Not read; `f` has taken its place. (float16, bfloat16, float32, float64,
             complex64, complex128)
         differences: D: the function's divided differences. (shape [..., N, N]; the real dtype
             of Eigenvectors)
         out_grad: (shape [..., N, N]; float32, float64, complex64, complex128)
+        f: The elementwise function that gave `Values`. With it, the spectrum must be that of
+            `X`.
 
     Returns:
         x_grad: (shape [..., N, N])

@@ -10,12 +10,22 @@ import math
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import Array, Input, KernelContext, Operand, OpMaker, Output, composite, kernel
-from opdef.core.domains import POSITIVE
-from opdef.core.dtypes import FLOATING, epsilon
-from opdef.core.errors import DegenerateSpectrumWarning
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef import (
+    FLOATING,
+    POSITIVE,
+    DegenerateSpectrumWarning,
+    ForwardOp,
+    GradOpMaker,
+    Input,
+    KernelContext,
+    Operand,
+    OpMaker,
+    Output,
+    composite,
+    kernel,
+    ops,
+)
+from opdef.extend import Array, Gradients, epsilon
 from opdef.ops.linalg.batches import first_marked
 from opdef.ops.linalg.norm import unit_of
 from opdef.ops.linalg.scalar_function import ScalarFunction
@@ -31,8 +41,8 @@ def first_differences(f: ScalarFunction) -> Operand:
     """f[w_i, w_j] at (i, j), where w is the argument of `f`."""
     w = _spread_argument(f)
     points = _inner_points(w)
-    slopes = _as_matrices(f.derivative(f.at(points), points).slope)
-    differences: Operand = DividedDifferences.call(w, f.result, f.derivative(f.at(w), w).noise, slopes)
+    slopes = _as_matrices(f.derivative(points).slope)
+    differences: Operand = DividedDifferences.call(w, f.result, f.derivative(w).noise, slopes)
     return differences
 
 
@@ -46,7 +56,7 @@ def second_differences(f: ScalarFunction, first: Operand, unit: Operand) -> Oper
     """`unit` times f[w_i, w_j, w_k] at (i, j, k), from the `first` differences or the mean of f'' / 2."""
     w = _spread_argument(f)
     points = _inner_points(w)
-    curvatures, noise = f.derivative(f.derivative(f.at(points), points).slope, points, unit[..., 0])
+    curvatures, noise = f.derivative(points, 2, unit[..., 0])
     # The points were rounded too, by a known amount that needs no margin.
     noise = noise + abs(curvatures * points) * (epsilon(w.dtype) / SLOPE_MARGIN)
     curvatures, noise = _as_matrices(curvatures), _as_matrices(noise)

@@ -1,43 +1,54 @@
 """Functions of Hermitian matrices, applied through the spectrum.
 
-The nodes that `f` builds stay in the graph between `eigh` and a `funmh` node. The gradient rules read `f` back from
-them, so nothing else is saved, and a program that is not differentiated pays for no derivative of `f`.
+A `funmh` node holds the elementwise part of `f` as a body, from which its gradient rules take divided differences. A
+program that is not differentiated pays for no derivative of `f`.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
-from opdef import ops
-from opdef.core import (
-    Array,
+from opdef import (
+    INEXACT,
+    Body,
+    ForwardOp,
+    GradOpMaker,
     Input,
     InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
     Output,
+    TensorMeta,
+    UnimplementedError,
     composite,
     kernel,
+    ops,
     real_of,
     same_as,
 )
-from opdef.core.dtypes import DIFFERENTIABLE, INEXACT, common_dtype, is_complex
-from opdef.core.errors import OpdefError, UnimplementedError
-from opdef.core.meta import format_shape
-from opdef.core.node import current_origin
-from opdef.core.operand import OperandLike
-from opdef.core.plain_functions import plain_function
-from opdef.eager.history import with_history
-from opdef.grad import ForwardOp, Gradients, GradOpMaker
+from opdef.extend import (
+    DIFFERENTIABLE,
+    Array,
+    Batch,
+    Closure,
+    Gradients,
+    Graph,
+    Mapped,
+    OperandLike,
+    batch_rule,
+    format_shape,
+    is_complex,
+    plain_function,
+    with_history,
+)
 from opdef.ops.linalg.batches import first_marked, passed_on
 from opdef.ops.linalg.divided_differences import curvature_unit, first_differences, second_differences
 from opdef.ops.linalg.eigh import Eigh
 from opdef.ops.linalg.hermitian import Triangle
 from opdef.ops.linalg.hermitian_check import CheckHermitian
 from opdef.ops.linalg.scalar_function import ScalarFunction, varies_along_last_dim
-from opdef.ops.math.cast import Cast
 
 
 @plain_function
@@ -54,38 +65,60 @@ def funmh(x: OperandLike, f: Callable[[Operand], Operand], UPLO: Triangle = "L")
             complex values, and may close over trainable scalars, or tensors whose last dim is 1.
         UPLO: The triangle that is read.
     """
-    try:
-        if not callable(f):
-            raise InvalidArgumentError(f"f must be a function of the eigenvalues, not {type(f).__name__}")
-        if isinstance(f, np.ufunc):
-            raise InvalidArgumentError(f"f must be made of ops, such as ops.exp, not NumPy's {f.__name__}")
-        w, v = Eigh.call(CheckHermitian.call(x), UPLO)
-        values = f(w)
-        if not isinstance(values, Operand) or values.shape[-1:] != w.shape[-1:]:
-            found = f"shape {format_shape(values.shape)}" if isinstance(values, Operand) else type(values).__name__
-            raise InvalidArgumentError(
-                f"f must return a tensor with one value for each eigenvalue, but for shape {format_shape(w.shape)} "
-                f"it returned {found}; what it closes over must be a scalar or have a last dim of 1"
-            )
-        return _from_spectrum(v, w, values)
-    except OpdefError as error:
-        raise error.at("funmh", current_origin()) from error.__cause__
+    if not callable(f):
+        raise InvalidArgumentError(f"f must be a function of the eigenvalues, not {type(f).__name__}")
+    if isinstance(f, np.ufunc):
+        raise InvalidArgumentError(f"f must be made of ops, such as ops.exp, not NumPy's {f.__name__}")
+    matrices = CheckHermitian.call(x)
+    w, v = Eigh.call(matrices, UPLO)
+    values = f(w)
+    if not isinstance(values, Operand) or values.shape[-1:] != w.shape[-1:]:
+        found = f"shape {format_shape(values.shape)}" if isinstance(values, Operand) else type(values).__name__
+        raise InvalidArgumentError(
+            f"f must return a tensor with one value for each eigenvalue, but for shape {format_shape(w.shape)} "
+            f"it returned {found}; what it closes over must be a scalar or have a last dim of 1"
+        )
+
+    def node(x: Operand, v: Operand, w: Operand, part: Operand) -> Operand:
+        return _funmh_node(x, v, ScalarFunction.between(w, part))
+
+    return _joined(with_history(node, matrices, v, w, part) for part in _parts(values, w))
 
 
-def _by_parts(linear: Callable[[Operand], Operand], values: Operand) -> Operand:
-    return linear(values.real) + 1j * linear(values.imag) if is_complex(values.dtype) else linear(values)
+def _parts(values: Operand, w: Operand) -> list[Operand]:
+    """A node takes a real function, so a complex one is two."""
+    return [part.astype(w.dtype) for part in ([values.real, values.imag] if is_complex(values.dtype) else [values])]
 
 
-def _from_spectrum(v: Operand, w: Operand, values: Operand) -> Operand:
-    return _by_parts(lambda part: with_history(_funmh_node, v, w, part.astype(w.dtype)), values)
+def _joined(parts: Iterable[Operand]) -> Operand:
+    real, *imaginary = parts
+    return real + 1j * imaginary[0] if imaginary else real
 
 
-def _funmh_node(v: Operand, w: Operand, values: Operand) -> Operand:
-    captured = ScalarFunction(w, values).captured
-    dtype = common_dtype(w.dtype, *(value.dtype for value in captured))
-    x = w.producer.operands[0][0] if w.producer else None
-    result: Operand = Funmh.call(v, w, values, x, [value.astype(dtype) for value in captured])
+def _funmh_node(x: Operand, v: Operand, function: ScalarFunction) -> Operand:
+    result: Operand = Funmh.call(v, function.argument, function.result, x, f=function.at)
     return result
+
+
+def _from_format_1(
+    Eigenvectors: Operand, Eigenvalues: Operand, Values: Operand, X: Operand | None, *_: object
+) -> tuple[Graph, dict[str, list[Operand]]] | None:
+    """Such a file has the function only as the nodes between `eigh` and this one."""
+    node = Eigenvalues.producer
+    if node is None or node.schema is not Eigh.schema or node.operands[0][0] is not X:
+        return None
+    if node.results[1][0] is not Eigenvectors:
+        return None
+    function = ScalarFunction.between(Eigenvalues, Values)
+    return function.graph, {"Captured": [], "f": list(function.captured)}
+
+
+def _function_slot() -> Body:
+    def takes(Eigenvectors: TensorMeta, Eigenvalues: TensorMeta, *_: object) -> list[TensorMeta]:
+        return [Eigenvalues]
+
+    doc = "The elementwise function that gave `Values`. With it, the spectrum must be that of `X`."
+    return Body(takes, optional=True, gradient_only=True, recover=_from_format_1, doc=doc)
 
 
 class SpectralFunction(OpMaker):
@@ -95,15 +128,16 @@ class SpectralFunction(OpMaker):
     Eigenvalues = Input("... N", dtype=real_of(Eigenvectors))
     Values = Input("... N", dtype=real_of(Eigenvectors), doc="The function of each eigenvalue.")
     X = Input("... N N", dtype=same_as(Eigenvectors), optional=True, doc="The input of `eigh`. It is not read.")
-    Captured = Input(dtypes=DIFFERENTIABLE, variadic=True, optional=True, doc="The function's other inputs; not read.")
+    Captured = Input(dtypes=DIFFERENTIABLE, variadic=True, optional=True, doc="Not read; `f` has taken its place.")
 
 
 class Funmh(SpectralFunction, type="funmh"):
     """V diag(values) Vᴴ, the last node that `ops.funmh` builds.
 
-    Its gradient goes straight to `X` and `Captured`, around the eigenvectors, which have none at a tie.
+    Its gradient goes straight to `X` and what `f` captures, around the eigenvectors, which have none at a tie.
     """
 
+    f = _function_slot()
     Out = Output("... N N")
 
 
@@ -120,40 +154,29 @@ def from_spectrum(
     return out if out.shape == ctx.out.shape else passed_on(ctx, out)
 
 
-class Source(NamedTuple):
-    function: ScalarFunction
-    trained: dict[int, Operand]
-    """The function's captured values that need a gradient, by their position in the slot."""
-
-    def gradients(self, op: ForwardOp, of_partial: Callable[[Operand], Operand]) -> list[Operand | None]:
-        """For the `Captured` slot, given the entries whose sum is the gradient for a partial derivative of f."""
-        found = {at: ops.sum(of_partial(self.function.partial(value)), (-2, -1)) for at, value in self.trained.items()}
-        return [found[at][..., None] if at in found else None for at in range(len(op.Captured))]
-
-
-def _source_of(op: ForwardOp) -> Source | None:
-    """None unless the inputs were made from `X` and `Captured`, as they always are in what `ops.funmh` builds."""
-    node = op.Eigenvalues.producer
-    if node is None or node.schema is not Eigh.schema or not (op.needs("X") or op.needs("Captured")):
+def _function_of(op: ForwardOp) -> ScalarFunction | None:
+    """None if the gradient has to go through the spectrum."""
+    if op.f is None or op.X is None or not (op.needs("X") or op.needs("f")):
         return None
-    if node.operands[0][0] is not op.X or node.results[1][0] is not op.Eigenvectors:
-        return None
-    function = ScalarFunction(op.Eigenvalues, op.Values)
-    positions = {_before_cast(value): at for at, value in enumerate(op.Captured)}
-    positions |= {value: at for at, value in enumerate(op.Captured)}
-    if any(value not in positions and value.constant_value is None for value in function.captured):
-        return None
-    trained = {positions[v]: v for v in function.captured if v in positions and op.needs("Captured", positions[v])}
-    for value in filter(varies_along_last_dim, trained.values()):
-        raise UnimplementedError(
-            f"f is not elementwise: {value.name!r} ({value.meta}) differs between eigenvalues, needs a gradient, and "
-            "does not come from an op whose shapes are all declared as '...'. Use ops.eigh for such a function"
-        )
-    return Source(function, trained)
+    for position, value in enumerate(op.f.captured):
+        if varies_along_last_dim(value) and op.needs("f", position):
+            raise UnimplementedError(
+                f"f is not elementwise: {value.name!r} ({value.meta}) differs between eigenvalues, needs a gradient, "
+                "and does not come from an op whose shapes are all declared as '...'. Use ops.eigh for such a function"
+            )
+    return ScalarFunction(op.f.graph, op.Eigenvalues, op.Values, op.f.captured)
 
 
-def _before_cast(value: Operand) -> Operand:
-    return value.producer.operands[0][0] if value.producer and value.producer.schema is Cast.schema else value
+def _captured_gradients(
+    op: ForwardOp, function: ScalarFunction, weights: Operand, matrix_of: Callable[[ScalarFunction], Operand]
+) -> list[Operand | None]:
+    """Each is the sum of `weights` times the matrix of a partial derivative of f."""
+
+    def gradient(position: int) -> Operand:
+        partials = function.partials(position, lambda values: _parts(values, function.argument))
+        return ops.sum(weights * _joined(map(matrix_of, partials)), (-2, -1))[..., None]
+
+    return [gradient(position) if op.needs("f", position) else None for position in range(len(function.captured))]
 
 
 def _hermitian_part(x: Operand) -> Operand:
@@ -163,19 +186,19 @@ def _hermitian_part(x: Operand) -> Operand:
 class FunmhGradOpMaker(GradOpMaker, op=Funmh):
     def apply(self, op: ForwardOp) -> Gradients:
         v, w, grad = op.Eigenvectors, op.Eigenvalues, op.grad("Out")
-        gradients: dict[str, object] = dict.fromkeys(["Eigenvectors", "Eigenvalues", "Values", "X", "Captured"])
-        if (source := _source_of(op)) is None:
+        gradients: dict[str, object] = dict.fromkeys(["Eigenvectors", "Eigenvalues", "Values", "X", "Captured", "f"])
+        if (function := _function_of(op)) is None:
             image = _hermitian_part(grad) @ v
             return gradients | {
                 "Eigenvectors": 2 * image * op.Values[..., None, :],
                 "Values": ops.sum(v.conj() * image, -2),
             }
         if op.needs("X"):
-            gradients["X"] = FunmhGrad.call(
-                v, w, op.Values, op.X, op.Captured, first_differences(source.function), grad
-            )
+            gradients["X"] = FunmhGrad.call(v, w, op.Values, op.X, None, first_differences(function), grad, op.f)
         # A partial derivative of f is a matrix function too, so this can be differentiated again at a tie.
-        gradients["Captured"] = source.gradients(op, lambda h: _hermitian_part(grad).conj() * _from_spectrum(v, w, h))
+        gradients["f"] = _captured_gradients(
+            op, function, _hermitian_part(grad).conj(), lambda h: _funmh_node(op.X, v, h)
+        )
         return gradients
 
 
@@ -187,6 +210,7 @@ class FunmhGrad(SpectralFunction, type="funmh_grad", linear_in=["Out_GRAD"]):
 
     Differences = Input("... N N", dtype=real_of("Eigenvectors"), doc="D: the function's divided differences.")
     Out_GRAD = Input("... N N", dtypes=INEXACT)
+    f = _function_slot()
     X_GRAD = Output("... N N")
 
 
@@ -214,25 +238,68 @@ class FunmhGradGradOpMaker(GradOpMaker, op=FunmhGrad):
         v, w, d, grad = op.Eigenvectors, op.Eigenvalues, op.Differences, op.grad("X_GRAD")
         first, second = _hermitian_part(v.mH @ op.Out_GRAD @ v), v.mH @ grad @ v
         gradients: dict[str, object] = dict.fromkeys(
-            ["Eigenvectors", "Eigenvalues", "Values", "X", "Captured", "Differences"]
+            ["Eigenvectors", "Eigenvalues", "Values", "X", "Captured", "Differences", "f"]
         )
         weighed = _hermitian_part(d * second)
         gradients["Out_GRAD"] = v @ weighed @ v.mH
-        if (source := _source_of(op)) is None:
+        if (function := _function_of(op)) is None:
             inner = d * first
             v_grad = grad @ v @ inner.mH + grad.mH @ v @ inner + 2 * _hermitian_part(op.Out_GRAD) @ v @ weighed
             return gradients | {"Eigenvectors": v_grad, "Differences": first.conj() * second}
         second = _hermitian_part(second)
         if op.needs("X"):
             unit = curvature_unit(w)
-            terms = second_differences(source.function, d, unit) * first[..., None] * (second / unit)[..., None, :, :]
+            terms = second_differences(function, d, unit) * first[..., None] * (second / unit)[..., None, :, :]
             mixed = ops.sum(terms, -2)
             gradients["X"] = v @ (mixed + mixed.mH) @ v.mH
-
-        def differences_of(partial: Operand) -> Operand:
-            return first_differences(ScalarFunction(w, partial.astype(w.dtype)))
-
-        gradients["Captured"] = source.gradients(
-            op, lambda h: (first.conj() * second).real * _by_parts(differences_of, h)
-        )
+        gradients["f"] = _captured_gradients(op, function, (first.conj() * second).real, first_differences)
         return gradients
+
+
+def _for_all(
+    batch: Batch, op: type[OpMaker], matrices: dict[str, Mapped | None], w: Mapped, values: Mapped, f: Closure | None
+) -> Operand:
+    """The nodes of `f` broadcast, so they serve a batch as they are."""
+    ranks = [x.meta.ndim - 1 for x in matrices.values() if x is not None]
+    rank = max(w.meta.ndim, values.meta.ndim, *ranks)
+
+    def aligned(x: Mapped | None, ndim: int = rank) -> Any:
+        return x and (batch.full(x, ndim) if x.is_batched else x.value)
+
+    captured = [aligned(value) for value in f.captured] if f else []
+    result: Operand = op.call(
+        Eigenvalues=aligned(w),
+        Values=aligned(values),
+        f=f and (lambda points: f.graph.replay([points, *captured])),
+        **{name: aligned(x, rank + 1) for name, x in matrices.items()},
+    )
+    return result
+
+
+@batch_rule(Funmh)
+def funmh_for_all(
+    batch: Batch,
+    Eigenvectors: Mapped,
+    Eigenvalues: Mapped,
+    Values: Mapped,
+    X: Mapped | None,
+    Captured: list[Mapped],
+    f: Closure | None,
+) -> Operand:
+    return _for_all(batch, Funmh, {"Eigenvectors": Eigenvectors, "X": X}, Eigenvalues, Values, f)
+
+
+@batch_rule(FunmhGrad)
+def funmh_grad_for_all(
+    batch: Batch,
+    Eigenvectors: Mapped,
+    Eigenvalues: Mapped,
+    Values: Mapped,
+    X: Mapped | None,
+    Captured: list[Mapped],
+    Differences: Mapped,
+    Out_GRAD: Mapped,
+    f: Closure | None,
+) -> Operand:
+    matrices = {"Eigenvectors": Eigenvectors, "X": X, "Differences": Differences, "Out_GRAD": Out_GRAD}
+    return _for_all(batch, FunmhGrad, matrices, Eigenvalues, Values, f)

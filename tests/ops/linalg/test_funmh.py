@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import mpmath
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose
 import opdef
 from opdef import ops
 from opdef.core.errors import DegenerateSpectrumWarning
+from opdef.ops.linalg.funmh import Funmh
 from tests.helpers import build, finite_difference, gradient, hermitian, random, run, with_spectrum
 from tests.ops.linalg.derivatives import assert_derivatives, each
 
@@ -314,3 +316,42 @@ def test_one_by_one_matrices():
     assert_allclose(
         gradient(lambda x: opdef.gradients(ops.logmh(x), x)[0], [[[2.0]], [[4.0]]]), [[[-1 / 4]], [[-1 / 16]]]
     )
+
+
+def test_what_stands_around_the_node_does_not_change_its_gradient_at_a_tie(rng):
+    a, weights = np.diag([1.0, 1.0, 4.0]), np.array([[1.0, 2, 3], [2, 4, 5], [3, 5, 6]])
+
+    def loss(x):
+        w, v = ops.eigh(x)
+        untouched = [ops.reshape(value, value.shape) for value in (v, w, ops.sqrt(w))]
+        return weights * Funmh.call(*untouched, x, f=ops.sqrt)
+
+    np.testing.assert_allclose(gradient(loss, a), [[0.5, 1, 1], [1, 2, 5 / 3], [1, 5 / 3, 1.5]])
+
+
+def test_a_format_1_file_gets_its_function_back_and_keeps_two_derivatives_at_a_tie(tmp_path):
+    # The release saved the sum of w * x**t, and its gradient by x.
+    program = opdef.load(Path(__file__).parents[2] / "files" / "samples" / "funmh_format_1.json")
+    loss, saved = map(program.var, program.fetch_names)
+    w, x, t = map(program.var, "wxt")
+    with opdef.program_guard(program):
+        fetches = [saved, *opdef.gradients(loss, [x, t]), *opdef.gradients(saved, x, w)]
+    opdef.save(program, tmp_path / "again.json", fetches)
+    weights = np.array([[1.0, 2.0], [2.0, 3.0]])
+    found = opdef.Executor().run(opdef.load(tmp_path / "again.json"), {"x": 2 * np.eye(2), "t": 3, "w": weights})
+    expected = [12 * weights, 12 * weights, 4 * 8 * np.log(2), 12 * weights @ weights]
+    for one, right in zip(found, expected, strict=True):
+        np.testing.assert_allclose(one, right, rtol=1e-6)
+
+
+@pytest.mark.parametrize("in_axes", [(0, 0), (0, None), (None, 0)])
+def test_vmap_keeps_two_derivatives_at_a_tie(rng, in_axes):
+    matrices, powers = with_spectrum(rng, [[1, 1, 4], [2, 2, 2], [1, 3, 3]]), np.array([0.3, 0.5, 0.7])
+    arrays = [array if axis == 0 else array[0] for array, axis in zip((matrices, powers), in_axes, strict=True)]
+    found = opdef.vmap(two_derivatives, in_axes)(*arrays)
+    for at in range(3):
+        entry = (array[at] if axis == 0 else array for array, axis in zip(arrays, in_axes, strict=True))
+        for batched, expected in zip(found, run(two_derivatives, *entry), strict=True):
+            assert_allclose(batched[at], expected, atol=1e-10)
+    summed = gradient(lambda x: opdef.vmap(ops.sqrtmh)(x) * W, np.diag([1.0, 1, 4]) * np.ones((2, 1, 1)))
+    assert_allclose(summed[1], [[0.5, 1, 1], [1, 2, 5 / 3], [1, 5 / 3, 1.5]])
