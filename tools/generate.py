@@ -87,7 +87,7 @@ def paddle_page() -> str:
         op_table({name: (one.native, one.note) for name, one in READINGS.items()}, "| Legacy op | Becomes | Notes |"),
         "## Ops that are written",
         "Other ops are written if they are composites of these.",
-        op_table({name: (one.legacy, one.note) for name, one in WRITINGS.items()}, "| Op | Mainly as | Notes |"),
+        op_table({name: (one.foreign, one.note) for name, one in WRITINGS.items()}, "| Op | Mainly as | Notes |"),
     ]
     return f"{prose}{heading}\n" + "\n\n".join(parts) + "\n"
 

@@ -22,10 +22,11 @@ from opdef.graph.builder import Edit
 from opdef.graph.program import Program, builder_for
 from opdef.interop.paddle.format import WEIGHTS_SUFFIX
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, parse_graph
-from opdef.interop.paddle.rules import Reading, reading_of, reading_version
-from opdef.interop.paddle.sizes import holds_sizes, remembering_sizes
+from opdef.interop.paddle.rules import attrs_that_matter, reading_of, reading_version
 from opdef.interop.paddle.table import settle_squeezes
 from opdef.interop.paddle.weights import read_weights
+from opdef.interop.reading import Reading, Tally
+from opdef.interop.sizes import holds_sizes, remembering_sizes
 
 _FEED, _FETCH = "feed", "fetch"
 
@@ -66,7 +67,7 @@ class _Reader:
         self._changing = [name for name in graph.weights if self._writes_left[name]]
         self._unknown: set[str] = set()
         """Variables behind an op that could not be read. Errors that they cause are not reported."""
-        self._errors: dict[tuple[str, type[OpdefError]], list[str]] = {}
+        self._errors = Tally()
         self._contradicted: set[str] = set()
         self._warnings: dict[Operand, Problem] = {}
 
@@ -94,16 +95,8 @@ class _Reader:
         return program
 
     def problems(self) -> list[Problem]:
-        """One problem for each cause, with the number of ops that have it."""
-        errors = [
-            Problem(places[0], f"{message} ({len(places)} op{'s' * (len(places) > 1)})", error_type=kind)
-            for (message, kind), places in self._errors.items()
-        ]
         kept = self._program.global_block().vars
-        return errors + [problem for value, problem in self._warnings.items() if value.name in kept]
-
-    def _report(self, place: str, message: str, kind: type[OpdefError] = UnimplementedError) -> None:
-        self._errors.setdefault((message, kind), []).append(place)
+        return self._errors.problems() + [problem for value, problem in self._warnings.items() if value.name in kept]
 
     def _declare_feeds(self, feeds: list[LegacyOp]) -> None:
         for name in (name for op in feeds for name in _written(op)):
@@ -126,7 +119,7 @@ class _Reader:
             return [self._value(name) for name in op.inputs.get("X", ())]
         except OpdefError as error:
             if self._unknown.isdisjoint(_read(op)):
-                self._report(place, f"{op.type}: {error.message}", type(error))
+                self._errors.report(place, f"{op.type}: {error.message}", type(error))
             return []
 
     def _value(self, name: str) -> Operand:
@@ -138,12 +131,12 @@ class _Reader:
 
     def _check_support(self, op: LegacyOp, place: str) -> Reading | None:
         if reading := reading_of(op.type):
-            objections = [f"{op.type}: {objection}" for objection in reading.objections(op)]
+            objections = [f"{op.type}: {why}" for why in reading.objections(op.inputs, attrs_that_matter(op, reading))]
         else:
             kind = "control flow" if "sub_block" in op.attrs else "op"
             objections = [f"{kind} {op.type!r} is not supported"]
         for objection in objections:
-            self._report(place, objection)
+            self._errors.report(place, objection)
         return None if objections else reading
 
     def _read_op(self, op: LegacyOp, place: str) -> None:
@@ -155,7 +148,7 @@ class _Reader:
                     self._translate(op, reading, place, edit)
             except OpdefError as error:
                 if not doubtful:
-                    self._report(place, f"{op.type}: {error.message}", type(error))
+                    self._errors.report(place, f"{op.type}: {error.message}", type(error))
             else:
                 if not doubtful:
                     return
@@ -166,12 +159,7 @@ class _Reader:
             slot: list(map(self._value, names)) if reading.inputs[slot][1] else self._value(names[0])
             for slot, names in op.inputs.items()
         }
-        try:
-            results = reading.build(*map(inputs.get, reading.inputs), **reading.parse_attrs(op))
-        except OpdefError:
-            raise
-        except (ValueError, IndexError, ArithmeticError) as error:
-            raise InvalidArgumentError(f"its attrs do not fit each other or its inputs: {error}") from error
+        results = reading.call(inputs, op.attrs)
         built = set(edit.ops)
         named: dict[Operand, str] = {}
         results = results if reading.outputs[1:] and isinstance(results, tuple | list) else [results]

@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import inspect
-import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from opdef.core.attrs import REQUIRED, AttrField, AttrSpec
 from opdef.core.call import call_named
-from opdef.core.errors import InvalidArgumentError
 from opdef.core.operand import Operand
 from opdef.files.entries import Reader, reader_of
 from opdef.grad.gradients import gradients
 from opdef.interop.paddle.format import FRAMEWORK
+from opdef.interop.reading import Ints as Ints
+from opdef.interop.reading import Reading, from_signature
+from opdef.interop.reading import Tensors as Tensors
+from opdef.interop.writing import Writing
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.graph import LegacyOp
     from opdef.interop.paddle.writer import Writer
 
-Ints: TypeAlias = tuple[int, ...]
-Tensors: TypeAlias = Sequence[Operand]
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Bookkeeping and hints for backends, which never change a result.
@@ -57,77 +54,12 @@ def written_since(major: int, minor: int) -> bool:
     return _version.get() >= 1_000_000 * major + 1_000 * minor
 
 
-@dataclass(frozen=True)
-class Reading:
-    """A legacy op, and the function that builds it from native ops."""
-
-    inputs: Mapping[str, tuple[bool, bool]]
-    """For each slot, whether it is required and whether it takes a list."""
-    attrs: Mapping[str, tuple[Any, Any]]
-    """For each attr, the type of its supported values and its default."""
-    outputs: list[str]
-    ignored: list[str]
-    build: Callable[..., Any]
-    native: str
-    note: str
-
-    def parse_attrs(self, op: LegacyOp) -> dict[str, Any]:
-        return {
-            name: _field(name, annotation).parse(_as_declared(op.attrs[name], annotation))
-            if name in op.attrs
-            else default
-            for name, (annotation, default) in self.attrs.items()
-        }
-
-    def objections(self, op: LegacyOp) -> Iterator[str]:
-        """Whatever in the op's slots and attrs is not supported."""
-        for slot in sorted(op.inputs.keys() - self.inputs.keys()):
-            yield f"input {slot} is not supported"
-        for slot, (required, variadic) in self.inputs.items():
-            count = len(op.inputs.get(slot, ()))
-            if (required and not count) or (count > 1 and not variadic):
-                yield f"input {slot} has {count} variables"
-        for name, (_, default) in self.attrs.items():
-            if default is REQUIRED and name not in op.attrs:
-                yield f"attr {name} is missing"
-        for name, value in op.attrs.items():
-            if not self._accepts(name, value):
-                yield f"attr {name}={value!r:.80} is not supported"
-
-    def _accepts(self, name: str, value: Any) -> bool:
-        if name in self.attrs:
-            annotation, _ = self.attrs[name]
-            try:
-                _field(name, annotation).parse(_as_declared(value, annotation))
-            except InvalidArgumentError:
-                return False
-            return True
+def attrs_that_matter(op: LegacyOp, reading: Reading) -> dict[str, Any]:
+    def is_harmless(name: str, value: Any) -> bool:
         neutral = any(name.lower().startswith(start) and value in values for start, values in _NEUTRAL_VALUES.items())
-        return neutral or name in _IGNORED_ATTRS or name in self.ignored
+        return neutral or name in _IGNORED_ATTRS
 
-
-_fields: dict[tuple[str, Any], AttrField] = {}
-
-
-def _field(name: str, annotation: Any) -> AttrField:
-    if (name, annotation) not in _fields:
-        _fields[name, annotation] = AttrField(name, annotation, AttrSpec(REQUIRED))
-    return _fields[name, annotation]
-
-
-def _as_declared(value: Any, annotation: Any) -> Any:
-    """Old files store some flags as integers."""
-    is_flag = annotation is bool or any(isinstance(choice, bool) for choice in typing.get_args(annotation))
-    return bool(value) if is_flag and isinstance(value, int) else value
-
-
-@dataclass(frozen=True)
-class Writing:
-    """A native op's legacy form. `write` takes the Writer, then what the op's composite would take."""
-
-    write: Callable[..., Any]
-    legacy: str
-    note: str
+    return {name: value for name, value in op.attrs.items() if name in reading.attrs or not is_harmless(name, value)}
 
 
 READINGS: dict[str, Reading] = {}
@@ -137,25 +69,7 @@ WRITINGS: dict[str, Writing] = {}
 def reading_of(legacy: str) -> Reading | None:
     """A user's entry comes first, so that one added to the table later cannot take its place."""
     reader = reader_of(FRAMEWORK, legacy)
-    return _from_signature(reader, "") if reader else READINGS.get(legacy)
-
-
-@functools.cache
-def _from_signature(reader: Reader, native: str) -> Reading:
-    build = reader.build
-    hints = typing.get_type_hints(build, include_extras=True)
-    parameters = inspect.signature(build).parameters.values()
-    inputs = {
-        one.name.replace("_GRAD", "@GRAD"): (one.default is one.empty, "Sequence" in str(hints.get(one.name)))
-        for one in parameters
-        if one.kind is one.POSITIONAL_OR_KEYWORD
-    }
-    attrs = {
-        one.name: (hints[one.name], REQUIRED if one.default is one.empty else one.default)
-        for one in parameters
-        if one.kind is one.KEYWORD_ONLY
-    }
-    return Reading(inputs, attrs, list(reader.outputs), list(reader.ignored), build, native, build.__doc__ or "")
+    return from_signature(reader) if reader else READINGS.get(legacy)
 
 
 def reads(legacy: str, native: str, outputs: str = "Out", ignored: str = "") -> Callable[[F], F]:
@@ -172,7 +86,7 @@ def reads(legacy: str, native: str, outputs: str = "Out", ignored: str = "") -> 
     """
 
     def register(build: F) -> F:
-        reading = _from_signature(Reader(build, tuple(outputs.split()), tuple(ignored.split())), native)
+        reading = from_signature(Reader(build, tuple(outputs.split()), tuple(ignored.split())), native)
         READINGS.update(dict.fromkeys(legacy.split(), reading))
         return build
 

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-import operator
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -13,36 +10,29 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opdef import ops
 from opdef.core import limits
-from opdef.core.call import expand_composite, promoted
-from opdef.core.dims import Atom, Dim, DimLike, symbol
+from opdef.core.dims import DimLike
+from opdef.core.dtypes import DType
 from opdef.core.errors import (
     InvalidArgumentError,
     OpdefError,
     PreconditionNotMetError,
     ResourceExhaustedError,
-    UnimplementedError,
 )
 from opdef.core.limits import check_op_count
 from opdef.core.meta import TensorMeta, is_concrete
-from opdef.core.node import Builder, ancestors, building, metas_of, updates_behind
+from opdef.core.node import building, updates_behind
 from opdef.core.operand import Operand
-from opdef.core.registry import table_key
-from opdef.core.replay import Replay
-from opdef.core.schema import OpSchema
-from opdef.core.slots import Slots
 from opdef.files.disk import too_large
 from opdef.files.entries import ForeignOp
 from opdef.files.sharing import replace_pair
-from opdef.graph.program import Program, builder_for
+from opdef.graph.program import Program
 from opdef.interop.paddle.codes import code_of
 from opdef.interop.paddle.format import FRAMEWORK, WEIGHTS_SUFFIX
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, serialize_graph
 from opdef.interop.paddle.table import WRITINGS, inline_constant
 from opdef.interop.paddle.weights import write_record
-
-_SIZE = np.dtype("int32")
+from opdef.interop.writing import ForeignWriter
 
 
 def write_model(program: Program, path: Path, fetch_names: Sequence[str], values: Mapping[str, NDArray[Any]]) -> None:
@@ -79,65 +69,23 @@ class _Emitted(NamedTuple):
     attrs: dict[str, Any]
 
 
-class _Constant(Operand):
-    __slots__ = ("array",)
-    array: NDArray[Any]
-
-    @property
-    def constant_value(self) -> NDArray[Any]:
-        return self.array
-
-
-class _Translation(Replay):
-    """Gives the written values the names of the program's variables, and notes where each dim can be read."""
-
-    builder: Writer
-
-    def __init__(self, writer: Writer, program: Program, values: Mapping[str, NDArray[Any]]) -> None:
-        super().__init__(writer)
-        self._program, self._given = program, values
-        self._named: set[Operand] = set()
-
-    def leaf(self, old: Operand) -> Operand:
-        value = self.builder.temporary(old.meta) if old.constant_value is None else super().leaf(old)
-        if self._program.var(old).kind == "parameter":
-            self.builder.weights[value] = self._given.get(old.name)
-        self.adopt(old, value)
-        return value
-
-    def adopt(self, old: Operand, new: Operand) -> None:
-        self.values[old] = new
-        if new not in self._named:
-            self._named.add(new)
-            new._name = old.name
-        for axis, dim in enumerate(old.shape):
-            if isinstance(dim, Dim):
-                self.builder.holders.setdefault(dim, (new, axis))
-
-
-class Writer(Builder):
-    """What a table entry writes to. Native ops called on its operands are written by their own entries."""
+class Writer(ForeignWriter):
+    framework, title, form = FRAMEWORK, "legacy Paddle", "legacy form"
+    table = WRITINGS
+    size_dtype = np.dtype("int32")
 
     def __init__(self, program: Program, values: Mapping[str, NDArray[Any]]) -> None:
-        super().__init__()
-        self._program = program
-        self._replay = _Translation(self, program, values)
+        super().__init__(program, values)
         self._emitted: list[_Emitted] = []
-        self.weights: dict[Operand, NDArray[Any] | None] = {}
-        self._sizes: dict[DimLike, Operand] = {}
-        self.holders: dict[DimLike, tuple[Operand, int]] = {}
-        """For each symbolic dim, a tensor that has it, and where."""
-        self._results: list[Slots[TensorMeta]] = []
-        """The results of the native ops being written, the innermost last."""
-        self._names = (name for n in itertools.count() if (name := f"tmp_{n}") not in program.global_block().vars)
 
-    @property
-    def result(self) -> TensorMeta:
-        """The first result of the native op being written."""
-        return self._results[-1][0][0]
+    def check_dtype(self, dtype: DType) -> None:
+        code_of(dtype)
 
-    def temporary(self, meta: TensorMeta) -> Operand:
-        return Operand(self, next(self._names), meta)
+    def size_along(self, tensor: Operand, axis: int) -> Operand:
+        return self.op("shape", {"Input": tensor}, TensorMeta((tensor.ndim,), self.size_dtype))[axis : axis + 1]
+
+    def foreign_op(self, op: ForeignOp) -> Any:
+        return self.finish(op.type, op.inputs, " ".join(op.outputs), **op.attrs)
 
     def append(self, legacy: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any], /, **attrs: Any) -> None:
         """Add a legacy op. Each slot has an operand, a list of them, or None."""
@@ -169,48 +117,8 @@ class Writer(Builder):
         """One int32 tensor for each dim, or None if all are known and fit in an attr."""
         return None if is_concrete(tuple(dims)) else [self.size(dim) for dim in dims]
 
-    def size(self, dim: DimLike) -> Operand:
-        """A tensor of shape [1] that holds the size."""
-        if dim not in self._sizes:
-            self._sizes[dim] = self._compute_size(dim)
-        return self._sizes[dim]
-
-    def _compute_size(self, dim: DimLike) -> Operand:
-        if isinstance(dim, int):
-            if abs(dim) > np.iinfo(_SIZE).max:
-                raise UnimplementedError(f"legacy Paddle computes sizes in 32 bits, which cannot hold {dim}")
-            return self.constant(np.array([dim], _SIZE))
-        if dim in self.holders:
-            tensor, axis = self.holders[dim]
-            return self.op("shape", {"Input": tensor}, TensorMeta((tensor.ndim,), _SIZE))[axis : axis + 1]
-        terms = [
-            functools.reduce(operator.mul, map(self._atom_size, factors), self.size(count))
-            for factors, count in dim.terms.items()
-        ]
-        return functools.reduce(operator.add, terms)
-
-    def _atom_size(self, atom: Atom) -> Operand:
-        if atom.function is None:
-            if symbol(atom.text) not in self.holders:
-                raise UnimplementedError(f"no tensor has the dim {atom.text} by itself")
-            return self.size(symbol(atom.text))
-        combine = {"//": ops.floor_divide, "min": ops.minimum, "max": ops.maximum, "broadcast": _broadcast_sizes}
-        return functools.reduce(combine[atom.function], map(self.size, atom.args))
-
     def translate(self, fetches: Sequence[Operand]) -> tuple[LegacyGraph, dict[str, NDArray[Any]]]:
-        feeds = [self._replay.value_of(self._program.var(name)) for name in self._program.feed_names]
-        refusals: Counter[str] = Counter()
-        for node in ancestors(fetches, builder_for(self._program).dependencies):
-            try:
-                self._replay.add(node)
-            except OpdefError as error:
-                part = error.op_type not in (None, node.schema.type)
-                reason = f"it needs {error.op_type}: {error.message}" if part else error.message
-                refusals[f"{node.schema.type}: {reason}"] += 1
-                self._replay.values.update({value: self.temporary(value.meta) for value in node.all_results()})
-        if refusals:
-            lines = [f"{reason} ({count} op{'s' * (count > 1)})" for reason, count in refusals.items()]
-            raise UnimplementedError("\n  ".join(["these ops have no legacy form:", *lines]))
+        feeds = self.replay_up_to(fetches)
         with building(self):
             updates = {
                 self._replay.value_of(old): self._replay.value_of(new) for old, new in updates_behind(fetches).items()
@@ -235,39 +143,10 @@ class Writer(Builder):
         return value
 
     def constant(self, array: NDArray[Any]) -> Operand:
-        constant = _Constant(self, next(self._names), TensorMeta(array.shape, array.dtype))
-        constant.array = array
+        constant = super().constant(array)
         if not inline_constant(self, constant):
             self.weights[constant] = array
         return constant
-
-    def emit(
-        self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
-    ) -> Slots[Operand]:
-        for meta in itertools.chain(*metas):
-            code_of(meta.dtype)
-        operands = promoted(schema, operands)
-        self._results.append(metas)
-        try:
-            written = self._by_entry(schema, schema.pack_inputs(operands), attrs)
-        finally:
-            self._results.pop()
-        if written is not None:
-            return schema.unpack_outputs(written, "its legacy form")
-        # Beside a gradient rule, a composite may rely on knowing every size.
-        shapes = [meta.shape for group in (*metas_of(operands), *metas) for meta in group]
-        if schema.composite and (not schema.grad_maker or all(map(is_concrete, shapes))):
-            return expand_composite(self, schema, operands, attrs, metas)
-        raise UnimplementedError("legacy Paddle has no such op")
-
-    def _by_entry(self, schema: OpSchema, inputs: list[Any], attrs: dict[str, Any]) -> Any:
-        """The results by a user's entry or else by the table's, or None if neither writes the call."""
-        written = schema.writers[FRAMEWORK](*inputs, **attrs) if FRAMEWORK in schema.writers else None
-        if isinstance(written, ForeignOp):
-            return self.finish(written.type, written.inputs, " ".join(written.outputs), **written.attrs)
-        if written is None and table_key(schema) in WRITINGS:
-            return WRITINGS[schema.type].write(self, *inputs, **attrs)
-        return written
 
     def _graph(
         self, feeds: list[Operand], fetches: list[Operand], updates: Mapping[Operand, Operand]
@@ -289,7 +168,3 @@ class Writer(Builder):
         weights = {value.name: array for value, array in self.weights.items() if value in needed}
         graph = LegacyGraph([first + body[::-1] + last], dict(sorted(declared.items())), sorted(weights))
         return graph, {name: array for name, array in weights.items() if array is not None}
-
-
-def _broadcast_sizes(a: Operand, b: Operand) -> Operand:
-    return ops.maximum(a, b) * ops.minimum(ops.minimum(a, b), 1)

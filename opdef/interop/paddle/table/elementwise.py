@@ -19,7 +19,7 @@ from opdef.core.meta import format_shape
 from opdef.core.operand import Operand
 from opdef.interop.paddle.codes import code_of, dtype_of
 from opdef.interop.paddle.rules import Tensors, reads, twin, writes, written_since
-from opdef.interop.paddle.sizes import known_values
+from opdef.interop.sizes import known_values
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.writer import Writer

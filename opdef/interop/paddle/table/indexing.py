@@ -10,8 +10,8 @@ from opdef.core.dtypes import is_complex
 from opdef.core.meta import Shape, TensorMeta, is_concrete, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import Ints, Tensors, reads, reads_gradient, writes, written_since
-from opdef.interop.paddle.sizes import fixed, sizes_of
 from opdef.interop.paddle.table.shape import known_or_open
+from opdef.interop.sizes import fixed, sizes_of
 from opdef.ops.shape.index import Index, Span, spelled_out
 
 if TYPE_CHECKING:

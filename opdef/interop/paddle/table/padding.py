@@ -12,7 +12,7 @@ from opdef.core.dtypes import INTEGER
 from opdef.core.meta import is_concrete
 from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import Ints, reads, writes
-from opdef.interop.paddle.sizes import sizes_of
+from opdef.interop.sizes import sizes_of
 from opdef.ops.shape.pad import per_dim
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from opdef.core.meta import Shape, TensorMeta, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.paddle.codes import code_of, dtype_of
 from opdef.interop.paddle.rules import Ints, reads, writes
-from opdef.interop.paddle.sizes import sizes_of
 from opdef.interop.paddle.table.indexing import flat_or_along
+from opdef.interop.sizes import sizes_of
 from opdef.ops.shape.along import on_axis
 
 if TYPE_CHECKING:

@@ -16,9 +16,9 @@ from opdef.core.meta import Shape, TensorMeta, format_shape, is_concrete
 from opdef.core.operand import Operand
 from opdef.graph.building import constant
 from opdef.interop.paddle.rules import Tensors, reads, reads_gradient, writes, written_since
-from opdef.interop.paddle.sizes import fixed_numbers, sizes_of
 from opdef.interop.paddle.table.shape import known_or_open
 from opdef.interop.paddle.table.windows import ChannelsFirst, on_batches
+from opdef.interop.sizes import fixed_numbers, sizes_of
 from opdef.ops.nn.windows import pair
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.meta import Shape, format_shape, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import Ints, Tensors, reads, writes
-from opdef.interop.paddle.sizes import fixed, sizes_of
+from opdef.interop.sizes import fixed, sizes_of
 from opdef.ops.nn.windows import Count
 from opdef.ops.shape.along import on_axis
 from opdef.ops.shape.transpose import permutation

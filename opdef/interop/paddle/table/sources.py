@@ -16,8 +16,8 @@ from opdef.core.operand import Operand
 from opdef.graph.building import constant
 from opdef.interop.paddle.codes import code_of, dtype_of
 from opdef.interop.paddle.rules import Ints, Tensors, reads, writes
-from opdef.interop.paddle.sizes import fixed_numbers, sizes_of
 from opdef.interop.paddle.table.shape import known_or_open
+from opdef.interop.sizes import fixed_numbers, sizes_of
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.writer import Writer

@@ -1,0 +1,202 @@
+"""What the writers of all formats share: a program is replayed into a builder that emits the format's ops."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opdef import ops
+from opdef.core.call import expand_composite, promoted
+from opdef.core.dims import Atom, Dim, DimLike, symbol
+from opdef.core.dtypes import DType
+from opdef.core.errors import OpdefError, UnimplementedError
+from opdef.core.meta import TensorMeta, is_concrete
+from opdef.core.node import Builder, ancestors, metas_of
+from opdef.core.operand import Operand
+from opdef.core.registry import table_key
+from opdef.core.replay import Replay
+from opdef.core.schema import OpSchema
+from opdef.core.slots import Slots
+from opdef.files.entries import ForeignOp
+from opdef.graph.program import Program, builder_for
+
+
+@dataclass(frozen=True)
+class Writing:
+    """A native op's foreign form. `write` takes the writer, then what the op's composite would take."""
+
+    write: Callable[..., Any]
+    foreign: str
+    note: str
+
+
+class Constant(Operand):
+    __slots__ = ("array",)
+    array: NDArray[Any]
+
+    @property
+    def constant_value(self) -> NDArray[Any]:
+        return self.array
+
+
+class Translation(Replay):
+    """Gives the written values the names of the program's variables, and notes where each dim can be read."""
+
+    builder: ForeignWriter
+
+    def __init__(self, writer: ForeignWriter, program: Program, values: Mapping[str, NDArray[Any]]) -> None:
+        super().__init__(writer)
+        self._program, self._given = program, values
+        self._named: set[Operand] = set()
+
+    def leaf(self, old: Operand) -> Operand:
+        value = self.builder.temporary(old.meta) if old.constant_value is None else super().leaf(old)
+        if self._program.var(old).kind == "parameter":
+            self.builder.weights[value] = self._given.get(old.name)
+        self.adopt(old, value)
+        return value
+
+    def adopt(self, old: Operand, new: Operand) -> None:
+        self.values[old] = new
+        if new not in self._named:
+            self._named.add(new)
+            new._name = old.name
+        for axis, dim in enumerate(old.shape):
+            if isinstance(dim, Dim):
+                self.builder.holders.setdefault(dim, (new, axis))
+
+
+class ForeignWriter(Builder):
+    """What a table entry writes to. Native ops called on its operands are written by their own entries."""
+
+    framework: ClassVar[str]
+    """The name under which users give entries."""
+    title: ClassVar[str]
+    """The format's name in "<title> has no such op"."""
+    form: ClassVar[str]
+    """The words in "these ops have no <form>"."""
+    table: ClassVar[Mapping[str, Writing]]
+    size_dtype: ClassVar[DType]
+
+    def __init__(self, program: Program, values: Mapping[str, NDArray[Any]]) -> None:
+        super().__init__()
+        self._program = program
+        self._replay = Translation(self, program, values)
+        self.weights: dict[Operand, NDArray[Any] | None] = {}
+        self._sizes: dict[DimLike, Operand] = {}
+        self.holders: dict[DimLike, tuple[Operand, int]] = {}
+        """For each symbolic dim, a tensor that has it, and where."""
+        self._results: list[Slots[TensorMeta]] = []
+        """The results of the native ops being written, the innermost last."""
+        self._names = (name for n in itertools.count() if (name := f"tmp_{n}") not in program.global_block().vars)
+
+    @abc.abstractmethod
+    def check_dtype(self, dtype: DType) -> None:
+        """Refuse a dtype that the format lacks."""
+
+    @abc.abstractmethod
+    def size_along(self, tensor: Operand, axis: int) -> Operand:
+        """A tensor of shape [1] that holds one of the dims of `tensor`."""
+
+    @abc.abstractmethod
+    def foreign_op(self, op: ForeignOp) -> Any:
+        """Add the node that a user's entry returned for the native op being written, and return its results."""
+
+    @property
+    def result(self) -> TensorMeta:
+        """The first result of the native op being written."""
+        return self._results[-1][0][0]
+
+    def temporary(self, meta: TensorMeta) -> Operand:
+        return Operand(self, next(self._names), meta)
+
+    def constant(self, array: NDArray[Any]) -> Operand:
+        constant = Constant(self, next(self._names), TensorMeta(array.shape, array.dtype))
+        constant.array = array
+        return constant
+
+    def size(self, dim: DimLike) -> Operand:
+        """A tensor of shape [1] that holds the size."""
+        if dim not in self._sizes:
+            self._sizes[dim] = self._compute_size(dim)
+        return self._sizes[dim]
+
+    def _compute_size(self, dim: DimLike) -> Operand:
+        if isinstance(dim, int):
+            limit = np.iinfo(self.size_dtype)
+            if abs(dim) > limit.max:
+                raise UnimplementedError(f"{self.title} computes sizes in {limit.bits} bits, which cannot hold {dim}")
+            return self.constant(np.array([dim], self.size_dtype))
+        if dim in self.holders:
+            return self.size_along(*self.holders[dim])
+        terms = [
+            functools.reduce(operator.mul, map(self._atom_size, factors), self.size(count))
+            for factors, count in dim.terms.items()
+        ]
+        return functools.reduce(operator.add, terms)
+
+    def _atom_size(self, atom: Atom) -> Operand:
+        if atom.function is None:
+            if symbol(atom.text) not in self.holders:
+                raise UnimplementedError(f"no tensor has the dim {atom.text} by itself")
+            return self.size(symbol(atom.text))
+        combine = {"//": ops.floor_divide, "min": ops.minimum, "max": ops.maximum, "broadcast": _broadcast_sizes}
+        return functools.reduce(combine[atom.function], map(self.size, atom.args))
+
+    def replay_up_to(self, fetches: Iterable[Operand]) -> list[Operand]:
+        """Write what the fetches need, or raise an error that names every op in the way. Returns the feeds."""
+        feeds = [self._replay.value_of(self._program.var(name)) for name in self._program.feed_names]
+        refusals: Counter[str] = Counter()
+        for node in ancestors(fetches, builder_for(self._program).dependencies):
+            try:
+                self._replay.add(node)
+            except OpdefError as error:
+                part = error.op_type not in (None, node.schema.type)
+                reason = f"it needs {error.op_type}: {error.message}" if part else error.message
+                refusals[f"{node.schema.type}: {reason}"] += 1
+                self._replay.values.update({value: self.temporary(value.meta) for value in node.all_results()})
+        if refusals:
+            lines = [f"{reason} ({count} op{'s' * (count > 1)})" for reason, count in refusals.items()]
+            raise UnimplementedError("\n  ".join([f"these ops have no {self.form}:", *lines]))
+        return feeds
+
+    def emit(
+        self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
+    ) -> Slots[Operand]:
+        for meta in itertools.chain(*metas):
+            self.check_dtype(meta.dtype)
+        operands = promoted(schema, operands)
+        self._results.append(metas)
+        try:
+            written = self._by_entry(schema, schema.pack_inputs(operands), attrs)
+        finally:
+            self._results.pop()
+        if written is not None:
+            return schema.unpack_outputs(written, f"its {self.form}")
+        # Beside a gradient rule, a composite may rely on knowing every size.
+        shapes = [meta.shape for group in (*metas_of(operands), *metas) for meta in group]
+        if schema.composite and (not schema.grad_maker or all(map(is_concrete, shapes))):
+            return expand_composite(self, schema, operands, attrs, metas)
+        raise UnimplementedError(f"{self.title} has no such op")
+
+    def _by_entry(self, schema: OpSchema, inputs: list[Any], attrs: dict[str, Any]) -> Any:
+        """The results by a user's entry or else by the table's, or None if neither writes the call."""
+        written = schema.writers[self.framework](*inputs, **attrs) if self.framework in schema.writers else None
+        if isinstance(written, ForeignOp):
+            return self.foreign_op(written)
+        if written is None and table_key(schema) in self.table:
+            return self.table[schema.type].write(self, *inputs, **attrs)
+        return written
+
+
+def _broadcast_sizes(a: Operand, b: Operand) -> Operand:
+    return ops.maximum(a, b) * ops.minimum(ops.minimum(a, b), 1)
