@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 
 from opdef.core.dims import DimLike
 from opdef.core.operand import Operand, OperandLike
+from opdef.ops.linalg.cho_solve import cho_solve as cho_solve
 from opdef.ops.linalg.einsum import einsum as einsum
 from opdef.ops.linalg.funmh import funmh as funmh
 from opdef.ops.linalg.matrix_functions import expmh as expmh
@@ -15,6 +16,19 @@ from opdef.ops.linalg.matrix_functions import sqrtmh as sqrtmh
 from opdef.ops.linalg.one_factor import qr as qr
 from opdef.ops.linalg.one_factor import svd as svd
 from opdef.ops.linalg.triangles import diag as diag
+from opdef.ops.math.fft import fft as fft
+from opdef.ops.math.fft import fftn as fftn
+from opdef.ops.math.fft import hfft as hfft
+from opdef.ops.math.fft import ifft as ifft
+from opdef.ops.math.fft import ifftn as ifftn
+from opdef.ops.math.fft import ihfft as ihfft
+from opdef.ops.math.fft import irfft as irfft
+from opdef.ops.math.fft import irfftn as irfftn
+from opdef.ops.math.fft import rfft as rfft
+from opdef.ops.math.fft import rfftn as rfftn
+from opdef.ops.math.gamma import digamma as digamma
+from opdef.ops.math.gamma import polygamma as polygamma
+from opdef.ops.math.random import random_key as random_key
 from opdef.ops.shape.fill import ones as ones
 from opdef.ops.shape.fill import ones_like as ones_like
 from opdef.ops.shape.fill import zeros as zeros
@@ -676,6 +690,17 @@ def dot(x: OperandLike, y: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def dropout(x: OperandLike, key: OperandLike, rate: float) -> Operand:
+    """Each element becomes 0 with probability `rate`. The others are divided by `1 - rate`, which keeps the mean.
+
+    Args:
+        x: (shape [*S]; float16, bfloat16, float32, float64, complex64, complex128)
+        key: From `random_key` or `random_split`. (shape [2]; uint32)
+
+    Returns:
+        out: (shape [*S])
+    """
+
 @type_check_only
 class EigResult(NamedTuple):
     eigenvalues: Operand
@@ -833,6 +858,27 @@ def erf(x: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def erfc(x: OperandLike) -> Operand:
+    """`1 - erf(x)`, accurate where that is small.
+
+    Args:
+        x: (shape [...])
+
+    Returns:
+        out: (shape [...])
+    """
+
+def erfinv(x: OperandLike) -> Operand:
+    """The number whose `erf` is each element. It is infinite at ±1, and NaN beyond.
+
+    Args:
+        x: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64; between -1 and 1)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def exp(x: OperandLike) -> Operand:
     """e to the power of each element.
 
@@ -944,6 +990,22 @@ def fold2d(
         size: The images' height and width.
     """
 
+def fourier(
+    a: OperandLike,
+    kind: Literal["fft", "ifft", "rfft", "irfft"] = "fft",
+    n: DimLike | str | None = None,
+    axis: int = -1,
+    norm: Literal["backward", "ortho", "forward"] = "backward",
+) -> Operand:
+    """One of NumPy's four transforms along one dim. `ops.fft`, its relatives and `numpy.fft` build it.
+
+    Args:
+        a: (float32, float64, complex64, complex128)
+        kind: The function of `numpy.fft`.
+        n: The length of the signal. The input is cut, or padded with zeros, to fit.
+        norm: The direction that divides by `n`; with 'ortho', each divides by its root.
+    """
+
 def full(shape: DimLike | Sequence[DimLike | str], fill_value: Any, dtype: DTypeLike | None = None) -> Operand:
     """A tensor with one value throughout. To repeat a variable, use `broadcast_to`.
 
@@ -992,6 +1054,17 @@ def funmh_grad(
 
     Returns:
         x_grad: (shape [..., N, N])
+    """
+
+def gammaln(x: OperandLike) -> Operand:
+    """The logarithm of the magnitude of the gamma function of each element.
+
+    Args:
+        x: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64; positive, or with a positive real part)
+
+    Returns:
+        out: (shape [...])
     """
 
 def gelu(x: OperandLike, approximate: bool = False) -> Operand:
@@ -1392,6 +1465,27 @@ def lstsq(a: OperandLike, b: OperandLike, rcond: float | None = None) -> LstsqRe
         s: Of `a`, in descending order. (shape [..., min(M, N)]; the real dtype of X)
     """
 
+@type_check_only
+class LuResult(NamedTuple):
+    p: Operand
+    l: Operand
+    u: Operand
+
+def lu(a: OperandLike) -> LuResult:
+    """A permutation `p`, a lower triangle `l` with a unit diagonal and an upper one `u`: `p @ l @ u` is the matrix.
+
+    A matrix with NaN or infinity gives NaN, for itself alone. With a zero on the diagonal of `u`, the gradient is
+    refused.
+
+    Args:
+        a: (shape [..., M, N]; float32, float64, complex64, complex128; of full rank)
+
+    Returns:
+        p: (shape [..., M, M]; the real dtype of X)
+        l: (shape [..., M, min(M, N)])
+        u: (shape [..., min(M, N), N])
+    """
+
 def match_shape(x: OperandLike, like: OperandLike) -> Operand:
     """The input, once it is known to have the shape of `like`.
 
@@ -1597,6 +1691,16 @@ def pad(
         constant_values: One number, for the mode "constant".
     """
 
+def pair_sums(w: OperandLike) -> Operand:
+    """`w[i] + w[j]` as divisors: infinite on the diagonal, and with a warning wherever a sum is 0 within rounding.
+
+    Args:
+        w: (shape [..., N]; float32, float64; positive, or with a positive real part)
+
+    Returns:
+        out: (shape [..., N, N])
+    """
+
 def pinv(a: OperandLike, rcond: float | None = None, *, rtol: float | None = None) -> Operand:
     """The Moore-Penrose pseudo-inverse. NaN or infinity gives NaN, for that matrix alone.
 
@@ -1628,6 +1732,26 @@ def polar(a: OperandLike, side: Literal["right", "left"] = "right") -> PolarResu
 
     Returns:
         u: (shape [..., M, N])
+    """
+
+@type_check_only
+class PolarRotationResult(NamedTuple):
+    u: Operand
+    p: Operand
+
+def polar_rotation(a: OperandLike, side: Literal["right", "left"] = "right") -> PolarRotationResult:
+    """The nearest rotation `u`, whose determinant is 1, and the symmetric `p` that goes with it.
+
+    Where the matrix inverts, the eigenvalue of `p` that is least in size is negative. Derivatives of every order are
+    exact, also for a flattened matrix and at ties. It warns only where several rotations are nearest.
+
+    Args:
+        a: (shape [..., N, N]; float32, float64; of full rank)
+        side: The matrix is `u @ p` for 'right', and `p @ u` for 'left'.
+
+    Returns:
+        u: (shape [..., N, N])
+        p: (shape [..., N, N])
     """
 
 def polar_sylvester(x: OperandLike, y: OperandLike) -> Operand:
@@ -1689,6 +1813,44 @@ def qr_scale(r: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...]; the real dtype of R)
+    """
+
+def random_integers(
+    key: OperandLike, shape: DimLike | Sequence[DimLike | str], low: DimLike | str, high: DimLike | str
+) -> Operand:
+    """Draws of int64 that are uniform from `low` up to, but never, `high`.
+
+    Args:
+        key: From `random_key` or `random_split`. A batch gives draws for each. (shape [..., 2];
+            uint32)
+    """
+
+def random_normal(
+    key: OperandLike, shape: DimLike | Sequence[DimLike | str] = (), dtype: DTypeLike = "float64"
+) -> Operand:
+    """Draws from the standard normal distribution. In every dtype they are those of float64, rounded.
+
+    Args:
+        key: From `random_key` or `random_split`. A batch gives draws for each. (shape [..., 2];
+            uint32)
+    """
+
+def random_split(key: OperandLike, num: DimLike | str = 2) -> Operand:
+    """New keys whose draws are independent, as the rows of the result. Draw nothing from a key that was split.
+
+    Args:
+        key: From `random_key` or `random_split`. A batch gives draws for each. (shape [..., 2];
+            uint32)
+    """
+
+def random_uniform(
+    key: OperandLike, shape: DimLike | Sequence[DimLike | str] = (), dtype: DTypeLike = "float64"
+) -> Operand:
+    """Draws that are uniform from 0 up to, but never, 1.
+
+    Args:
+        key: From `random_key` or `random_split`. A batch gives draws for each. (shape [..., 2];
+            uint32)
     """
 
 def real(val: OperandLike) -> Operand:
@@ -1909,6 +2071,17 @@ def sinh(x: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...])
+    """
+
+def skew_sylvester(p: OperandLike, y: OperandLike) -> Operand:
+    """The skew Z for which P Z + Z P is Y - Yᵀ, for a symmetric P that may be singular.
+
+    Args:
+        p: (shape [..., N, N]; float32, float64; Hermitian positive definite)
+        y: (shape [..., N, N]; float32, float64)
+
+    Returns:
+        out: (shape [..., N, N])
     """
 
 def slice(x: OperandLike, index: Any) -> Operand:
@@ -2177,6 +2350,42 @@ def tanh(x: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...])
+    """
+
+@type_check_only
+class ThreefryResult(NamedTuple):
+    high: Operand
+    low: Operand
+
+def threefry(key: OperandLike, counter: OperandLike) -> ThreefryResult:
+    """The block cipher Threefry-2x32 of Salmon et al. (2011), with 20 rounds: 64 random bits for each counter.
+
+    Args:
+        key: (shape [..., 2]; uint32)
+        counter: (shape [...]; int64)
+
+    Returns:
+        high: (shape [...])
+        low: (shape [...])
+    """
+
+@type_check_only
+class TopKResult(NamedTuple):
+    values: Operand
+    indices: Operand
+
+def top_k(x: OperandLike, k: DimLike | str, axis: int = -1, largest: bool = True) -> TopKResult:
+    """The `k` largest elements along a dim, largest first, and their positions.
+
+    NaN counts as largest. Of equal elements, the earlier comes first.
+
+    Args:
+        x: (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
+            float32, float64)
+        largest: False gives the smallest elements, smallest first.
+
+    Returns:
+        indices: As int64.
     """
 
 def trace(a: OperandLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None) -> Operand:

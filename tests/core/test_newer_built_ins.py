@@ -176,3 +176,11 @@ def test_the_reserved_names_are_those_of_the_first_release():
     assert {f"op.{name}" for name in first_release.RESERVED_TYPES} <= promised("ops.json")["$defs"].keys()
     assert plain_functions.plain_functions.keys() >= first_release.RESERVED_FUNCTIONS
     assert sys.modules["opdef.ops.math"] is ops.math
+
+
+@pytest.mark.parametrize("name", ["fft", "fourier", "erfc", "dropout"])
+def test_a_users_op_wins_over_those_that_came_after_the_first_release(name):
+    declare(name)
+    assert run(getattr(ops, name), ONE) == 5
+    assert run(ops.fftn, ONE) == 1
+    assert run(ops.gelu, ONE) == pytest.approx(0.8413447460685429)

@@ -59,7 +59,7 @@ def gelu(X: Operand, *, approximate: bool) -> Operand:
     x = widened(X)
     if approximate:
         return (x * ops.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))).astype(X.dtype)
-    return (x * ((1 + ops.erf(x * math.sqrt(0.5))) / 2)).astype(X.dtype)
+    return (x * (ops.erfc(x * -math.sqrt(0.5)) / 2)).astype(X.dtype)
 
 
 class Softplus(Activation, type="softplus"):

@@ -1,4 +1,4 @@
-"""Attr types for one number or dim: of any kind, or finite and real."""
+"""Attr types for one number or dim: of any kind, finite and real, or whole."""
 
 import math
 from typing import Annotated, Any, TypeAlias
@@ -35,6 +35,13 @@ def _parse_finite(value: Any) -> Any:
     return parsed
 
 
+def _parse_whole(value: Any) -> Any:
+    parsed = _parse(value)
+    if not isinstance(parsed, Dim) and (type(parsed) is not int or not -(2**63) <= parsed < 2**63):
+        raise InvalidArgumentError("it should be a dim, or an integer that fits in int64")
+    return parsed
+
+
 def _to_json(value: Scalar) -> Any:
     if isinstance(value, Dim) or (isinstance(value, float) and not math.isfinite(value)):
         return str(value)
@@ -54,6 +61,13 @@ FiniteAttr: TypeAlias = Annotated[
     Deferred("PlainSerializer", _to_json),
     Deferred("WithJsonSchema", {"type": ["number", "string"]}),
     Accepts("float | DimLike | str"),
+]
+WholeAttr: TypeAlias = Annotated[
+    int | Dim,
+    Deferred("PlainValidator", _parse_whole),
+    Deferred("PlainSerializer", _to_json),
+    Deferred("WithJsonSchema", {"type": ["integer", "string"]}),
+    Accepts("DimLike | str"),
 ]
 
 
