@@ -47,7 +47,9 @@ if TYPE_CHECKING:
     from opdef import extend, ops, optim, testing
     from opdef.files.programs import load, save, validate
     from opdef.runtime.executor import Executor
+    from opdef.transforms.derivatives import jvp, value_and_grad
     from opdef.transforms.function import function
+    from opdef.transforms.jacobian import hessian, jacobian
     from opdef.transforms.vmap import vmap
 else:
     # Imported on first use, which keeps `import opdef` quick.
@@ -55,6 +57,8 @@ else:
         "Executor": "runtime.executor",
         **dict.fromkeys(["load", "save", "validate"], "files.programs"),
         "function": "transforms.function",
+        **dict.fromkeys(["jvp", "value_and_grad"], "transforms.derivatives"),
+        **dict.fromkeys(["hessian", "jacobian"], "transforms.jacobian"),
         "vmap": "transforms.vmap",
     }
 
@@ -118,8 +122,11 @@ __all__ = [
     "flags",
     "function",
     "gradients",
+    "hessian",
     "infer_shape",
     "invariants",
+    "jacobian",
+    "jvp",
     "kernel",
     "load",
     "max_dim",
@@ -137,5 +144,6 @@ __all__ = [
     "to_tensor",
     "upgrade",
     "validate",
+    "value_and_grad",
     "vmap",
 ]

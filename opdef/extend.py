@@ -45,7 +45,8 @@ from opdef.core.slots import DTypeRule
 from opdef.eager.history import with_history
 from opdef.files.entries import ForeignOp, reads, writes
 from opdef.grad.bodies import body_gradients
-from opdef.grad.grad_op_maker import Gradients
+from opdef.grad.forward import body_tangents, tangents
+from opdef.grad.grad_op_maker import Gradients, TangentOp
 
 __all__ = [
     "BOOL",
@@ -73,6 +74,7 @@ __all__ = [
     "PlannedOp",
     "Samples",
     "Shape",
+    "TangentOp",
     "accumulator_dtype",
     "all_but",
     "as_dim",
@@ -80,6 +82,7 @@ __all__ = [
     "axis_rule",
     "batch_rule",
     "body_gradients",
+    "body_tangents",
     "bounds",
     "broadcast_shapes",
     "common_dtype",
@@ -98,6 +101,7 @@ __all__ = [
     "real_dtype",
     "real_scalar",
     "rewrite",
+    "tangents",
     "to_array",
     "trace",
     "unify_shapes",

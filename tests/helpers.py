@@ -79,3 +79,7 @@ def finite_difference(function, array, step=1e-6):
             change[index] = unit * step
             result[index] += unit * (function(array + change) - function(array - change)) / (2 * step)
     return result
+
+
+def op_types(function, *arrays):
+    return [op.type for op in build(function, *arrays)[0].ops]

@@ -16,7 +16,7 @@ from opdef.core.errors import InvalidArgumentError
 from opdef.core.inference import infer
 from opdef.core.literals import to_array
 from opdef.core.meta import UNKNOWN, TensorMeta, substitute_shape, unify_shapes
-from opdef.core.node import Node, ancestors, building, imposed_origin, metas_of
+from opdef.core.node import Builder, Node, ancestors, building, imposed_origin, metas_of
 from opdef.core.operand import Operand
 from opdef.core.replay import Replay
 from opdef.core.slots import Slots
@@ -223,7 +223,7 @@ def trace(function: Callable[..., Any], arguments: Sequence[TensorMeta | Paramet
     ]
     try:
         with building(tracer, imposed_origin()):
-            outputs = [_as_output(tracer, leaf) for leaf in trees.flatten(function(*inputs))[0]]
+            outputs = [as_output(tracer, leaf) for leaf in trees.flatten(function(*inputs))[0]]
         stand_ins = tracer.captured
     finally:
         tracer.close()
@@ -232,10 +232,10 @@ def trace(function: Callable[..., Any], arguments: Sequence[TensorMeta | Paramet
     return Trace(graph if len(used) == len(stand_ins) else Graph(tracer, [*inputs, *used.values()], outputs), [*used])
 
 
-def _as_output(tracer: Tracer, leaf: Any) -> Operand:
+def as_output(builder: Builder, leaf: Any) -> Operand:
     if isinstance(leaf, Operand):
-        return tracer.adopt(leaf)
-    return tracer.constant(to_array(leaf, "what the function returned"))
+        return builder.adopt(leaf)
+    return builder.constant(to_array(leaf, "what the function returned"))
 
 
 def _traced_again(

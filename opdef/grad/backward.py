@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from opdef.core.call import builder_of, call_named, expand_composite, promoted
@@ -22,13 +22,17 @@ Contributions: TypeAlias = list[tuple[Operand, Operand]]
 
 
 def backpropagate(
-    builder: Builder, seeds: Contributions, sources: Collection[Operand], boundary: Collection[Operand] = ()
+    builder: Builder,
+    seeds: Contributions,
+    sources: Collection[Operand],
+    boundary: Collection[Operand] = (),
+    differentiate: Callable[..., Contributions] | None = None,
 ) -> dict[Operand, Operand]:
     """The gradient of every value between `sources` and the seeded ones, where it is not known zero.
 
-    The walk does not look behind the values in `boundary`.
+    The walk does not look behind the values in `boundary`. `differentiate` takes the place of `through_node`.
     """
-    path, needed = _path([target for target, _ in seeds], sources, set(boundary))
+    path, needed = path_between([target for target, _ in seeds], sources, set(boundary))
     sums: dict[Operand, Operand] = {}
     totals: dict[Operand, Operand] = {}
 
@@ -50,7 +54,7 @@ def backpropagate(
         with building(builder, origin.in_gradient_of(node.schema.type)):
             try:
                 if arrived := complete(node.all_results()):
-                    receive(_differentiate(builder, node, arrived, needed))
+                    receive((differentiate or through_node)(builder, node, arrived, needed))
             except Warning:
                 raise
             except Exception as error:
@@ -60,7 +64,7 @@ def backpropagate(
     return totals
 
 
-def _path(
+def path_between(
     targets: Sequence[Operand], sources: Collection[Operand], boundary: set[Operand]
 ) -> tuple[list[Node], set[Operand]]:
     """The nodes through which `sources` affect `targets`, and the values that depend on `sources`."""
@@ -78,7 +82,7 @@ def _path(
     return path, needed
 
 
-def _differentiate(
+def through_node(
     builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]
 ) -> Contributions:
     if node.schema.grad_maker:

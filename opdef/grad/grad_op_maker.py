@@ -81,6 +81,24 @@ class ForwardOp:
         )
 
 
+class TangentOp(ForwardOp):
+    """The node as a forward rule gets it. `needs` tells whether an input moves."""
+
+    def __init__(self, builder: Builder, node: Node, tangents: Mapping[Operand, Operand]) -> None:
+        super().__init__(builder, node, {}, tangents.keys())
+        self._tangents = tangents
+
+    def tangent(self, slot: str) -> Any:
+        """That of an input; known zeros if it does not move. For a body, a list with one for each captured value."""
+        schema, operands = self._node.schema, self._node.operands
+        index = schema.input_index(slot)
+        dtype = promoted_dtype(schema, operands) if index in schema.promoted_inputs else None
+        found = [
+            self._tangents[x] if x in self._tangents else known_zeros(self._builder, x.meta) for x in operands[index]
+        ]
+        return schema.inputs[index].pack([x if dtype is None else x.astype(dtype) for x in found])
+
+
 class GradOpMaker:
     """Declares the gradient of an op: `class CubeGradOpMaker(GradOpMaker, op=Cube)`."""
 
@@ -101,5 +119,13 @@ class GradOpMaker:
         A gradient may have any shape that its input broadcasts to, and any floating or complex dtype: the
         backward builder sums it down, takes the real part for a real input, and casts. For complex values the
         gradient is dL/dRe + i dL/dIm, so a holomorphic op multiplies by the conjugate of its derivative.
+        """
+        raise NotImplementedError
+
+    def jvp(self, op: TangentOp) -> Gradients:
+        """The tangent of each output, by slot name, or None for zero.
+
+        Without this method it is derived from `apply`. Define it where that is wasteful, or where `apply` uses an op
+        that has no gradient. A tangent may have any shape that broadcasts to its output's.
         """
         raise NotImplementedError

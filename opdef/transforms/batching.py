@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from opdef import ops
@@ -18,7 +18,7 @@ from opdef.core.dims import DimLike, is_symbol
 from opdef.core.errors import OpdefError, PreconditionNotMetError, UnimplementedError
 from opdef.core.labels import BatchDim, NodeLabels, is_batched, labels_of
 from opdef.core.meta import Shape, TensorMeta, is_concrete, substitute_shape, unify_shapes
-from opdef.core.node import Node, metas_of
+from opdef.core.node import Node, ancestors, metas_of
 from opdef.core.operand import Operand
 from opdef.core.replay import Replay
 from opdef.core.slots import Slot, Slots, regrouped
@@ -40,7 +40,7 @@ class Batcher(Batch):
     def full(self, x: Mapped, ndim: int = 0) -> Operand:
         entry = x.meta.shape
         shape = (self.size, *[1] * (ndim - len(entry)), *entry)
-        return _reshaped(x.value, shape) if x.is_batched else ops.broadcast_to(x.value, shape)
+        return reshaped(x.value, shape) if x.is_batched else ops.broadcast_to(x.value, shape)
 
     def map(self, function: Callable[..., Any], *args: Mapped) -> list[Mapped]:
         graph, captured = trace(function, [Parameter(x.value.name, x.meta, x.value.is_weak) for x in args])
@@ -48,21 +48,35 @@ class Batcher(Batch):
 
     def run(self, graph: Graph, operands: Sequence[Mapped]) -> list[Mapped]:
         graph = graph.with_sizes(graph.sizes_for([x.meta for x in operands]))
-        replay = _BatchedReplay(self, graph, operands)
-        results = replay.run(graph.nodes, graph.outputs)
-        return [Mapped(new, old in replay.batched) for old, new in zip(graph.outputs, results, strict=True)]
+        return _BatchedReplay(self, dict(zip(graph.inputs, operands, strict=True))).results(graph.nodes, graph.outputs)
+
+    def between(self, batches: Mapping[Operand, Operand], outputs: Sequence[Operand]) -> list[Mapped]:
+        """What `outputs` are with a batch in the place of some values. Nodes that those do not reach are shared."""
+        given, reached, nodes = {old: Mapped(new, True) for old, new in batches.items()}, set(batches), []
+        follow = builder_of(outputs).dependencies
+        for node in ancestors(outputs, follow):
+            if not reached.isdisjoint(follow(node)):
+                reached.update(node.all_results())
+                nodes.append(node)
+        read = (*outputs, *(x for node in nodes for x in node.all_operands()))
+        return _BatchedReplay(self, given | {x: Mapped(x, False) for x in read if x not in reached}).results(
+            nodes, outputs
+        )
 
 
-def _reshaped(x: Operand, shape: Shape) -> Operand:
+def reshaped(x: Operand, shape: Shape) -> Operand:
     return x if x.shape == shape else ops.reshape(x, shape)
 
 
 class _BatchedReplay(Replay):
-    def __init__(self, batch: Batcher, graph: Graph, operands: Sequence[Mapped]) -> None:
-        builder = builder_of([x.value for x in operands])
-        super().__init__(builder, zip(graph.inputs, (builder.adopt(x.value) for x in operands), strict=True))
+    def __init__(self, batch: Batcher, given: Mapping[Operand, Mapped]) -> None:
+        builder = builder_of([x.value for x in given.values()])
+        super().__init__(builder, ((old, builder.adopt(x.value)) for old, x in given.items()))
         self._batch = batch
-        self.batched = {value for value, x in zip(graph.inputs, operands, strict=True) if x.is_batched}
+        self.batched = {old for old, x in given.items() if x.is_batched}
+
+    def results(self, nodes: Sequence[Node], outputs: Sequence[Operand]) -> list[Mapped]:
+        return [Mapped(new, old in self.batched) for old, new in zip(outputs, self.run(nodes, outputs), strict=True)]
 
     def apply(self, node: Node, operands: Slots[Operand], attrs: dict[str, Any]) -> Slots[Operand]:
         given = []
@@ -177,11 +191,11 @@ class _BatchedCall:
 
         def restated(*operands: Operand) -> list[Operand]:
             flat = [
-                x if slot.pattern and not slot.pattern.run else _reshaped(x, (x.meta.size,))
+                x if slot.pattern and not slot.pattern.run else reshaped(x, (x.meta.size,))
                 for slot, x in zip(self.slots, operands, strict=True)
             ]
             results = self._call(flat, **{names[0]: 0})
-            return [_reshaped(x, meta.shape) for x, meta in zip(results, self.metas, strict=True)]
+            return [reshaped(x, meta.shape) for x, meta in zip(results, self.metas, strict=True)]
 
         return self.batch.map(restated, *self.operands)
 
@@ -241,7 +255,7 @@ class _BatchedCall:
         length = self.batch.size * size
 
         def merged(x: Mapped, at: int) -> Operand:
-            return _reshaped(moved(self.batch.full(x), 0, at), with_dims(x.meta.shape, at, length))
+            return reshaped(moved(self.batch.full(x), 0, at), with_dims(x.meta.shape, at, length))
 
         inputs = zip(self.operands, labels.inputs, strict=True)
         operands = [merged(x, dims.index(label)) if label in dims else x.value for x, dims in inputs]
@@ -249,7 +263,7 @@ class _BatchedCall:
         resized = dict.fromkeys(labels.stated.resized, with_dims(self.metas[0].shape, places[0], length))
         results = self._call(operands, **{**labels.stated.attrs, **resized})
         return [
-            Mapped(moved(_reshaped(x, with_dims(x.shape, at, self.batch.size, size)), at, 0), True)
+            Mapped(moved(reshaped(x, with_dims(x.shape, at, self.batch.size, size)), at, 0), True)
             for x, at in zip(results, places, strict=True)
         ]
 

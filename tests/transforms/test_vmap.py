@@ -8,23 +8,8 @@ import pytest
 import opdef
 from opdef import extend, ops, vmap
 from opdef.testing import check_op
-from tests.helpers import build, random, run
+from tests.helpers import build, op_types, random, run
 from tests.testing.planted import failures
-
-
-def op_types(function, *arrays):
-    return [op.type for op in build(function, *arrays)[0].ops]
-
-
-@pytest.fixture(params=["arrays", "function", "static", "symbolic", "eager"])
-def evaluate(request):
-    return {
-        "arrays": lambda f, *arrays: f(*arrays),
-        "function": lambda f, *arrays: opdef.function(f)(*arrays),
-        "static": run,
-        "symbolic": lambda f, *arrays: run(f, *arrays, symbolic=True),
-        "eager": lambda f, *arrays: f(*map(opdef.to_tensor, arrays)).numpy(),
-    }[request.param]
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])

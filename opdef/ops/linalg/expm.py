@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opdef import INEXACT, ForwardOp, GradOpMaker, Input, KernelContext, OpMaker, Output, kernel, ops
-from opdef.extend import Array, Gradients
+from opdef import INEXACT, ForwardOp, GradOpMaker, Input, KernelContext, Operand, OpMaker, Output, kernel, ops
+from opdef.extend import Array, Gradients, TangentOp
 from opdef.ops.linalg.batches import nan_where, without_non_finite
 from opdef.ops.linalg.norm import unit_of
 from opdef.ops.linalg.scaling import exponent_of, largest, times_power_of_two
@@ -89,8 +89,14 @@ def _expm_minus_identity(ctx: KernelContext, small: Array, identity: Array) -> A
 
 class ExpmGradOpMaker(GradOpMaker, op=Expm):
     def apply(self, op: ForwardOp) -> Gradients:
-        """The exponential of [[Aᴴ, G], [0, Aᴴ]] holds the gradient in its upper right block."""
-        adjoint, grad, size = op.X.mH, op.grad("Out"), op.X.shape[-1]
-        unit, zeros = unit_of(grad), ops.zero_gradient(grad.shape, grad.dtype)
-        blocks = ops.concat([ops.concat([adjoint, grad / unit], -1), ops.concat([zeros, adjoint], -1)], -2)
-        return {"X": Expm.call(blocks)[..., :size, size:] * unit}
+        return {"X": _derivative(op.X.mH, op.grad("Out"))}
+
+    def jvp(self, op: TangentOp) -> Gradients:
+        return {"Out": _derivative(op.X, op.tangent("X"))}
+
+
+def _derivative(a: Operand, direction: Operand) -> Operand:
+    """The exponential of [[A, E], [0, A]] holds the derivative along E in its upper right block."""
+    unit, zeros, size = unit_of(direction), ops.zero_gradient(direction.shape, direction.dtype), a.shape[-1]
+    blocks = ops.concat([ops.concat([a, direction / unit], -1), ops.concat([zeros, a], -1)], -2)
+    return ops.expm(blocks)[..., :size, size:] * unit

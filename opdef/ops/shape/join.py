@@ -19,7 +19,7 @@ from opdef import (
     kernel,
     samples,
 )
-from opdef.extend import Array, Gradients, Samples, Shape, format_shape, normalize_axis, unify_shapes
+from opdef.extend import Array, Gradients, Samples, Shape, TangentOp, format_shape, normalize_axis, unify_shapes
 
 
 class Join(OpMaker, linear_in=["X"]):
@@ -65,6 +65,9 @@ class ConcatGradOpMaker(GradOpMaker, op=Concat):
         edges = itertools.accumulate((x.shape[op.axis] for x in op.X), initial=0)
         return {"X": [op.grad("Out")[(*whole, slice(*span))] for span in itertools.pairwise(edges)]}
 
+    def jvp(self, op: TangentOp) -> Gradients:
+        return {"Out": Concat.call(op.tangent("X"), op.axis)}
+
 
 class Stack(Join, type="stack"):
     """Tensors of one shape side by side along a new dim."""
@@ -86,6 +89,9 @@ class StackGradOpMaker(GradOpMaker, op=Stack):
     def apply(self, op: ForwardOp) -> Gradients:
         whole = (slice(None),) * normalize_axis(op.axis, op.Out.ndim)
         return {"X": [op.grad("Out")[(*whole, position)] for position in range(len(op.X))]}
+
+    def jvp(self, op: TangentOp) -> Gradients:
+        return {"Out": Stack.call(op.tangent("X"), op.axis)}
 
 
 @samples(Concat)
