@@ -24,24 +24,25 @@ _MOST_ENTRIES = 32
 
 def check_vmap(graph: Graph, expected: Slots[Values]) -> bool:
     """All inputs mapped, with a symbolic batch size, and then each alone."""
-    call, names = graph.call, list(graph.feed)
+    call, feed = graph.call, graph.call.arrays
+    names = list(feed)
     if not names or call.schema.updating_outputs:
         return False
     others = [_other_values(call, number) for number in range(1, _DISTINCT_ENTRIES)]
     belong_together = any(only for _, only in call.schema.samples.values())
     for mapped in [names, *([name] for name in names if names[1:])]:
         is_all = mapped is names
-        entries = [(graph.feed, expected)]
+        entries = [(feed, expected)]
         for values in others if is_all or not belong_together else ():
             changed = {name: values[name] for name in mapped}
             try:
-                entries.append((graph.feed | changed, graph.results(changed=changed)))
+                entries.append((feed | changed, graph.results(changed=changed)))
             except InvalidArgumentError:
                 continue
         # A batch is most easily mistaken for a dim of its own size.
-        sizes = (size for name in (*mapped, *names) for size in graph.feed[name].shape if 1 < size <= _MOST_ENTRIES)
+        sizes = (size for name in (*mapped, *names) for size in feed[name].shape if 1 < size <= _MOST_ENTRIES)
         entries = list(itertools.islice(itertools.cycle(entries), next(sizes, 2)))
-        feeds = [feed for feed, _ in entries]
+        feeds = [arrays for arrays, _ in entries]
         try:
             found = _under_vmap(call, feeds, mapped, symbolic=is_all)
         except UnimplementedError:
