@@ -83,6 +83,11 @@ class AttrField:
     def default(self) -> Any:
         return REQUIRED if self.required else self.parse(self._given_default, f"the default of attr {self.name}")
 
+    @functools.cached_property
+    def takes_sizes(self) -> bool:
+        """Whether it holds dims, and not numbers of any kind."""
+        return _mentions(self.annotation, Dim) and not _mentions(self.annotation, complex)
+
     def parse(self, value: Any, subject: str | None = None) -> Any:
         """The checked, immutable form of `value`."""
         try:
@@ -137,6 +142,10 @@ def _annotated(annotation: Any, *extras: Any) -> Any:
     if _takes_dim(annotation) and any(isinstance(extra, FieldInfo) for extra in extras):
         extras = (*extras, pydantic.WrapValidator(_unless_symbolic))
     return Annotated[(annotation, *extras)]
+
+
+def _mentions(annotation: Any, kind: type) -> bool:
+    return annotation is kind or any(_mentions(part, kind) for part in typing.get_args(annotation))
 
 
 def _takes_dim(annotation: Any) -> bool:

@@ -14,6 +14,8 @@ from opdef.core.inference import infer, promoted_dtype
 from opdef.core.literals import Literal, resolve_literals
 from opdef.core.meta import UNKNOWN, TensorMeta, unify_shapes
 from opdef.core.node import Builder, active_builder, building, current_origin, default_builder
+from opdef.core.open_dims import has_sizes_from_values, open_names
+from opdef.core.plain_functions import plain_functions
 from opdef.core.registry import get_op
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Slots
@@ -66,6 +68,8 @@ def apply_op(
     metas = infer(schema, given, attrs)
     if has_literals:
         given = tuple([tuple([_realize(builder, value) for value in group]) for group in given])
+    if has_sizes_from_values(schema) and open_names(metas):
+        return builder.emit_open(schema, given, attrs, metas)
     if has_zeros and (shortcut := _without_zeros(builder, schema, given, metas)) is not None:
         return shortcut
     return builder.emit(schema, given, attrs, metas)
@@ -171,9 +175,20 @@ def bind(schema: OpSchema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tu
             known = [*schema.attrs, *(slot.arg for slot in schema.inputs)]
             raise InvalidArgumentError(f"there is no attr or input {name!r}{suggestion(name, known)}")
     for name, value in attrs.items():
+        if schema.attrs[name].takes_sizes:
+            value = attrs[name] = _with_computed_sizes(value)
         if isinstance(value, operand.Operand):
             raise InvalidArgumentError(f"attr {name} takes a plain value, not the tensor {value.name!r}")
     return tuple([_values_of(slot, inputs.get(index)) for index, slot in enumerate(schema.inputs)]), attrs
+
+
+def _with_computed_sizes(value: Any) -> Any:
+    """An attr's value with dims in place of integer tensors."""
+    if type(value) in (tuple, list):
+        return type(value)([item if type(item) is int else _with_computed_sizes(item) for item in value])
+    if isinstance(value, operand.Operand) and value.dtype.kind in "iu" and value.ndim < 2:
+        return plain_functions["shape_from" if value.ndim else "size_from"](value)
+    return value
 
 
 def _values_of(slot: Input, value: Any) -> tuple[Any, ...]:

@@ -12,7 +12,8 @@ from opdef.core.devices import HOST, Device, read_only
 from opdef.core.dtypes import is_differentiable
 from opdef.core.errors import PreconditionNotMetError
 from opdef.core.kernels import Kernel
-from opdef.core.node import Node
+from opdef.core.node import Node, metas_of
+from opdef.core.open_dims import as_returned, has_sizes_from_values
 from opdef.core.operand import Operand
 from opdef.core.slots import Slots
 
@@ -25,13 +26,16 @@ def run_checked(
         inputs = tuple(tuple(read_only(x) if isinstance(x, np.ndarray) else x for x in group) for group in inputs)
     returned = kernel.function(ctx, *node.schema.pack_inputs(inputs), **node.attrs)
     results = node.schema.unpack_outputs(returned, f"kernel {kernel.name}")
-    for slot, arrays, values in zip(node.schema.outputs, results, node.results, strict=True):
+    inferred = metas_of(node.results)
+    if has_sizes_from_values(node.schema):
+        inferred = as_returned(inferred, results)
+    for slot, arrays, values in zip(node.schema.outputs, results, inferred, strict=True):
         if len(arrays) != len(values) and (arrays or slot.name in wanted):
             raise PreconditionNotMetError(
                 f"kernel {kernel.name} returned {len(arrays)} arrays for {slot.name}, but {len(values)} were inferred"
             )
-        for array, value in zip(arrays, values, strict=False):
-            check_result(kernel, device, slot.name, array, value.meta)
+        for array, meta in zip(arrays, values, strict=False):
+            check_result(kernel, device, slot.name, array, meta)
     return results
 
 

@@ -20,8 +20,9 @@ from opdef.core.errors import (
     located,
 )
 from opdef.core.kernels import Kernel
-from opdef.core.meta import TensorMeta
+from opdef.core.meta import TensorMeta, substitute_shape
 from opdef.core.node import Node
+from opdef.core.open_dims import read_sizes
 from opdef.core.origin import user_frame
 from opdef.core.pieces import current_piece
 
@@ -137,12 +138,16 @@ def warn_user(source: object, warning: Warning) -> None:
 
 
 def check_result(kernel: Kernel, place: Device, slot: str, result: Any, inferred: TensorMeta) -> None:
+    """A dim of `inferred` that is still symbolic depends on values, and the result gives it its size."""
     if not (isinstance(result, (np.ndarray, np.generic)) if place is HOST else place.holds(result)):
         raise PreconditionNotMetError(
             f"kernel {kernel.name} returned {type(result).__name__} for {slot}, not an array on {place.name}"
         )
     if (result.shape, result.dtype) != inferred if place is HOST else place.meta_of(result) != inferred:
         returned = TensorMeta(result.shape, result.dtype) if place is HOST else place.meta_of(result)
+        sizes = read_sizes([(inferred.shape, returned.shape)])
+        if returned == (substitute_shape(inferred.shape, sizes), inferred.dtype):
+            return
         raise PreconditionNotMetError(
             f"kernel {kernel.name} returned {returned} for {slot}, but {inferred} was inferred"
         )

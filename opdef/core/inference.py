@@ -6,12 +6,13 @@ import re
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from opdef.core import limits
-from opdef.core.dims import Dim, is_symbol
+from opdef.core import attr_types, limits
+from opdef.core.dims import Dim, DimLike, is_symbol, symbol
 from opdef.core.dtypes import NAMES, DType, as_dtype, format_dtypes
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.meta import UNKNOWN, Shape, TensorMeta, as_shape, format_shape
-from opdef.core.patterns import Bindings
+from opdef.core.open_dims import check_sizes_can_be_read, has_sizes_from_values, with_sizes, with_unknowns_open
+from opdef.core.patterns import OPEN, Bindings
 from opdef.core.schema import OpSchema
 from opdef.core.slots import DTypeRule, Output, Slots
 
@@ -45,7 +46,28 @@ def infer(schema: OpSchema, inputs: Slots[Described], attrs: Mapping[str, Any]) 
         body.check(schema, checked_inputs(schema, inputs), attrs)
     if schema.infer is None:
         return metas
-    result = schema.infer(*schema.pack_inputs(metas), **attrs)
+    if has_sizes_from_values(schema):
+        return _by_function_with_open_dims(schema, metas, attrs)
+    return _by_function(schema, metas, attrs)
+
+
+def _by_function_with_open_dims(
+    schema: OpSchema, inputs: Slots[TensorMeta], attrs: Mapping[str, Any]
+) -> Slots[TensorMeta]:
+    """The function names an open dim as the slot does. A dim of the program that has that name is hidden from it."""
+    names = {name for slot in schema.outputs for name in slot.from_values}
+    hidden: dict[str, DimLike] = {name: symbol(f"{name}__") for name in names}
+    outputs = _by_function(
+        schema, with_sizes(inputs, hidden), {name: attr_types.with_sizes(x, hidden) for name, x in attrs.items()}
+    )
+    renamed: dict[str, DimLike] = {str(hidden[name]): symbol(name) for name in names}
+    outputs = with_sizes(outputs, renamed | {name: symbol(OPEN + name) for name in names})
+    return check_sizes_can_be_read(with_unknowns_open(schema, outputs))
+
+
+def _by_function(schema: OpSchema, inputs: Slots[TensorMeta], attrs: Mapping[str, Any]) -> Slots[TensorMeta]:
+    assert schema.infer is not None
+    result = schema.infer(*schema.pack_inputs(inputs), **attrs)
     if isinstance(result, TensorMeta) and (len(schema.outputs) > 1 or schema.outputs[0].variadic):
         raise InvalidArgumentError("the InferShape function returned one TensorMeta where several are declared")
     outputs = schema.unpack_outputs(result, "the InferShape function")
@@ -74,7 +96,8 @@ def _by_declaration(schema: OpSchema, inputs: Slots[Described]) -> Slots[TensorM
     bindings = _match_patterns(schema, inputs)
     if schema.infer is not None:
         return metas
-    return tuple([(_from_pattern(schema, slot, bindings, metas),) for slot in schema.outputs])
+    outputs = tuple([(_from_pattern(schema, slot, bindings, metas),) for slot in schema.outputs])
+    return check_sizes_can_be_read(outputs) if has_sizes_from_values(schema) else outputs
 
 
 def _label(value: Described) -> str:

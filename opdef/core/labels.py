@@ -14,6 +14,7 @@ from opdef.core.context import as_opdef_error
 from opdef.core.errors import InvalidArgumentError, suggestion
 from opdef.core.meta import TensorMeta, broadcast_shapes, unify_shapes
 from opdef.core.node import Node, metas_of
+from opdef.core.open_dims import has_sizes_from_values
 from opdef.core.patterns import Pattern
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slot
@@ -124,6 +125,8 @@ def _statement(node: Node) -> Labels | None:
     if not node.is_pure:
         return None
     if not schema.axis_rule:
+        if has_sizes_from_values(schema):
+            return None
         # A body was traced for the shapes of its inputs, and may mix what lies along any of their dims.
         if any(value.ndim for graph in node.bodies().values() for value in graph.inputs):
             return None

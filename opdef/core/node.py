@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from opdef.core.attr_types import dim_names
+from opdef.core.dims import DimLike, symbol
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import TensorMeta
+from opdef.core.open_dims import open_names, with_sizes
 from opdef.core.origin import Origin, user_origin
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from opdef.core.operand import Operand
 
 _serials = itertools.count()
+# Counted over the process, so that a body's own dims are never taken for those of what surrounds it.
+_open_dims = itertools.count()
 
 
 class Node:
@@ -125,6 +129,17 @@ class Builder(abc.ABC):
         self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
     ) -> Slots[Operand]:
         """The results of a checked call, whose outputs were inferred as `metas`."""
+
+    def emit_open(
+        self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
+    ) -> Slots[Operand]:
+        """As `emit`, where `metas` have dims that only the kernel's result tells."""
+        sizes: dict[str, DimLike] = {name: symbol(f"_v{next(_open_dims)}") for name in open_names(metas)}
+        results = self.emit(schema, operands, attrs, with_sizes(metas, sizes))
+        for value in itertools.chain(*results):
+            for dim in set(value.shape).intersection(sizes.values()):
+                self.dim_sources.setdefault(str(dim), value)
+        return results
 
 
 _active: ContextVar[tuple[Builder | None, Origin | None]] = ContextVar("opdef_builder", default=(None, None))

@@ -6,11 +6,13 @@ import re
 from dataclasses import dataclass, field
 
 from opdef.core.dim_parser import parse_dim
-from opdef.core.dims import Dim, DimLike, is_symbol, names_in, provably_differ, substitute
+from opdef.core.dims import Dim, DimLike, is_symbol, names_in, provably_differ, substitute, symbol
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import Shape, broadcast_shapes, format_shape, unify_dims, unify_shapes
 
 BATCH = "..."
+OPEN = "?"
+"""In front of the name of a dim that only a kernel's result tells."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Pattern:
     after: Shape
     optional: frozenset[str]
     """Names marked `N?`, which an input of too low a rank leaves out, as in `numpy.matmul`."""
+    from_values: frozenset[str] = frozenset()
+    """Names that no input binds, as the kernel's result gives them their sizes."""
 
     @property
     def core(self) -> Shape:
@@ -39,7 +43,7 @@ class Pattern:
 
     @property
     def used_names(self) -> set[str]:
-        return names_in(self.core) | self.bound_names
+        return (names_in(self.core) | self.bound_names) - self.from_values
 
     def __str__(self) -> str:
         return format_shape(self.tokens)
@@ -110,9 +114,9 @@ class Bindings:
         run = self.runs.get(pattern.run, ()) if pattern.run else ()
         if not pattern.before and not pattern.after:
             return run
+        sizes = self.sizes | {name: symbol(OPEN + name) for name in pattern.from_values}
         before, after = (
-            tuple(substitute(dim, self.sizes) for dim in self._present(dims))
-            for dims in (pattern.before, pattern.after)
+            tuple(substitute(dim, sizes) for dim in self._present(dims)) for dims in (pattern.before, pattern.after)
         )
         return before + run + after
 

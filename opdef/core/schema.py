@@ -226,7 +226,12 @@ class OpSchema:
                 bound |= slot.pattern.bound_names
         for output in self.outputs:
             for name in sorted(output.pattern.used_names - bound if output.pattern else ()):
-                raise InvalidArgumentError(f"output {output.name} uses {name!r}, which no required input binds")
+                raise InvalidArgumentError(
+                    f"output {output.name} uses {name!r}, which no required input binds; "
+                    f"if its size depends on values, say from_values={name!r}"
+                )
+            for name in sorted(output.from_values & bound):
+                raise InvalidArgumentError(f"an input binds {name!r}, so it cannot come from values in {output.name}")
 
     def _check_references(self) -> None:
         slots: list[Input | Output] = [*self.inputs, *self.outputs]

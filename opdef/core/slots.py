@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import DTypeLike
@@ -142,6 +142,8 @@ class Output(Slot):
         updates: An input that holds a parameter. A run that computes this output stores it in the
             scope as the parameter's new value.
         arg: The field's name in the named tuple of results; by default the slot's, in lower case.
+        from_values: The names of dims that only the kernel's result tells, as in `Output("K", from_values="K")`.
+            An InferShape function uses the same names, or -1. Outputs that use one name get one size.
     """
 
     def __init__(
@@ -154,8 +156,21 @@ class Output(Slot):
         updates: Input | None = None,
         arg: str | None = None,
         doc: str = "",
+        from_values: str = "",
     ) -> None:
         super().__init__(shape, optional, variadic, doc, arg)
+        if not (isinstance(from_values, str) and all(map(str.isidentifier, from_values.split()))):
+            raise InvalidArgumentError(f"from_values names dims, as in 'K' or 'K L', not {from_values!r}")
+        self.from_values = frozenset(from_values.split())
+        if self.pattern and self.from_values:
+            for name in sorted(self.from_values - self.pattern.used_names):
+                raise InvalidArgumentError(f"from_values names {name}, which the pattern {self.pattern} lacks")
+            if self.pattern.is_batched:
+                raise InvalidArgumentError(
+                    "'...' says that batch entries are independent, but they would share a size that depends on "
+                    "their values; write *S"
+                )
+            self.pattern = replace(self.pattern, from_values=self.from_values)
         if isinstance(dtype, Input):
             raise InvalidArgumentError("to follow an input, write dtype=same_as(X), real_of(X) or complex_of(X)")
         if not isinstance(updates, Input | None):

@@ -162,3 +162,6 @@ def _refuse_if_overwritten(value: Value, reader: TapeNode) -> None:
         f"its gradient needs {value.name!r} ({value.meta}), whose memory has been written to since; "
         f"write into a .copy() instead\n  {describe_write(write)}"
     ).at(reader.origin.gradient_of if reader.origin else None, reader.origin)
+
+
+TAPE.evaluate = evaluate

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -22,6 +22,7 @@ from opdef.core.dtypes import is_differentiable
 from opdef.core.errors import InvalidArgumentError, PreconditionNotMetError
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.node import Builder, Node, building, current_origin
+from opdef.core.open_dims import LEFT_UNKNOWN
 from opdef.core.operand import Operand
 from opdef.core.origin import Origin
 from opdef.core.schema import OpSchema
@@ -85,6 +86,8 @@ class Value(Operand):
 
     def fill(self, array: NDArray[Any], version: Version | None) -> None:
         self.contents.array, self.contents.version = array, version
+        if array.shape != self.meta.shape:  # A dim depended on values.
+            self.meta = self.contents.meta = TensorMeta(array.shape, array.dtype)
         if not self.requires_grad:
             self.producer = None
 
@@ -151,6 +154,8 @@ class Tape(Builder):
 
     operand_kind = "a value inside a gradient rule or composite"
     mixing_advice = "a rule or composite can use only arrays, numbers and the slots of its own op"
+    evaluate: Callable[[Sequence[Value]], None]
+    """Set by `evaluation.py`."""
 
     def constant(self, array: NDArray[Any]) -> Value:
         return Value(Contents("constant", TensorMeta(array.shape, array.dtype), False, array))
@@ -161,7 +166,7 @@ class Tape(Builder):
         if names := dim_names(tuple(attrs.values())):
             raise InvalidArgumentError(f"dim {min(names)} has no size in eager mode; give an integer")
         if any(UNKNOWN in meta.shape for group in metas for meta in group):
-            raise PreconditionNotMetError("InferShape left a dim unknown although every size is known")
+            raise PreconditionNotMetError(LEFT_UNKNOWN)
         node = TapeNode(schema, promoted(schema, operands), attrs, current_origin())
         whole = _expanding.get()
         node.shown_type = whole.shown_type if whole else schema.type
@@ -174,6 +179,14 @@ class Tape(Builder):
 
         slots = zip(schema.outputs, metas, strict=True)
         node.results = results = tuple(tuple(result(slot.name, meta) for meta in group) for slot, group in slots)
+        return results
+
+    def emit_open(
+        self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
+    ) -> Slots[Operand]:
+        """What follows needs the sizes, so such a call runs at once."""
+        results = self.emit(schema, operands, attrs, metas)
+        self.evaluate(as_values(value for group in results for value in group))
         return results
 
 

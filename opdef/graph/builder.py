@@ -17,6 +17,7 @@ from opdef.core.errors import InvalidArgumentError, NotFoundError
 from opdef.core.limits import check_op_count
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.node import Builder, Node, current_origin
+from opdef.core.open_dims import has_sizes_from_values, open_names, with_sizes
 from opdef.core.operand import Operand
 from opdef.core.origin import Origin
 from opdef.core.schema import OpSchema
@@ -57,6 +58,8 @@ class ProgramBuilder(Builder):
     ) -> Slots[Operand]:
         return self.append(schema, operands, attrs, metas, None).results
 
+    emit_open = emit
+
     def append(
         self,
         schema: OpSchema,
@@ -75,6 +78,9 @@ class ProgramBuilder(Builder):
             for target in operands[index]:
                 if self.vars[target.name].kind != "parameter":
                     raise InvalidArgumentError(f"{slot.name} updates {target.name!r}, which is not a parameter")
+        if has_sizes_from_values(schema):
+            taken = names_in(dim for group in metas for meta in group for dim in meta.shape)
+            metas = with_sizes(metas, {name: self._fresh_dim(taken) for name in open_names(metas)})
         op = Operator(schema, operands, MappingProxyType(attrs) if attrs else _NO_ATTRS, origin or current_origin())
         if names is None and schema.has_one_result:
             op.results = ((self._add_variable(self._numbered(schema.type), metas[0][0], "result", op),),)

@@ -6,6 +6,10 @@ from numpy.typing import DTypeLike
 
 from opdef.core.dims import DimLike
 from opdef.core.operand import Operand, OperandLike
+from opdef.ops.indexing.sizes import shape_from as shape_from
+from opdef.ops.indexing.sizes import size_from as size_from
+from opdef.ops.indexing.unique import bincount as bincount
+from opdef.ops.indexing.unique import unique as unique
 from opdef.ops.linalg.cho_solve import cho_solve as cho_solve
 from opdef.ops.linalg.einsum import einsum as einsum
 from opdef.ops.linalg.funmh import funmh as funmh
@@ -270,6 +274,16 @@ def batch_norm(
 
     Returns:
         out: (shape [*S])
+    """
+
+def bins(x: OperandLike) -> Operand:
+    """A tensor with no elements, and a row for each whole number up to the greatest of `x`.
+
+    Args:
+        x: (shape [N]; int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+
+    Returns:
+        out: (shape [K, 0]; bool)
     """
 
 def bitwise_and(x1: OperandLike, x2: OperandLike) -> Operand:
@@ -835,6 +849,14 @@ def elu(x: OperandLike, alpha: float = 1.0) -> Operand:
 
     Returns:
         out: (shape [...])
+    """
+
+def empty_of_sizes(sizes: OperandLike) -> Operand:
+    """A tensor with no elements, whose shape is the given sizes and then 0.
+
+    Args:
+        sizes: A scalar, or a vector of known length. (int8, int16, int32, int64, uint8, uint16,
+            uint32, uint64)
     """
 
 def equal(x1: OperandLike, x2: OperandLike) -> Operand:
@@ -1647,6 +1669,13 @@ def nextafter(x1: OperandLike, x2: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def nonzero(a: OperandLike) -> list[Operand]:
+    """For each dim, the positions along it of the elements that are not zero, in row-major order.
+
+    Returns:
+        out: An int64 vector for each dim of `a`.
+    """
+
 def norm(
     x: OperandLike,
     ord: float | Literal["fro", "nuc"] | None = None,
@@ -2453,6 +2482,27 @@ def unfold2d(
             gives ceil(size / stride) windows, with the odd cell at the end.
         dilation: The distance between a window's cells.
         fill: The value of the padding.
+    """
+
+@type_check_only
+class UniqueAllResult(NamedTuple):
+    values: Operand
+    indices: Operand
+    inverse_indices: Operand
+    counts: Operand
+
+def unique_all(x: OperandLike, axis: int | None = None, equal_nan: bool = True) -> UniqueAllResult:
+    """The distinct elements in ascending order, with where and how often they occur.
+
+    The gradient of a value goes to its first occurrence.
+
+    Args:
+        axis: Compare whole slices along this dim. None compares single elements.
+        equal_nan: All NaNs count as one value. Slices that hold a NaN always differ.
+
+    Returns:
+        indices: Where each value first occurs.
+        inverse_indices: For each element of `x`, its position among the values.
     """
 
 def vector_norm(

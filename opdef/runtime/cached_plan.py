@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 from opdef.core.collector import collector_paused
 from opdef.core.devices import Device
+from opdef.core.dims import DimLike
 from opdef.core.jit import planning_for
 from opdef.core.operand import Operand
 from opdef.graph.program import Program
-from opdef.runtime.feeds import FeedSignature
+from opdef.runtime.cut_plan import CutPlan, Signature, SizedPart
+from opdef.runtime.feeds import FeedSignature, bind_dims
 from opdef.runtime.folded import FoldedValues, has_room
 from opdef.runtime.lowered import LoweredGraph
-from opdef.runtime.lowering import lower
+from opdef.runtime.lowering import lower, lower_part
+from opdef.runtime.parts import cut_into_parts
 from opdef.runtime.passes import NO_EFFORT, Effort, run_passes
 from opdef.runtime.passes.constants import MAX_FOLDED_BYTES, SMALL_BYTES, Folding
 from opdef.runtime.peaks import plan_within_bounds
@@ -60,20 +63,22 @@ class CachedPlan:
         family: PlanFamily,
         program: Program,
         fetches: tuple[str, ...],
-        signature: tuple[tuple[str, tuple[int, ...], Device], ...],
+        signature: Signature,
         place: Device,
         optimize: bool,
         return_numpy: bool,
         *_also_depends_on: object,
+        part: SizedPart | None = None,
     ) -> None:
         self._program, self._place, self._optimize, self._return_numpy = program, place, optimize, return_numpy
         self._fetches = [program.var(name) for name in fetches]
         self._feeds = {program.var(name): FeedSignature(tuple(shape), device) for name, shape, device in signature}
         self._views = [position for position, fetch in enumerate(self._fetches) if _is_view_of_data(fetch)]
+        self._part = part
         self._plan: Plan | None = None
         self._terms: _Terms | None = None
         self._reconsider_at = 0.0
-        self._parameters_are_steady = True
+        self._parameters_are_steady = part is None or part.folds_parameters
         self.runs = 0
         self._family = family
         family.members[id(self)] = self
@@ -99,11 +104,19 @@ class CachedPlan:
 
     def _make(self, terms: _Terms, snapshot: Snapshot, limit: float) -> tuple[Plan, float]:
         """The plan, and the run at which to make it again."""
+        part = self._part
+        if part is None and (parts := cut_into_parts(self._program, self._fetches)):
+            return CutPlan(self._place, parts, bind_dims(self._feeds), self._feeds, self._for_part, limit), math.inf
         others = self._family.folded_for(snapshot)
         moments = []
+        sizes: dict[str, DimLike] = {}
 
         def lowered() -> LoweredGraph:
-            return lower(self._program, self._fetches, self._feeds, self._place)
+            if part is None:
+                return lower(self._program, self._fetches, self._feeds, self._place)
+            graph, found = lower_part(part.part, self._feeds, self._place, part.sizes)
+            sizes.update(found)
+            return graph
 
         def planned(graph: LoweredGraph, effort: Effort) -> Plan:
             for most_bytes in MAX_FOLDED_BYTES, SMALL_BYTES:
@@ -116,14 +129,24 @@ class CachedPlan:
                 folding.release(folding.kept)
                 graph = lowered()
             moments.append(count.reconsider_at)
-            plan = make_plan(graph, self._feeds, self._return_numpy, self._views)
-            plan.assumed, plan.folded = folding.assumed, folded
+            plan = make_plan(graph, self._feeds, self._return_numpy, self._views, part is None or part.is_last)
+            plan.assumed, plan.folded, plan.sizes = folding.assumed, folded, sizes
             folding.release(folding.kept)
             return plan
 
-        plan = plan_within_bounds(lowered, planned, limit) if self._optimize else planned(lowered(), NO_EFFORT)
+        if not self._optimize:
+            plan = planned(lowered(), NO_EFFORT)
+        elif part and part.part.tells_sizes:
+            plan = planned(lowered(), Effort(simplifies=False))
+        else:
+            plan = plan_within_bounds(lowered, planned, limit)
         # Each kernel has its own moment, and planning anew for every one would cost more than it saves.
         return plan, math.inf if plan.updates else max(min(moments), 2 * terms.runs)
+
+    def _for_part(self, part: SizedPart, signature: Signature) -> CachedPlan:
+        return CachedPlan(
+            self._family, self._program, (), signature, self._place, self._optimize, self._return_numpy, part=part
+        )
 
 
 def _is_view_of_data(variable: Operand) -> bool:

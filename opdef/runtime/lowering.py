@@ -8,10 +8,11 @@ from typing import Any
 from opdef.core.attr_types import dim_names
 from opdef.core.call import apply_op
 from opdef.core.devices import Device
-from opdef.core.dims import is_symbol, names_in
-from opdef.core.errors import NotFoundError, PreconditionNotMetError
+from opdef.core.dims import DimLike, is_symbol, names_in
+from opdef.core.errors import NotFoundError, PreconditionNotMetError, UnimplementedError
 from opdef.core.meta import TensorMeta, is_concrete, substitute_shape, unify_shapes
 from opdef.core.node import Node, ancestors, metas_of, updates_behind
+from opdef.core.open_dims import LEFT_UNKNOWN
 from opdef.core.operand import Operand
 from opdef.core.replay import Replay
 from opdef.core.slots import Slots
@@ -19,34 +20,53 @@ from opdef.graph.program import Program, builder_for
 from opdef.graph.variable import Variable
 from opdef.runtime.feeds import FeedSignature, bind_dims
 from opdef.runtime.lowered import UNKNOWN_DIM, Leaf, LoweredGraph, inherit_name
+from opdef.runtime.parts import Part
 
 
 def lower(
     program: Program, fetches: Sequence[Variable], feeds: Mapping[Variable, FeedSignature], place: Device
 ) -> LoweredGraph:
-    replay = _Lowering(feeds, place)
     # Nodes needed only for their shapes are inferred too, so that bad feeds never go unnoticed.
     ops = ancestors(fetches, builder_for(program).dependencies)
-    for op in ops:
-        replay.add(op)
-    graph = replay.graph
-    graph.fetches = [replay.value_of(variable) for variable in fetches]
-    if any(slot.updates for schema in {op.schema for op in ops} for slot in schema.outputs):
-        graph.updates = {old.name: replay.value_of(new) for old, new in updates_behind(fetches).items()}
-    graph.drop_dead_nodes()
-    replay.check_everything_is_known()
-    return graph
+    has_updates = any(slot.updates for schema in {op.schema for op in ops} for slot in schema.outputs)
+    return _Lowering(feeds, place, bind_dims(feeds)).lower(ops, fetches, updates_behind(fetches) if has_updates else {})
+
+
+def lower_part(
+    part: Part, feeds: Mapping[Variable, FeedSignature], place: Device, sizes: Mapping[str, DimLike]
+) -> tuple[LoweredGraph, dict[str, DimLike]]:
+    """The graph, and `sizes` with those that its inference has added. Earlier parts' results are among `feeds`."""
+    replay = _Lowering(feeds, place, sizes, part.tells_sizes)
+    return replay.lower(part.ops, part.results, part.updates), replay.sizes
 
 
 class _Lowering(Replay):
-    def __init__(self, feeds: Mapping[Variable, FeedSignature], place: Device) -> None:
+    def __init__(
+        self,
+        feeds: Mapping[Variable, FeedSignature],
+        place: Device,
+        sizes: Mapping[str, DimLike],
+        tells_sizes: bool = False,
+    ) -> None:
         self.graph = LoweredGraph(place)
-        super().__init__(self.graph, sizes=bind_dims(feeds))
-        self._feeds = feeds
+        super().__init__(self.graph, sizes=sizes)
+        self._feeds, self._tells_sizes = feeds, tells_sizes
         self._unfed: dict[Operand, str] = {}
         self._has_open_dims = False
         self._fitting: set[tuple[TensorMeta, TensorMeta]] = set()
         self._inferred: dict[object, Slots[TensorMeta]] = {}
+
+    def lower(
+        self, ops: Sequence[Node], fetches: Sequence[Variable], updates: Mapping[Operand, Operand]
+    ) -> LoweredGraph:
+        for op in ops:
+            self.add(op)
+        graph = self.graph
+        graph.fetches = [self.value_of(variable) for variable in fetches]
+        graph.updates = {old.name: self.value_of(new) for old, new in updates.items()}
+        graph.drop_dead_nodes()
+        self._check_everything_is_known()
+        return graph
 
     def leaf(self, old: Operand) -> Operand:
         assert isinstance(old, Variable)
@@ -71,6 +91,11 @@ class _Lowering(Replay):
                 operands = (*operands[:index], (), *operands[index + 1 :])
         node_count = len(self.graph.nodes)
         results = apply_op(node.schema, operands, attrs)
+        if self.graph.dim_sources and not self._tells_sizes:
+            raise UnimplementedError(
+                'the size of its result depends on values, and place="dask" needs every size before a run starts; '
+                'use place="cpu", or keep the shape with ops.where'
+            )
         shapes = [value.shape for group in (*operands, *results) for value in group]
         if not all(map(is_concrete, shapes)) or dim_names(tuple(attrs.values())):
             self._has_open_dims = True
@@ -98,17 +123,16 @@ class _Lowering(Replay):
             )
         self._fitting.add((variable.meta, value.meta))
 
-    def check_everything_is_known(self) -> None:
+    def _check_everything_is_known(self) -> None:
         """Data may go unfed, and dims without a size, only behind nodes that do not run."""
         readers = self.graph.readers() if self._unfed else {}
         if missing := [name for leaf, name in self._unfed.items() if leaf in readers]:
             raise NotFoundError(f"the fetches need a feed for {', '.join(missing)}")
         for node in self.graph.nodes if self._has_open_dims else ():
             dims = [dim for value in (*node.all_operands(), *node.all_results()) for dim in value.shape]
-            names = sorted(names_in(dims) | dim_names(tuple(node.attrs.values())))
+            names = sorted((names_in(dims) | dim_names(tuple(node.attrs.values()))) - self.graph.dim_sources.keys())
             if any(name.startswith(UNKNOWN_DIM) for name in names):
-                error = PreconditionNotMetError("InferShape left a dim unknown although every size is known")
-                raise error.at(node.schema.type, node.origin)
+                raise PreconditionNotMetError(LEFT_UNKNOWN).at(node.schema.type, node.origin)
             if names:
                 message = f"no feed gives a size to dim {', '.join(names)}; feed data that has it"
                 raise NotFoundError(message).at(node.schema.type, node.origin)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdef.core.devices import HOST, Array, Device, Resident, read_only
+from opdef.core.dims import DimLike
 from opdef.graph.variable import Variable
 from opdef.runtime.scope import Scope, Snapshot, read_parameter
 from opdef.runtime.steps import Step
@@ -23,6 +24,8 @@ class Handover(enum.Enum):
     MOVE = enum.auto()
     COPY = enum.auto()
     FEED_VIEW = enum.auto()
+    AS_IT_IS = enum.auto()
+    """For a later part of the run, which treats it as a feed."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Plan:
     """The plan is right only while these parameters have these values."""
     folded: Folded = field(default_factory=Folded)
     peak_bytes: int = 0
+    sizes: Mapping[str, DimLike] = field(default_factory=dict)
+    """For a part of a run, the size of each dim name that it knows."""
     verified: bool = False
     """Whether a run has confirmed that every kernel returns what was inferred."""
 
@@ -143,7 +148,7 @@ class Plan:
 
 
 def _hand_over(result: Result, array: Array, feeds: Mapping[str, Array]) -> Array:
-    if result.device is not HOST:
+    if result.device is not HOST or result.handover is Handover.AS_IT_IS:
         return result.device.copy(array) if result.handover is Handover.COPY else array
     if result.handover is Handover.FEED_VIEW:
         feed = feeds[result.feed]

@@ -29,10 +29,17 @@ class _Memory(NamedTuple):
 
 
 def make_plan(
-    graph: LoweredGraph, feeds: Mapping[Variable, FeedSignature], return_numpy: bool, views: Container[int] = ()
+    graph: LoweredGraph,
+    feeds: Mapping[Variable, FeedSignature],
+    return_numpy: bool,
+    views: Container[int] = (),
+    is_final: bool = True,
 ) -> Plan:
-    """`views` are the positions of the fetches that may be returned as views of a feed."""
-    return _Planner(graph, feeds).finish(return_numpy, views)
+    """`views` are the positions of the fetches that may be returned as views of a feed.
+
+    The results of a plan that is not final go to a later part of the run, and are never copied.
+    """
+    return _Planner(graph, feeds).finish(return_numpy, views, is_final)
 
 
 class _Planner:
@@ -48,12 +55,16 @@ class _Planner:
         for node in graph.nodes:
             self._add_kernel(node)
 
-    def finish(self, return_numpy: bool, views: Container[int]) -> Plan:
+    def finish(self, return_numpy: bool, views: Container[int], is_final: bool) -> Plan:
         plan, place = self._plan, self._plan.place
         for name, value in self._graph.updates.items():
             plan.updates[name] = self._result(value, place, may_view_feed=False)
         for position, value in enumerate(self._graph.fetches):
-            plan.results.append(self._result(value, HOST if return_numpy else place, position in views))
+            if is_final:
+                plan.results.append(self._result(value, HOST if return_numpy else place, position in views))
+            else:
+                home = next(iter(self._registers.get(value, ())), HOST)
+                plan.results.append(Result(self._register(value, home), home, Handover.AS_IT_IS))
         self._schedule_frees()
         plan.peak_bytes = self._share_buffers()
         return plan
@@ -116,7 +127,9 @@ class _Planner:
         for output, group in zip(node.schema.outputs, node.results, strict=True):
             registers = []
             for value in group:
-                registers.append(self._new_register(shared, size_in_bytes(value), borrowed=may_be_kept))
+                # A size that depends on values is counted once the kernel has told it.
+                size = size_in_bytes(value)
+                registers.append(self._new_register(shared, size if type(size) is int else 0, borrowed=may_be_kept))
                 self._registers[value] = {device: registers[-1]}
                 if value in self._read:
                     wanted.add(output.name)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from opdef.core.call import expand_composite
 from opdef.core.devices import HOST, Device
 from opdef.core.flags import current_flags
 from opdef.core.kernels import Kernel
 from opdef.core.node import metas_of
+from opdef.runtime.composites import expanded
 from opdef.runtime.fallback import with_host_fallback
 from opdef.runtime.lowered import LoweredGraph, LoweredNode, Replacement
 
@@ -20,11 +20,7 @@ def expand_composites(graph: LoweredGraph, tuned: bool) -> bool:
         # The parts would go to the host too, and a rewrite might put them together again without end.
         if node.request().dtype not in graph.place.native_dtypes and node.request().find(HOST, tuned):
             return None
-        results: Replacement = graph.on_behalf_of(
-            node.owner,
-            "its composite",
-            lambda: expand_composite(graph, node.schema, node.operands, node.attrs, metas_of(node.results)),
-        )
+        results: Replacement = graph.on_behalf_of(node.owner, "its composite", lambda: expanded(graph, node))
         return results
 
     return graph.transform(expand)

@@ -12,6 +12,7 @@ import numpy as np
 from opdef.core.domains import NONZERO, Domain
 from opdef.core.dtypes import DType, epsilon, is_complex
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
+from opdef.core.meta import is_concrete
 from opdef.core.operand import Operand
 from opdef.grad.gradients import gradients
 from opdef.graph.building import program_guard
@@ -54,7 +55,8 @@ class Backward:
         self.graph = graph
         self._built: dict[tuple[str | None, ...], dict[str, Operand]] = {}
         self._computed: dict[Operand, Values] = {}
-        shaped: Iterable[Any] = graph.run(self.targets.values()) if graph.symbolic else self.targets.values()
+        is_sized = all(is_concrete(target.shape) for target in self.targets.values())
+        shaped: Iterable[Any] = self.targets.values() if is_sized else graph.run(self.targets.values())
         self.seeds: dict[str, Operand] = {}
         for label, target in zip(self.targets, shaped, strict=True):
             name = f"the {'second ' * (order > 1)}gradient arriving on {label}"
@@ -176,6 +178,12 @@ def _differences(
         ends = [np.asarray(wide + sign * step * direction).astype(centre.dtype) for sign in (1, -1)]
         with contextlib.suppress(InvalidArgumentError):
             ahead, behind = (backward.graph.run(backward.targets.values(), {source: end}) for end in ends)
+            # A size that depends on values may jump, as when a step parts two equal elements.
+            shapes = (
+                [x.shape for x in arrays] for arrays in (ahead, behind, backward.values(backward.targets).values())
+            )
+            if len(set(map(tuple, shapes))) > 1:
+                continue
             slopes = [(in_double(a) - in_double(b)) / (2 * step) for a, b in zip(ahead, behind, strict=True)]
             if all(np.isfinite(slope).all() for slope in slopes):
                 taken = (in_double(ends[0]) - in_double(ends[1])) / (2 * step)

@@ -15,6 +15,7 @@ from opdef.core.errors import InvalidArgumentError
 from opdef.core.kernels import Kernel, KernelRequest
 from opdef.core.meta import TensorMeta
 from opdef.core.node import metas_of
+from opdef.core.open_dims import as_returned
 from opdef.core.slots import Slots
 from opdef.graph.program import builder_for
 from opdef.runtime.fallback import with_host_fallback
@@ -103,7 +104,7 @@ def run_kernel(graph: Graph, kernel: Kernel, device: Device, layouts: Iterator[L
     for label, array in arrays.items():
         if device.to_host(array).tobytes() != call.arrays[label].tobytes():
             raise Fault(f"{who} wrote to its input {label}", "inputs unchanged")
-    _check_metas(who, device, outputs, labelled(schema.outputs, metas_of(graph.outputs)))
+    _check_metas(who, device, outputs, labelled(schema.outputs, as_returned(metas_of(graph.outputs), results)))
     if device is HOST and not kernel.is_view:
         _check_aliasing(who, arrays, outputs, labelled(schema.outputs, compute()) if layouts is None else {})
     return map_slots(device.to_host, results)

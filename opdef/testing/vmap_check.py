@@ -36,9 +36,12 @@ def check_vmap(graph: Graph, expected: Slots[Values]) -> bool:
         for values in others if is_all or not belong_together else ():
             changed = {name: values[name] for name in mapped}
             try:
-                entries.append((feed | changed, graph.results(changed=changed)))
+                results = graph.results(changed=changed)
             except InvalidArgumentError:
                 continue
+            # Results whose sizes depend on values cannot always be stacked.
+            if map_slots(meta_of, results) == map_slots(meta_of, expected):
+                entries.append((feed | changed, results))
         # A batch is most easily mistaken for a dim of its own size.
         sizes = (size for name in (*mapped, *names) for size in feed[name].shape if 1 < size <= _MOST_ENTRIES)
         entries = list(itertools.islice(itertools.cycle(entries), next(sizes, 2)))

@@ -24,7 +24,7 @@ def call_graph(graph: Graph, operands: Sequence[Operand]) -> list[Operand]:
 class Call(OpMaker):
     X = Input(variadic=True, optional=True, mixed_dtypes=True)
     body = Body()
-    Out = Output(variadic=True)
+    Out = Output(variadic=True, from_values="K")
 
 
 # Programs never hold it, so it is not registered.
@@ -52,4 +52,6 @@ class CallGradOpMaker(GradOpMaker, op=Call):
         # An input that the gradient does not read may have been written to since.
         used = zip([*op.X, *seeds], backward.graph.used_inputs, strict=True)
         operands = [value if is_used else known_zeros(value.builder, value.meta) for value, is_used in used]
-        return {"X": backward.spread(Call.call(operands, backward.graph))}
+        # The seeds tell the sizes that came from values.
+        graph = backward.graph.with_sizes(backward.graph.sizes_for([value.meta for value in operands]))
+        return {"X": backward.spread(Call.call(operands, graph))}

@@ -15,10 +15,11 @@ from opdef.core import limits, registry
 from opdef.core.attr_types import dim_names
 from opdef.core.closed import Graph
 from opdef.core.context import as_opdef_error
-from opdef.core.dims import names_in, provably_differ
+from opdef.core.dims import is_symbol, names_in, provably_differ
 from opdef.core.errors import NotFoundError, OpdefError, ResourceExhaustedError
 from opdef.core.inference import Described, infer
 from opdef.core.meta import UNKNOWN, TensorMeta
+from opdef.core.open_dims import has_sizes_from_values, open_names, read_sizes, with_sizes
 from opdef.core.operand import Operand
 from opdef.core.slots import Slots
 from opdef.files.json_format.document import VarEntry
@@ -258,6 +259,8 @@ class _Reader:
         """The node's outputs, with the declared dims where inference knows none."""
         assert node.schema is not None
         metas = infer(node.schema, inputs, node.attrs)
+        if has_sizes_from_values(node.schema):
+            metas = self._with_declared_names(node, metas)
         if not any(UNKNOWN in meta.shape for group in metas for meta in group):
             return metas
         groups = list(map(list, metas))
@@ -268,6 +271,17 @@ class _Reader:
                     dims = tuple(b if a == UNKNOWN else a for a, b in zip(meta.shape, shape, strict=True))
                     group[index] = TensorMeta(dims, meta.dtype)
         return tuple(map(tuple, groups))
+
+    def _with_declared_names(self, node: CheckedNode, metas: Slots[TensorMeta]) -> Slots[TensorMeta]:
+        """Later attrs know a dim that depends on values by the name that the file gives it."""
+        assert node.schema is not None
+        sizes = read_sizes(
+            (meta.shape, self._entries[name].shape or ())
+            for slot, group in zip(node.schema.outputs, metas, strict=True)
+            for name, meta in zip(node.outputs.get(slot.name, ()), group, strict=False)
+            if name in self._entries
+        )
+        return with_sizes(metas, {name: sizes[name] for name in open_names(metas) if is_symbol(sizes.get(name, 0))})
 
     def _contradictions(self, node: CheckedNode, metas: Slots[TensorMeta]) -> dict[str, TensorMeta]:
         assert node.schema is not None

@@ -1,0 +1,1 @@
+"""Ops that read and write by computed positions, and ops whose sizes depend on values."""

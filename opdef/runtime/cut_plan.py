@@ -1,0 +1,170 @@
+"""The plan of a run in which some sizes depend on values: each part is planned when its sizes are known."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import math
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import NamedTuple, Protocol, TypeAlias
+
+from opdef.core.devices import Array, Device
+from opdef.core.dims import DimLike
+from opdef.core.errors import PreconditionNotMetError, ResourceExhaustedError
+from opdef.core.meta import TensorMeta, substitute_shape
+from opdef.core.open_dims import read_sizes
+from opdef.graph.printing import format_node
+from opdef.graph.variable import Variable
+from opdef.runtime.feeds import FeedSignature
+from opdef.runtime.parts import Part
+from opdef.runtime.plan import Plan
+from opdef.runtime.scope import Scope, Snapshot
+from opdef.runtime.steps import Step
+
+PLANS_PER_PART = 32
+Signature: TypeAlias = tuple[tuple[str, tuple[int, ...], Device], ...]
+"""The name, shape and device of each feed."""
+_in_use: ContextVar[int] = ContextVar("opdef_bytes_in_use", default=0)
+"""The bytes that the cut runs around this one hold."""
+
+
+class SizedPart(NamedTuple):
+    part: Part
+    sizes: Mapping[str, DimLike]
+    is_last: bool
+    folds_parameters: bool
+
+
+class PartPlans(Protocol):
+    runs: int
+
+    def for_next_run(self, snapshot: Snapshot, limit: float) -> Plan: ...
+
+
+class CutPlan(Plan):
+    """Its `peak_bytes` is 0, as it holds each part to the limit itself."""
+
+    def __init__(
+        self,
+        place: Device,
+        parts: Sequence[Part],
+        sizes: Mapping[str, DimLike],
+        feeds: Mapping[Variable, FeedSignature],
+        plans_for: Callable[[SizedPart, Signature], PartPlans],
+        limit: float,
+    ) -> None:
+        super().__init__(place)
+        self._parts, self._sizes, self._fed, self._limit = parts, sizes, feeds, limit
+        self._plans_for = plans_for
+        self._cached = [functools.lru_cache(PLANS_PER_PART)(functools.partial(self._plans, part)) for part in parts]
+
+    def _plans(self, part: Part, sizes: tuple[DimLike | None, ...], signature: Signature, folds: bool) -> PartPlans:
+        known = {name: size for name, size in zip(part.dim_names, sizes, strict=True) if size is not None}
+        return self._plans_for(SizedPart(part, known, part is self._parts[-1], folds), signature)
+
+    def run(
+        self,
+        feeds: Mapping[str, Array],
+        scope: Scope,
+        check_nan_inf: bool,
+        clock: list[float] | None = None,
+        snapshot: Snapshot | None = None,
+    ) -> list[Array]:
+        updates = bool(self._parts[-1].updates)
+        with scope._updating if updates else contextlib.nullcontext():
+            snapshot = scope._snapshot() if updates or snapshot is None else snapshot
+            return self._run(feeds, scope, check_nan_inf, clock, snapshot)
+
+    def _run(
+        self,
+        feeds: Mapping[str, Array],
+        scope: Scope,
+        check_nan_inf: bool,
+        clock: list[float] | None,
+        snapshot: Snapshot,
+    ) -> list[Array]:
+        arrays, known, sizes = dict(feeds), dict(self._fed), dict(self._sizes)
+        # The parameters that were read enter the scope only if every part succeeds.
+        read, held, folds = Scope(), _in_use.get(), not self._parts[-1].updates
+        steps: list[Step] = []
+        seconds: list[float] = []
+        for part, cached in zip(self._parts, self._cached, strict=True):
+            is_last = part is self._parts[-1]
+            plans = cached(tuple(map(sizes.get, part.dim_names)), _signature(part, known), folds)
+            plan = plans.for_next_run(snapshot, self._limit - held)
+            plans.runs += 1
+            self._check_fits(held + plan.peak_bytes)
+            times: list[float] | None = None if clock is None else []
+            token = _in_use.set(held + plan.peak_bytes)
+            try:
+                results = plan._run(arrays, scope if is_last else read, check_nan_inf, times, snapshot)
+            finally:
+                _in_use.reset(token)
+            if times:
+                steps += plan.steps
+                seconds += [stop - start for start, stop in itertools.pairwise(times)]
+            if is_last:
+                break
+            sizes.update(plan.sizes)
+            for variable, result, array in zip(part.results, plan.results, results, strict=True):
+                arrays[variable.name], known[variable] = array, FeedSignature(tuple(array.shape), result.device)
+                held += _bytes(variable, known[variable])
+            results = array = None  # type: ignore[assignment]
+            if part.tells_sizes:
+                _learn_sizes(part, known, sizes)
+                self._check_fits(held)
+            for variable in part.releases:
+                del arrays[variable.name]
+                held -= _bytes(variable, known[variable])
+        scope._commit(read._snapshot(), {})
+        if clock is not None:
+            self.steps = steps
+            clock.extend(itertools.accumulate(seconds, initial=0.0))
+        return results
+
+    def _check_fits(self, needed: int) -> None:
+        if needed > self._limit:
+            raise ResourceExhaustedError(
+                f"with the sizes that these values give, the run needs {needed:,} bytes, but memory_limit is "
+                f"{self._limit:,}; feed smaller batches or raise the limit"
+            )
+
+    def __str__(self) -> str:
+        """The plans up to the first cut, and the operators of the parts that wait for it."""
+        lines = [f"plan on {self.place.name}: {len(self._parts)} parts, cut where sizes depend on values"]
+        known, sizes, is_known = dict(self._fed), dict(self._sizes), True
+        for number, part in enumerate(self._parts, 1):
+            if is_known:
+                plans = self._plans(part, tuple(map(sizes.get, part.dim_names)), _signature(part, known), False)
+                text = str(plan := plans.for_next_run({}, self._limit))
+                sizes.update(plan.sizes)
+                for variable, result in zip(part.results, plan.results, strict=True):
+                    known[variable] = FeedSignature(substitute_shape(variable.shape, sizes), result.device)
+                is_known = not part.tells_sizes
+            else:
+                text = "\n  ".join(["planned once its sizes are known", *map(format_node, part.ops)])
+            lines.append(textwrap.indent(f"part {number}: {text}", "  "))
+        return "\n".join(lines)
+
+
+def _signature(part: Part, known: Mapping[Variable, FeedSignature]) -> Signature:
+    return tuple([(variable.name, *known[variable]) for variable in part.reads if variable in known])
+
+
+def _bytes(variable: Variable, signature: FeedSignature) -> int:
+    return math.prod(signature.shape) * variable.dtype.itemsize
+
+
+def _learn_sizes(part: Part, known: Mapping[Variable, FeedSignature], sizes: dict[str, DimLike]) -> None:
+    for name, size in read_sizes((variable.shape, known[variable].shape) for variable in part.results).items():
+        sizes.setdefault(name, size)
+    for variable in part.results:
+        if (expected := substitute_shape(variable.shape, sizes)) != known[variable].shape:
+            op = part.ops[-1]
+            raise PreconditionNotMetError(
+                f"{variable.name!r} is declared as {variable.meta}, which this run makes "
+                f"{TensorMeta(expected, variable.dtype)}, but it is {TensorMeta(known[variable].shape, variable.dtype)}"
+            ).at(op.schema.type, op.origin)
