@@ -36,6 +36,7 @@ from opdef.core.meta import (
     normalize_axis,
     unify_shapes,
 )
+from opdef.core.no_answer import first_marked, nan_where, no_answer
 from opdef.core.operand import OperandLike
 from opdef.core.pieces import in_whole_batch
 from opdef.core.plain_functions import plain_function
@@ -87,11 +88,14 @@ __all__ = [
     "broadcast_shapes",
     "common_dtype",
     "epsilon",
+    "first_marked",
     "format_shape",
     "imported",
     "in_whole_batch",
     "is_complex",
     "may_broadcast_to",
+    "nan_where",
+    "no_answer",
     "normalize_axes",
     "normalize_axis",
     "plain_function",

@@ -7,7 +7,7 @@ import functools
 import os
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_type_hints
 
 import numpy as np
 import pydantic
@@ -22,6 +22,7 @@ class Flags(NamedTuple):
     host_fallback: bool = True
     num_threads: int | None = None
     memory_limit: int | None = None
+    no_answer: Literal["raise", "nan"] = "raise"
 
 
 _overrides: ContextVar[Flags | None] = ContextVar("opdef_flags", default=None)
@@ -43,6 +44,8 @@ def flags(**values: Any) -> Iterator[None]:
             been limited to fewer.
         memory_limit: Refuse a run whose predicted peak is more than this many bytes; by default, on the CPU,
             what the machine, container or job has.
+        no_answer: What a finite matrix gets for which an op has no result, as a singular one has no inverse. With
+            "nan" it gets NaN, and the rest of its batch is computed.
     """
     for name in values.keys() - Flags._fields:
         raise InvalidArgumentError(f"there is no flag {name!r}{suggestion(name, Flags._fields)}")
@@ -70,8 +73,8 @@ def _from_environment() -> Flags:
 @functools.cache
 @loading()
 def _adapter(name: str) -> pydantic.TypeAdapter[Any]:
-    is_switch = isinstance(Flags._field_defaults[name], bool)
-    return pydantic.TypeAdapter(bool if is_switch else pydantic.PositiveInt | None)
+    is_count = Flags._field_defaults[name] is None
+    return pydantic.TypeAdapter(pydantic.PositiveInt | None if is_count else get_type_hints(Flags)[name])
 
 
 def _parse(name: str, subject: str, value: Any, strict: bool) -> Any:

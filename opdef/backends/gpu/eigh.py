@@ -10,7 +10,7 @@ import numpy as np
 from opdef.backends.gpu.cuda import compiled
 from opdef.core import Array, KernelContext, TensorMeta, kernel
 from opdef.core.dtypes import real_dtype
-from opdef.ops.linalg.batches import matrix_at
+from opdef.core.no_answer import matrix_at
 from opdef.ops.linalg.eigenvalues import Eigvalsh
 from opdef.ops.linalg.eigh import Eigh, EighGrad
 from opdef.ops.linalg.hermitian import Triangle

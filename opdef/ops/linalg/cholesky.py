@@ -1,7 +1,5 @@
 """The Cholesky decomposition."""
 
-import contextlib
-
 import numpy as np
 
 from opdef import (
@@ -11,15 +9,14 @@ from opdef import (
     ForwardOp,
     GradOpMaker,
     Input,
-    InvalidArgumentError,
     KernelContext,
     OpMaker,
     Output,
     kernel,
     ops,
 )
-from opdef.extend import Array, Gradients
-from opdef.ops.linalg.batches import first_marked, nan_where, without_non_finite
+from opdef.extend import Array, Gradients, no_answer
+from opdef.ops.linalg.batches import nan_where, without_non_finite
 from opdef.ops.linalg.hermitian import hermitian
 
 
@@ -44,20 +41,20 @@ def cholesky(ctx: KernelContext, X: Array, *, upper: bool) -> Array:
     try:
         lower = xp.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
-        lower = ctx.asarray(_factors_up_to_a_failure(ctx.to_host(matrices)))
+        lower = ctx.asarray(_factors_or_nan(ctx.to_host(matrices).reshape(-1, *X.shape[-2:])).reshape(X.shape))
     # A GPU library reports failure with NaN, not with an exception.
-    if matrix := first_marked(ctx, ~xp.all(xp.real(xp.linalg.diagonal(lower)) > 0, axis=-1)):
-        raise InvalidArgumentError(f"{matrix} is not positive definite")
+    lower = no_answer(ctx, ~xp.all(xp.real(xp.linalg.diagonal(lower)) > 0, axis=-1), "is not positive definite", lower)
     return nan_where(ctx, spoiled, xp.conj(lower).mT if upper else lower)
 
 
-def _factors_up_to_a_failure(matrices: Array) -> Array:
-    """NaN from the first matrix that has no factor, since LAPACK's error does not say which one it is."""
-    factors = np.full_like(matrices, np.nan)
-    with contextlib.suppress(np.linalg.LinAlgError):
-        for index in np.ndindex(matrices.shape[:-2]):
-            factors[index] = np.linalg.cholesky(matrices[index])
-    return factors
+def _factors_or_nan(matrices: Array) -> Array:
+    """LAPACK's error does not say which matrix has no factor, so the batch is halved until that is plain."""
+    try:
+        return np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        if len(matrices) == 1:
+            return np.full_like(matrices, np.nan)
+    return np.concatenate([_factors_or_nan(half) for half in np.array_split(matrices, 2)])
 
 
 class CholeskyGradOpMaker(GradOpMaker, op=Cholesky):

@@ -12,7 +12,6 @@ from opdef import (
     ForwardOp,
     GradOpMaker,
     Input,
-    InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
@@ -24,7 +23,7 @@ from opdef import (
     ops,
     samples,
 )
-from opdef.extend import Array, Gradients, Samples, epsilon
+from opdef.extend import Array, Gradients, Samples, epsilon, no_answer
 from opdef.ops.linalg.batches import first_marked, nan_where, without_non_finite
 from opdef.ops.linalg.invariants import projectors, unordered
 from opdef.ops.linalg.norm import unit_of
@@ -118,11 +117,10 @@ def invert_eigenvectors(ctx: KernelContext, X: Array) -> Array:
     identity = ctx.asarray(np.eye(X.shape[-1]), ctx.out.dtype)
     inverse = xp.linalg.inv(xp.where(singular[..., None, None], identity, vectors))
     error = rounding * xp.max(xp.abs(inverse), axis=(-2, -1))
-    if matrix := first_marked(ctx, singular | ~(error < 0.01)):
-        raise InvalidArgumentError(
-            f"{matrix} is defective: its eigenvectors do not span the space, so they give no gradient"
-        )
-    if matrix := first_marked(ctx, error > math.sqrt(rounding)):
+    defective = singular | ~(error < 0.01)
+    reason = "is defective: its eigenvectors do not span the space, so they give no gradient"
+    inverse = no_answer(ctx, defective, reason, inverse)
+    if matrix := first_marked(ctx, ~defective & (error > math.sqrt(rounding))):
         ctx.warn(
             f"{matrix} is nearly defective, so its gradient has lost over half of its digits",
             DegenerateSpectrumWarning,

@@ -8,7 +8,6 @@ from opdef import (
     ForwardOp,
     GradOpMaker,
     Input,
-    InvalidArgumentError,
     KernelContext,
     Operand,
     OpMaker,
@@ -21,8 +20,8 @@ from opdef import (
     ops,
     real_of,
 )
-from opdef.extend import Array, Gradients, Labels, axis_rule
-from opdef.ops.linalg.batches import first_marked, identities, nan_where
+from opdef.extend import Array, Gradients, Labels, axis_rule, no_answer
+from opdef.ops.linalg.batches import identities, nan_where
 from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.singularity import FULL_RANK
 from opdef.ops.linalg.spectrum import tie_tolerance
@@ -100,12 +99,14 @@ def qr_scale(ctx: KernelContext, R: Array) -> Array:
     xp = ctx.xp
     columns = xp.max(xp.abs(R), axis=-2)
     dependent = xp.abs(xp.linalg.diagonal(R)) <= tie_tolerance(R.shape[-1], ctx.out.dtype) * columns
-    if matrix := first_marked(ctx, xp.any(dependent, axis=-1)):
-        raise InvalidArgumentError(
+
+    def reason(matrix: str) -> str:
+        return (
             f"the first {R.shape[-1]} columns of {matrix} are linearly dependent, so its factors are not determined "
             "and have no gradient"
         )
-    return xp.max(columns, axis=-1)
+
+    return no_answer(ctx, xp.any(dependent, axis=-1), reason, xp.max(columns, axis=-1))
 
 
 @invariants(Qr)

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from opdef import Domain, InvalidArgumentError, KernelContext
-from opdef.extend import Array, common_dtype, epsilon, imported
-from opdef.ops.linalg.batches import first_marked
+from opdef import Domain, KernelContext
+from opdef.extend import Array, common_dtype, epsilon, first_marked, imported, no_answer
+from opdef.ops.linalg.batches import nan_where_any, without_non_finite
 from opdef.ops.linalg.scaling import largest
 
 
@@ -24,26 +24,36 @@ def solve_or_refuse(ctx: KernelContext, matrices: Array, right: Array | None) ->
     inverse, or of the solution for two more columns, picks out the few matrices that need a closer look.
     """
     xp, dtype = ctx.xp, ctx.dtype_of(matrices)
+    probed = None
     if right is not None:
         probes = ctx.asarray(np.sin(np.arange(1.0, right.shape[-2] + 1)[:, None] ** [2, 3]), dtype)
-        right = xp.concat([right, xp.broadcast_to(probes, (*right.shape[:-1], 2))], axis=-1)
+        probed = xp.concat([right, xp.broadcast_to(probes, (*right.shape[:-1], 2))], axis=-1)
     try:
-        result = xp.linalg.inv(matrices) if right is None else xp.linalg.solve(matrices, right)
+        result = xp.linalg.inv(matrices) if right is None else xp.linalg.solve(matrices, probed)
     except np.linalg.LinAlgError:
-        refuse_singular(ctx, ctx.asarray(_diagnose(ctx.to_host(matrices))[0]))
-        raise
+        singular = ctx.asarray(_diagnose(ctx.to_host(matrices))[0])
+        if not xp.any(singular):
+            raise
+        return _without_singular(ctx, singular, matrices, right)
     growth = largest(ctx, result if right is None else result[..., -2:]) * largest(ctx, matrices)
     doubtful = ~(growth < epsilon(dtype) ** -0.75)
     if xp.any(doubtful):
         singular, nearly_singular = _diagnose_among(ctx.to_host(matrices), ctx.to_host(doubtful))
-        refuse_singular(ctx, ctx.asarray(singular))
+        if singular.any():
+            return _without_singular(ctx, ctx.asarray(singular), matrices, right)
         _warn_of_nearly_singular(ctx, ctx.asarray(nearly_singular))
     return result if right is None else result[..., :-2]
 
 
-def refuse_singular(ctx: KernelContext, singular: Array, evidence: str = " to working precision") -> None:
-    if matrix := first_marked(ctx, singular):
-        raise InvalidArgumentError(f"{matrix} is singular{evidence}; ops.lstsq and ops.pinv accept such matrices")
+def _without_singular(ctx: KernelContext, singular: Array, matrices: Array, right: Array | None) -> Array:
+    regular, spoiled = without_non_finite(ctx, refuse_singular(ctx, singular, matrices))
+    return nan_where_any(ctx, solve_or_refuse(ctx, regular, right), spoiled)
+
+
+def refuse_singular(
+    ctx: KernelContext, singular: Array, matrices: Array, evidence: str = " to working precision"
+) -> Array:
+    return no_answer(ctx, singular, f"is singular{evidence}; ops.lstsq and ops.pinv accept such matrices", matrices)
 
 
 def _warn_of_nearly_singular(ctx: KernelContext, nearly_singular: Array) -> None:

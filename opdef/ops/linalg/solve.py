@@ -123,7 +123,8 @@ def solve_triangular(
     if unit_diagonal:
         triangles = triangles + xp.eye(X.shape[-1], dtype=X.dtype, device=ctx.device)
     left, right = in_range(ctx, triangles), in_range(ctx, as_columns(Y))
-    refuse_singular(ctx, xp.any(xp.linalg.diagonal(left.matrices) == 0, axis=-1), ", with a zero on its diagonal")
+    if xp.any(singular := xp.any(xp.linalg.diagonal(left.matrices) == 0, axis=-1)):
+        left = in_range(ctx, refuse_singular(ctx, singular, triangles, ", with a zero on its diagonal"))
     if lower:
         # With its equations and unknowns in reverse order, the system is upper triangular.
         backwards = _back_substitute(ctx, xp.flip(left.matrices, axis=(-2, -1)), xp.flip(right.matrices, axis=-2))
