@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from opdef import extend, ops, optim, testing
     from opdef.files.programs import load, save, validate
     from opdef.runtime.executor import Executor
+    from opdef.transforms.control import cond, fixed_point, scan, while_loop
     from opdef.transforms.derivatives import jvp, value_and_grad
     from opdef.transforms.function import function
     from opdef.transforms.jacobian import hessian, jacobian
@@ -56,6 +57,7 @@ else:
     _HOMES = {
         "Executor": "runtime.executor",
         **dict.fromkeys(["load", "save", "validate"], "files.programs"),
+        **dict.fromkeys(["cond", "fixed_point", "scan", "while_loop"], "transforms.control"),
         "function": "transforms.function",
         **dict.fromkeys(["jvp", "value_and_grad"], "transforms.derivatives"),
         **dict.fromkeys(["hessian", "jacobian"], "transforms.jacobian"),
@@ -116,9 +118,11 @@ __all__ = [
     "append_backward",
     "complex_of",
     "composite",
+    "cond",
     "constant",
     "data",
     "extend",
+    "fixed_point",
     "flags",
     "function",
     "gradients",
@@ -140,10 +144,12 @@ __all__ = [
     "same_as",
     "samples",
     "save",
+    "scan",
     "testing",
     "to_tensor",
     "upgrade",
     "validate",
     "value_and_grad",
     "vmap",
+    "while_loop",
 ]

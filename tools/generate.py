@@ -27,7 +27,7 @@ PADDLE_PAGE = "docs/paddle.md"
 STUB_HEADER = """\
 # Generated from the op declarations by `python tools/generate.py`. Do not edit.
 import builtins
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, type_check_only
 
 from numpy.typing import DTypeLike

@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from opdef.core.call import builder_of
-from opdef.core.closed import Graph, trace
+from opdef.core.closed import Graph, Parameter, trace
 from opdef.core.context import KernelContext
 from opdef.core.dtypes import as_dtype
 from opdef.core.errors import InvalidArgumentError, OpdefError, ResourceExhaustedError, UnimplementedError
 from opdef.core.inference import checked_inputs
 from opdef.core.limits import MAX_BODY_DEPTH
 from opdef.core.literals import resolve_literals, to_array
-from opdef.core.meta import TensorMeta
+from opdef.core.meta import TensorMeta, is_concrete
 from opdef.core.node import current_origin
 from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
@@ -136,15 +136,57 @@ class Closure:
         self.captured = list(captured)
         self._run = run
 
+    @classmethod
+    def of(cls, function: Callable[..., Any], arguments: Sequence[TensorMeta | Parameter]) -> Closure:
+        """`function`, traced once, so that it can be looked at before it is called on operands."""
+        return cls(*trace(function, arguments), _build)
+
     def __call__(self, *args: Any) -> Any:
         results = self.apply(args)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def apply(self, args: Sequence[Any]) -> list[Any]:
-        """As a call, with the arguments and the results each in a list."""
+    def apply(self, args: Sequence[Any], step: int | None = None) -> list[Any]:
+        """As a call, with the arguments and the results each in a list. An error names the `step` of a loop."""
         if len(args) != (count := len(self.graph.inputs) - len(self.captured)):
             raise InvalidArgumentError(f"the body takes {count} arguments, but {len(args)} were given")
-        return self._run(self.graph, [*args, *self.captured])
+        try:
+            return self._run(self.graph, [*args, *self.captured])
+        except OpdefError as error:
+            if step is not None and error.places:
+                error.places[-1] = f"at step {step}, {error.places[-1]}"
+            raise
+
+    @property
+    def has_invariants(self) -> bool:
+        """Whether it computes something from the captured values alone, which a loop need not repeat."""
+        return bool(self._invariants)
+
+    def with_invariants_computed(self) -> Closure:
+        """Build those nodes now, and return the rest of the body, which captures their results."""
+        inputs, invariants = self.graph.inputs, self._invariants
+        count = len(inputs) - len(self.captured)
+        computed = Graph.between(inputs[count:], invariants)(*self.captured)
+        return Closure(Graph.between([*inputs, *invariants], self.graph.outputs), [*self.captured, *computed], _build)
+
+    @functools.cached_property
+    def _invariants(self) -> list[Operand]:
+        """Those that the rest reads. What follows from constants alone is left to folding."""
+        graph, count = self.graph, len(self.graph.inputs) - len(self.captured)
+        varying, fixed = set(graph.inputs[:count]), set(graph.inputs[count:])
+        read = list(graph.outputs)
+        for node in graph.nodes:
+            operands, results = node.all_operands(), node.all_results()
+            if (
+                node.is_pure
+                and varying.isdisjoint(operands)
+                and all(is_concrete(x.shape) for x in (*operands, *results))
+            ):
+                if not fixed.isdisjoint(node.read_operands()):
+                    fixed.update(results)
+            else:
+                varying.update(results)
+                read += node.read_operands()
+        return [value for value in dict.fromkeys(read) if value in fixed and value.producer]
 
 
 def _build(graph: Graph, args: list[Any]) -> list[Operand]:

@@ -12,6 +12,7 @@ from opdef.core import trees
 from opdef.core.attr_types import HoldsDims, attr_identity, dim_names
 from opdef.core.call import builder_of, expand_composite, promoted
 from opdef.core.dims import DimLike, is_symbol, names_in
+from opdef.core.dtypes import is_differentiable
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.inference import infer
 from opdef.core.literals import to_array
@@ -108,6 +109,21 @@ class Graph(HoldsDims):
         """For each input, whether the outputs need it."""
         used = {*self.outputs, *(value for node in self.nodes for value in node.all_operands())}
         return tuple(value in used for value in self.inputs)
+
+    def sources(self, differentiable: bool = False) -> list[frozenset[int]]:
+        """For each output, the positions of the inputs that it needs, or of those that its gradient can reach."""
+        found = {value: frozenset([at]) for at, value in enumerate(self.inputs)}
+
+        def behind(values: Sequence[Operand]) -> frozenset[int]:
+            followed = (value for value in values if not differentiable or is_differentiable(value.dtype))
+            return frozenset().union(*(found.get(value, ()) for value in followed))
+
+        for node in self.nodes:
+            if node.schema.traits.differentiable or not differentiable:
+                results = node.all_results()
+                read = node.read_operands() if differentiable else results[0].builder.dependencies(node)
+                found.update(dict.fromkeys(results, behind(read)))
+        return [behind([value]) for value in self.outputs]
 
     @functools.cached_property
     def is_pure(self) -> bool:

@@ -76,7 +76,7 @@ class KernelRequest:
     @property
     def dtype(self) -> DType:
         key = self.schema.key_input
-        return (self.outputs[0] if key is None else self.inputs[key])[0].dtype
+        return (next(filter(None, self.outputs)) if key is None else self.inputs[key])[0].dtype
 
     def find(self, device: Device, tuned: bool) -> Kernel | None:
         """The most specific kernel that runs on `device`; of equals, the latest registered."""

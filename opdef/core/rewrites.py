@@ -19,6 +19,8 @@ Op = TypeVar("Op", bound=type[OpMaker])
 class Surroundings(Protocol):
     """What a rule may ask of the plan that holds its node."""
 
+    is_short_of_memory: bool
+
     @property
     def readers(self) -> Mapping[Operand, int]: ...
     def nodes_on(self, value: Operand) -> Sequence[Node]: ...
@@ -26,7 +28,7 @@ class Surroundings(Protocol):
 
 
 class PlannedOp:
-    """A node of a plan, with concrete shapes. Its inputs and attrs are attributes: `op.X`, `op.axis`."""
+    """A node of a plan, with concrete shapes. Its slots and attrs are attributes: `op.X`, `op.axis`."""
 
     def __init__(self, node: Node, plan: Surroundings) -> None:
         self._node = node
@@ -38,14 +40,27 @@ class PlannedOp:
 
     def __getattr__(self, name: str) -> Any:
         node = self._node
+        for index, body in node.schema.bodies:
+            if body.python_name == name:
+                setattr(self, name, closure := body.closure(node.attrs, node.operands[index]))
+                return closure
         if name in node.attrs:
             return node.attrs[name]
+        for output, group in zip(node.schema.outputs, node.results, strict=True):
+            if output.python_name == name:
+                return output.pack(group)
         index = node.schema.input_index(name)
         return node.schema.inputs[index].pack(node.operands[index])
 
-    def is_used(self, output: str) -> bool:
+    def is_used(self, output: str, position: int | None = None) -> bool:
+        """`position` asks about one tensor of a variadic slot."""
         results = self._node.results[self._node.schema.output_index(output)]
-        return any(self._plan.readers.get(value, 1) for value in results)
+        return any(self._plan.readers.get(value, 1) for value in (results if position is None else [results[position]]))
+
+    @property
+    def is_short_of_memory(self) -> bool:
+        """Whether no other plan fits `memory_limit`, so that a slower form which holds less is wanted."""
+        return self._plan.is_short_of_memory
 
     def runs_on(self, kernel: Callable[..., Any]) -> bool:
         """Whether that function is the kernel that the node would get on the plan's device."""

@@ -343,6 +343,19 @@ def ceil(x: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def check_converged(x: OperandLike, residual: OperandLike, allowed: OperandLike, steps: OperandLike) -> Operand:
+    """Passes on the result of an iteration, and refuses it unless every residual is finite and allowed.
+
+    Args:
+        x: (shape [*S])
+        residual: (shape [*B]; float32, float64)
+        allowed: (shape [*B]; float32, float64)
+        steps: (shape []; int64)
+
+    Returns:
+        out: (shape [*S])
+    """
+
 def check_extra_columns(columns_grad: OperandLike, columns: OperandLike) -> Operand:
     """Passes on the gradient of the columns that fill a factor of `svd` or `qr` out to a square.
 
@@ -492,6 +505,13 @@ def complex(real: OperandLike, imag: OperandLike) -> Operand:
 
 def concat(arrays: Sequence[OperandLike], axis: int = 0) -> Operand:
     """Tensors one after another along an existing dim."""
+
+def cond(pred: OperandLike, true_body: Callable[..., Any], false_body: Callable[..., Any]) -> list[Operand]:
+    """The node that `opdef.cond` builds. Its bodies take no arguments, and close over what they need.
+
+    Args:
+        pred: (shape []; bool)
+    """
 
 def conj(x: OperandLike) -> Operand:
     """The complex conjugate of each element. A real input is copied.
@@ -968,6 +988,22 @@ def finite_slopes(x: OperandLike, points: OperandLike) -> Operand:
 
     Returns:
         out: (shape [..., M, N])
+    """
+
+def fixed_point(
+    init: Sequence[OperandLike],
+    body: Callable[..., Any],
+    tol: float | None = None,
+    max_steps: int = 1000,
+    batch_dims: int = 0,
+) -> list[Operand]:
+    """The node that `opdef.fixed_point` builds.
+
+    Args:
+        init: The first guess. (float32, float64, complex64, complex128)
+        body: Takes a guess, and returns the next.
+        tol: The change at which it stops, relative to the largest entry.
+        batch_dims: Entries along this many leading dims converge each on their own.
     """
 
 def floor(x: OperandLike) -> Operand:
@@ -2011,6 +2047,33 @@ def scaled_pow(scale: OperandLike, x: OperandLike, y: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+@type_check_only
+class ScanResult(NamedTuple):
+    carry: list[Operand] | None
+    ys: list[Operand] | None
+    states: list[Operand] | None
+
+def scan(
+    init: Sequence[OperandLike] | None = None,
+    xs: Sequence[OperandLike] | None = None,
+    *,
+    body: Callable[..., Any],
+    length: DimLike | str,
+    reverse: bool = False,
+) -> ScanResult:
+    """The node that `opdef.scan` builds.
+
+    Args:
+        init: The carries before the first step.
+        xs: Step t gets entry t of each.
+        body: Takes the carries and the entries. Returns the new carries, then entries of Ys.
+        reverse: Take the steps from the last entry to the first.
+
+    Returns:
+        carry: The carries after the last step.
+        states: The carries before each step, which the gradient reads.
+    """
+
 def scatter_add(a: OperandLike, indices: OperandLike, values: OperandLike, axis: int | None = None) -> Operand:
     """A copy of `a` with `values` added where `take` would read. A repeated index adds each time.
 
@@ -2529,6 +2592,26 @@ def where(condition: OperandLike, x: OperandLike, y: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...]; the dtype of X)
+    """
+
+@type_check_only
+class WhileLoopResult(NamedTuple):
+    carry: list[Operand]
+    steps: Operand
+    most_steps: Operand
+
+def while_loop(init: Sequence[OperandLike], condition: Callable[..., Any], body: Callable[..., Any]) -> WhileLoopResult:
+    """The node that `opdef.while_loop` builds.
+
+    Args:
+        init: The carries before the first step.
+        condition: Takes the carries, and returns whether there is another step.
+        body: Takes the carries, and returns the new ones.
+
+    Returns:
+        carry: The carries after the last step.
+        steps: How many steps there were.
+        most_steps: The same, but under `vmap` the largest of the batch.
     """
 
 def zero_gradient(shape: DimLike | Sequence[DimLike | str], dtype: DTypeLike) -> Operand:

@@ -30,7 +30,9 @@ def plan_within_bounds(
         if least.peak_bytes <= allowed:
             break
         least = min(least, plan(lower(), effort), key=_peak)
-    return least if least.peak_bytes <= allowed else min(least, reference, key=_peak)
+    if least.peak_bytes > allowed:
+        least = min(least, reference, key=_peak)
+    return least if least.peak_bytes <= limit else min(least, plan(lower(), Effort(recomputes=True)), key=_peak)
 
 
 def _peak(plan: Plan) -> int:

@@ -126,13 +126,13 @@ class _Planner:
         outputs, wanted = [], set()
         for output, group in zip(node.schema.outputs, node.results, strict=True):
             registers = []
+            if not self._read.isdisjoint(group):
+                wanted.add(output.name)
             for value in group:
                 # A size that depends on values is counted once the kernel has told it.
-                size = size_in_bytes(value)
+                size = size_in_bytes(value) if output.name in wanted or not output.optional else 0
                 registers.append(self._new_register(shared, size if type(size) is int else 0, borrowed=may_be_kept))
                 self._registers[value] = {device: registers[-1]}
-                if value in self._read:
-                    wanted.add(output.name)
             outputs.append(registers)
         if isinstance(node.kernel.function, GroupKernel):
             self._plan.steps.append(GroupStep(node, node.kernel.function, inputs[0], outputs[0]))

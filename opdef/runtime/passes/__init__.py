@@ -30,6 +30,8 @@ class Effort(NamedTuple):
     simplifies: bool = True
     group_bytes: float = math.inf
     """The most that a fused group or a stretch may need in memory at once."""
+    recomputes: bool = False
+    """Rewrites may spend time to save memory."""
 
 
 NO_EFFORT = Effort(tuned=False, simplifies=False)
@@ -38,7 +40,7 @@ NO_EFFORT = Effort(tuned=False, simplifies=False)
 def run_passes(graph: LoweredGraph, effort: Effort, folding: Folding, count: RunCount) -> None:
     # Every node must run as it was written for `check_nan_inf` to name the right one.
     simplify = effort.simplifies and not current_flags().check_nan_inf
-    if simplify and count.runs == 1 and _is_long_and_light(graph):
+    if simplify and count.runs == 1 and not effort.recomputes and _is_long_and_light(graph):
         simplify, count.reconsider_at = False, 2
     for _ in range(MAX_ROUNDS):
         rewritten = False
@@ -46,7 +48,7 @@ def run_passes(graph: LoweredGraph, effort: Effort, folding: Folding, count: Run
             merge_duplicates(graph)
             if folding.fold(graph):
                 merge_duplicates(graph)
-            rewritten = delay_broadcasts(graph) | apply_rewrites(graph)
+            rewritten = delay_broadcasts(graph) | apply_rewrites(graph, effort.recomputes)
         # A rewrite may look for a composite op, so those are opened only when no rewrite is left.
         if not rewritten and not expand_composites(graph, effort.tuned):
             break

@@ -18,8 +18,8 @@ from opdef.runtime.lowered import LoweredGraph, LoweredNode, Replacement
 
 
 class _Surroundings:
-    def __init__(self, graph: LoweredGraph) -> None:
-        self.readers = graph.readers()
+    def __init__(self, graph: LoweredGraph, is_short_of_memory: bool) -> None:
+        self.readers, self.is_short_of_memory = graph.readers(), is_short_of_memory
         self._nodes, self._place = graph.nodes, graph.place
 
     @functools.cached_property
@@ -38,14 +38,14 @@ class _Surroundings:
         return kernel.function if kernel else None
 
 
-def apply_rewrites(graph: LoweredGraph) -> bool:
+def apply_rewrites(graph: LoweredGraph, is_short_of_memory: bool) -> bool:
     @functools.cache
     def rules_of(schema: OpSchema) -> list[Callable[[PlannedOp], Any]]:
         """A built-in rule would keep a user's kernel from running."""
         is_untouched = has_only_builtin_kernels(schema, graph.place)
         return [rule for rule in schema.rewrites.values() if is_untouched or not is_builtin(rule)]
 
-    plan = _Surroundings(graph)
+    plan = _Surroundings(graph, is_short_of_memory)
 
     def rewrite(node: LoweredNode) -> Replacement:
         if not node.schema.rewrites:
