@@ -16,17 +16,22 @@ from opdef.core.node import Builder, Node, ancestors
 from opdef.core.op_maker import read_schema
 from opdef.core.operand import Operand
 from opdef.core.registry import is_builtin
+from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
 from opdef.grad.backward import Contributions, path_between, through_node
 from opdef.grad.bodies import body_gradients
 from opdef.grad.grad_op_maker import ForwardOp, Gradients, GradOpMaker, TangentOp
 
 
+def has_forward_rule(schema: OpSchema) -> bool:
+    return schema.grad_maker is not None and schema.grad_maker.jvp is not GradOpMaker.jvp
+
+
 def for_transposing(
     builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]
 ) -> Contributions:
     maker = node.schema.grad_maker
-    if maker and maker.jvp is not GradOpMaker.jvp:
+    if has_forward_rule(node.schema):
         return _by_forward_rule(node, arrived, needed)
     contributions = through_node(builder, node, arrived, needed)
     if maker and not is_builtin(maker):

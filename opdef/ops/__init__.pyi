@@ -1,5 +1,5 @@
 # Generated from the op declarations by `python tools/generate.py`. Do not edit.
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, type_check_only
 
 from numpy.typing import DTypeLike

@@ -73,7 +73,7 @@ class Blueprint:
         return Call(self.schema, inputs, dict(self.attrs), 0)
 
     def _count(self, slot: Input) -> int:
-        return self.counts.get(slot.name, 2 if slot.variadic else 1)
+        return 0 if slot.is_body else self.counts.get(slot.name, 2 if slot.variadic else 1)
 
     def make(self, seed: int) -> Call | None:
         """None if a pattern such as "N - 2" would give a negative size."""
@@ -99,7 +99,7 @@ def ordinary_blueprints(schema: OpSchema) -> Iterator[Blueprint]:
     names = list(dict.fromkeys(str(dim) for pattern in patterns for dim in pattern.core if is_symbol(dim)))
     choices = [values_of(attr) if attr.required else [attr.default] for attr in schema.attrs.values()]
     all_sizes = [dict(zip(names, itertools.cycle(sizes))) for sizes in (_SIZES, _SIZES[::-1], (4,))]
-    left_out = {slot.name: 0 for slot in schema.inputs if slot.optional}
+    left_out = {slot.name: 0 for slot in schema.inputs if slot.optional and not slot.is_body}
     for values in itertools.islice(itertools.product(*choices), _MOST_ATTR_GUESSES):
         attrs = dict(zip(schema.attrs, values, strict=True))
         for counts, sizes, run in itertools.product(
@@ -154,4 +154,5 @@ def _patterns(schema: OpSchema) -> list[Pattern]:
 
 
 def _has_run(schema: OpSchema) -> bool:
-    return any(slot.pattern is None or (slot.pattern.run and not is_batched(slot)) for slot in schema.inputs)
+    tensors = [slot for slot in schema.inputs if not slot.is_body]
+    return any(slot.pattern is None or (slot.pattern.run and not is_batched(slot)) for slot in tensors)

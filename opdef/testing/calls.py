@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
@@ -16,6 +17,7 @@ from opdef.core.dtypes import DType, is_differentiable
 from opdef.core.inference import infer, promoted_dtype
 from opdef.core.literals import Literal
 from opdef.core.meta import TensorMeta
+from opdef.core.node import metas_of
 from opdef.core.operand import Operand
 from opdef.core.samples import Draw
 from opdef.core.schema import OpSchema
@@ -23,6 +25,7 @@ from opdef.core.slots import Input, Slot, Slots
 from opdef.graph.building import data, parameter, program_guard
 from opdef.graph.program import Program
 from opdef.runtime.executor import Executor
+from opdef.testing.sample_bodies import SampleBody
 
 T = TypeVar("T")
 Values: TypeAlias = NDArray[Any]
@@ -60,6 +63,7 @@ class Call:
     """The call's position among the op's samples, if it is one."""
     redraw: Callable[[int], Slots[Values]] | None = None
     """Gives the inputs that another seed draws."""
+    bodies: Mapping[str, SampleBody] = dataclasses.field(default_factory=dict)
 
     @property
     def arrays(self) -> dict[str, Values]:
@@ -87,7 +91,19 @@ class Call:
         return seeded_draw(dtype, self.seed, purpose)
 
     def infer(self) -> Slots[TensorMeta]:
-        return infer(self.schema, self._described(), self.attrs)
+        return infer(self.schema, self._described(), self.node_attrs)
+
+    def apply(self, inputs: Slots[Operand]) -> Slots[Operand]:
+        """The call on operands that stand for its inputs."""
+        return apply_op(self.schema, inputs, self._with_graphs(metas_of(inputs)))
+
+    @functools.cached_property
+    def node_attrs(self) -> dict[str, Any]:
+        """The attrs, and the graph of each body."""
+        return self._with_graphs(map_slots(meta_of, self.inputs))
+
+    def _with_graphs(self, inputs: Slots[TensorMeta]) -> dict[str, Any]:
+        return self.attrs | {name: body.graph(self.schema, inputs, self.attrs) for name, body in self.bodies.items()}
 
     def mapped(self, function: Callable[[Input, Values], Values]) -> Call:
         slots = zip(self.schema.inputs, self.inputs, strict=True)
@@ -131,10 +147,16 @@ class Call:
     def __str__(self) -> str:
         inputs = [f"{label}: {meta_of(array)}" for label, array in self.arrays.items()]
         attrs = [f"{name}={str(v) if isinstance(v, np.dtype) else v!r}" for name, v in self.attrs.items()]
-        return f"{self.schema.type}({', '.join(inputs + attrs)})"
+        bodies = [f"{name}={body}" for name, body in self.bodies.items()]
+        return f"{self.schema.type}({', '.join(inputs + bodies + attrs)})"
 
     def _described(self) -> Slots[Literal]:
         return map_slots(lambda array: Literal(array, meta_of(array)), self.inputs)
+
+
+def has_only_samples(schema: OpSchema) -> bool:
+    """Whether the checker can make no inputs of its own."""
+    return any(only for _, only in schema.samples.values())
 
 
 def is_batched(slot: Slot) -> bool:
@@ -211,7 +233,7 @@ class Graph(Sandbox):
                 tuple((parameter if slot.name in updated else self.data)(next(labels), array) for array in group)
                 for slot, group in zip(schema.inputs, call.inputs, strict=True)
             )
-            self.outputs = apply_op(schema, self.inputs, dict(call.attrs))
+            self.outputs = call.apply(self.inputs)
 
     def results(self, **options: Any) -> Slots[Values]:
         return self.run_slots(self.outputs, **options)

@@ -22,7 +22,9 @@ from opdef.testing.selection import Selection, wants
 from opdef.testing.trial import Trial
 
 KERNEL_CHECKS = ("shape", "dtype", "inputs unchanged", "aliasing")
-MAY_BE_UNIMPLEMENTED = (*GRADIENT_CHECKS.values(), "symbolic shapes")
+MAY_BE_UNIMPLEMENTED = (*GRADIENT_CHECKS.values(), "jvp", "symbolic shapes")
+# A wrong gradient has a wrong gradient of its own.
+_FOLLOWS_FROM = {GRADIENT_CHECKS[2]: [GRADIENT_CHECKS[1]], "jvp": list(GRADIENT_CHECKS.values())}
 
 
 def check_op(
@@ -108,8 +110,7 @@ class _Checker:
             return
         for name, check in trial.checks(device, self._quick):
             failed = {failure.check for failure in self._report.failures}
-            # A wrong gradient has a wrong gradient of its own.
-            if name not in failed and not (name == GRADIENT_CHECKS[2] and GRADIENT_CHECKS[1] in failed):
+            if failed.isdisjoint([name, *_FOLLOWS_FROM.get(name, ())]):
                 passes(name, check)
 
     def _passes(self, trial: Trial, device: Device, number: int, name: str, check: Callable[[], bool]) -> bool:

@@ -49,7 +49,8 @@ def _piece(
     wanted: list[TensorMeta] = list(map(meta_of, map(cut, itertools.chain(*expected), labels.outputs)))
     inputs = iter(labels.inputs)
     call = graph.call.mapped(lambda _, array: cut(array, next(inputs)))
-    call = dataclasses.replace(call, attrs=labels.attrs_for(graph.program.ops[0], wanted[0].shape))
+    attrs = labels.attrs_for(graph.program.ops[0], wanted[0].shape)
+    call = dataclasses.replace(call, attrs={name: attrs[name] for name in call.attrs})
     try:
         found = list(itertools.chain(*Graph(call).results()))
     except OpdefError as error:

@@ -29,6 +29,14 @@ class Accuracy(NamedTuple):
     tolerance: float
 
 
+class Slopes(NamedTuple):
+    direction: Values
+    changes: dict[str, Values]
+    """The slope of each target along it."""
+    tolerance: float
+    noise: float
+
+
 # By the size in bytes of the coarsest dtype involved.
 _ACCURACY = {
     8: Accuracy((1e-6, 1e-8, 1e-4), 1e-5),
@@ -53,6 +61,8 @@ class Backward:
             self.targets = differentiable(observed(graph.call, graph.outputs)) if targets is None else targets
         self.sources = sources_of(graph.call.schema, graph.inputs) if sources is None else sources
         self.graph = graph
+        self.slopes: dict[str, Slopes] = {}
+        """For each source, the finite differences that its gradient agreed with."""
         self._built: dict[tuple[str | None, ...], dict[str, Operand]] = {}
         self._computed: dict[Operand, Values] = {}
         is_sized = all(is_concrete(target.shape) for target in self.targets.values())
@@ -116,7 +126,6 @@ def against_finite_differences(backward: Backward, floor: float = 0) -> set[str]
     # Outputs that cancel to nothing consist of the rounding of the inputs.
     noise = 16 * epsilon(precision) * (level if level > 1e3 * epsilon(precision) * inputs else inputs)
     accuracy = _ACCURACY[precision.itemsize]
-    compared = set()
     for source in backward.sources:
         complaints: list[str | None] = []
         for direction, changes, step in _differences(backward, source, accuracy.steps):
@@ -135,11 +144,11 @@ def against_finite_differences(backward: Backward, floor: float = 0) -> set[str]
             )
             complaints.append(next(filter(None, found), None))
             if complaints[-1] is None:
-                compared.add(source)
+                backward.slopes[source] = Slopes(direction, changes, accuracy.tolerance, noise / step)
                 break
         if complaints and complaints[-1]:
             raise Fault(str(complaints[0]))
-    return compared
+    return set(backward.slopes)
 
 
 def _slopes(backward: Backward) -> dict[tuple[str, ...], dict[str, Values]]:

@@ -58,7 +58,7 @@ def kernels_for(graph: Graph, device: Device) -> list[Kernel]:
     On the host that includes a portable kernel behind a "cpu" one, which stands in for the devices it serves.
     """
     call = graph.call.promoted()
-    request = KernelRequest(call.schema, map_slots(meta_of, call.inputs), metas_of(graph.outputs), call.attrs)
+    request = KernelRequest(call.schema, map_slots(meta_of, call.inputs), metas_of(graph.outputs), call.node_attrs)
     if device is not HOST and request.find(device, tuned=True) is None:
         return []
     fitting = [k for k in call.schema.kernels if k.backend in (device.name, "any") and request.dtype in k.dtypes]
@@ -91,7 +91,7 @@ def run_kernel(graph: Graph, kernel: Kernel, device: Device, layouts: Iterator[L
 
     def compute() -> Slots[Any]:
         try:
-            returned = function(context, *schema.pack_inputs(given), **call.attrs)
+            returned = function(context, *schema.pack_inputs(given), **graph.call.node_attrs)
         except Exception as error:
             raise Fault(as_opdef_error(error, who).message) from error
         try:
@@ -149,5 +149,6 @@ def check_layouts(graph: Graph, device: Device, expected: Slots[Values]) -> bool
 def composite_results(call: Call, place: str) -> Slots[Values]:
     graph = Graph(call)
     operands = promoted(call.schema, graph.inputs)
-    outputs = expand_composite(builder_for(graph.program), call.schema, operands, call.attrs, metas_of(graph.outputs))
+    builder, metas = builder_for(graph.program), metas_of(graph.outputs)
+    outputs = expand_composite(builder, call.schema, operands, call.node_attrs, metas)
     return graph.run_slots(outputs, place=place)

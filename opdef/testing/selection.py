@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from opdef.core.bodies import Body
 from opdef.core.cuts import leading_cut
 from opdef.core.dtypes import ALL, COMPLEX, DType, format_dtypes
 from opdef.core.errors import InvalidArgumentError, OpdefError
@@ -22,7 +23,8 @@ from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
 from opdef.testing.attr_values import are_choices, left_out, values_of
 from opdef.testing.blueprints import Blueprint, ordinary_blueprints, ordinary_dtype, other_dtypes, other_shapes
-from opdef.testing.calls import Call, Graph, Values, is_batched, map_slots, meta_of, seeded_draw
+from opdef.testing.calls import Call, Graph, Values, has_only_samples, is_batched, map_slots, meta_of, seeded_draw
+from opdef.testing.sample_bodies import SampleBody
 
 ADD_SAMPLES = "add valid calls with @opdef.samples"
 MOST_ELEMENTS = 2**22
@@ -64,7 +66,7 @@ class Selection:
         self._samples = functools.cache(self._draw_samples)
         self._add_samples()
         sampled = [case.call for case in self.cases if case.thorough]
-        if any(only for _, only in schema.samples.values()):
+        if has_only_samples(schema) or any(body.is_required for _, body in schema.bodies):
             # A number that a sample gives, such as a tolerance, is part of what makes it valid.
             self._attr_values.update({n: [] for n in self._given_attrs if not are_choices(self._attr_values[n])})
             left_alone = [n for n, attr in schema.attrs.items() if all(c.attrs[n] == attr.default for c in sampled)]
@@ -173,14 +175,17 @@ class Selection:
             if not isinstance(sample, Mapping):
                 raise InvalidArgumentError(f"it must be a dict of inputs and attrs, not {type(sample).__name__}")
             rest = dict(sample)
-            inputs = []
+            inputs, bodies = [], {}
             for slot in schema.inputs:
                 names = [name for name in (slot.name, slot.python_name, slot.arg) if name in rest]
-                given = slot.unpack(rest.pop(names[0]) if names else None)
-                inputs.append(tuple(to_array(value, slot.name) for value in given))
+                given = rest.pop(names[0]) if names else None
+                if isinstance(slot, Body) and given is not None:
+                    bodies[slot.name] = SampleBody(slot, given)
+                    given = bodies[slot.name].bound
+                inputs.append(tuple(to_array(value, slot.name) for value in slot.unpack(given)))
             attrs = schema.parse_attrs(rest)
             self._given_attrs.update(attrs.keys() & rest.keys())
-            return Call(schema, tuple(inputs), attrs, self._seed, index, redraw)
+            return Call(schema, tuple(inputs), attrs, self._seed, index, redraw, bodies)
         except OpdefError as error:
             raise InvalidArgumentError(f"sample {index} is malformed: {error.message}").at(schema.type, None) from None
 
@@ -222,13 +227,16 @@ class Selection:
 
     def _find_gaps(self) -> None:
         calls = [case.call for case in self.cases]
-        if not any(call.size or not self.schema.inputs for call in calls):
+        if not any(call.size or call.bodies or not self.schema.inputs for call in calls):
             self._note_gap("no call could be made from the declaration", self._refusals)
             return
         accepted = {call.sample for call in calls}
         for index in sorted({call.sample for call, _ in self._refusals if call.sample is not None} - accepted):
             error = next(error for call, error in self._refusals if call.sample == index)
             self.gaps.append(f"sample {index} is refused in every dtype: {error.message}")
+        for _, body in self.schema.bodies:
+            if not body.gradient_only and not any(body.name in call.bodies for call in calls):
+                self.gaps.append(f"no call had a function for {body.name}; {ADD_SAMPLES}")
         tested = {call.dtype for call in calls}
         untested = [dtype for dtype in self._dtypes if dtype not in tested and not self._needs_mixing(dtype)]
         if untested and self.schema.key_input is not None:
@@ -259,7 +267,7 @@ def wants(kernel: Kernel, call: Call) -> bool:
     """Whether the kernel's `when`, if it has one, accepts the call in a program that is run again and again."""
     metas = map_slots(meta_of, call.promoted().inputs)
     with planning_for(sys.maxsize):
-        return kernel.when is None or kernel.when(*call.schema.pack_inputs(metas), **call.attrs)
+        return kernel.when is None or kernel.when(*call.schema.pack_inputs(metas), **call.node_attrs)
 
 
 def _is_inferred(call: Call) -> bool:

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 
-from opdef.core.call import apply_op
 from opdef.core.devices import HOST, Device
 from opdef.core.dims import is_symbol
 from opdef.core.dtypes import is_differentiable
@@ -24,6 +23,7 @@ from opdef.core.slots import Input, Slots
 from opdef.eager.tensor import to_tensor
 from opdef.files.programs import load, save
 from opdef.grad.gradients import gradients
+from opdef.grad.transposed import has_forward_rule
 from opdef.runtime.executor import Executor
 from opdef.testing import dim_checks, format_checks, gradient_checks, kernel_checks
 from opdef.testing.calls import (
@@ -40,6 +40,7 @@ from opdef.testing.calls import (
 )
 from opdef.testing.comparison import difference, in_double, magnitude, require_equal, require_same_outputs
 from opdef.testing.gradient_checks import Backward, has_gradient, output_gradient
+from opdef.testing.jvp_check import check_jvp
 from opdef.testing.report import Fault
 from opdef.testing.selection import Case
 from opdef.testing.vmap_check import check_vmap
@@ -83,6 +84,9 @@ class Trial:
             yield "gradient", functools.partial(self.gradient, device, costly)
             if self.order >= 2 and costly:
                 yield "second gradient", functools.partial(self.second_gradient, device)
+            # Where it is derived, the other shapes would only test the built-in ops again.
+            if on_host and (costly or (thorough and has_forward_rule(self.schema))):
+                yield "jvp", lambda: check_jvp(self._exact_backward, has_forward_rule(self.schema))
         if thorough and on_host:
             yield "labels", lambda: dim_checks.check_labels(self.graph, self.expected)
             yield "linear_in", self.linearity
@@ -256,7 +260,7 @@ class Trial:
             return False
         tape = bool(self.compared[HOST, 1])
         inputs = map_slots(lambda x: to_tensor(x, requires_grad=tape and is_differentiable(x.dtype)), self.call.inputs)
-        outputs = apply_op(self.schema, inputs, dict(self.call.attrs))
+        outputs = self.call.apply(inputs)
         require_same_outputs(
             self.call, map_slots(np.asarray, outputs), self.expected, "eager mode gives another result"
         )

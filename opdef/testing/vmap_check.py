@@ -8,12 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opdef.core.call import apply_op
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.operand import Operand
 from opdef.core.slots import Slots, regrouped
 from opdef.graph.building import data, program_guard
-from opdef.testing.calls import Call, Graph, Sandbox, Values, map_slots, meta_of
+from opdef.testing.calls import Call, Graph, Sandbox, Values, has_only_samples, map_slots, meta_of
 from opdef.testing.comparison import require_same_outputs
 from opdef.transforms.vmap import vmap
 
@@ -29,7 +28,7 @@ def check_vmap(graph: Graph, expected: Slots[Values]) -> bool:
     if not names or call.schema.updating_outputs:
         return False
     others = [_other_values(call, number) for number in range(1, _DISTINCT_ENTRIES)]
-    belong_together = any(only for _, only in call.schema.samples.values())
+    belong_together = has_only_samples(call.schema)
     for mapped in [names, *([name] for name in names if names[1:])]:
         is_all = mapped is names
         entries = [(feed, expected)]
@@ -62,7 +61,7 @@ def _other_values(call: Call, number: int) -> dict[str, Values]:
     inputs = call.redraw(call.seed + number) if call.redraw else call.inputs
     is_alike = map_slots(meta_of, inputs) == map_slots(meta_of, call.inputs)
     drawn = dataclasses.replace(call, inputs=inputs if is_alike else call.inputs).arrays
-    if any(only for _, only in call.schema.samples.values()):
+    if has_only_samples(call.schema):
         return drawn
     return {
         name: np.roll(x, number) if x.dtype.kind in "biu" and np.array_equal(x, call.arrays[name]) else x
@@ -72,7 +71,7 @@ def _other_values(call: Call, number: int) -> dict[str, Values]:
 
 def _under_vmap(call: Call, feeds: list[dict[str, Values]], mapped: Sequence[str], symbolic: bool) -> Slots[Values]:
     def one_entry(*operands: Operand) -> Slots[Operand]:
-        return apply_op(call.schema, regrouped(operands, call.inputs), dict(call.attrs))
+        return call.apply(regrouped(operands, call.inputs))
 
     sandbox, inputs = Sandbox(), []
     with program_guard(sandbox.program):

@@ -13,4 +13,5 @@ def test_op(op_type, strict_place):
     fallbacks.clear()
     report = check_op(op_type, place=["cpu", strict_place], quick=True)
     assert report.passed["kernels agree"] > report.calls
+    assert report.passed["jvp"] or not report.passed["gradient"]
     assert not fallbacks
