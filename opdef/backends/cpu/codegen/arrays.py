@@ -1,0 +1,206 @@
+"""Arrays in memory while code is generated. An element holds a number for each lane, side by side."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from opdef.backends.cpu.codegen.function import Instruction, Memory, current
+from opdef.backends.cpu.codegen.numbers import Complex, Number, cast
+from opdef.backends.cpu.codegen.values import BOOL, INDEX, Value, in_place, pure, type_of
+from opdef.core.dtypes import DType, real_dtype
+
+Index: TypeAlias = Any
+"""An int, or a `Value` that is the same in all lanes. It is not checked."""
+_BYTE = np.dtype("uint8")
+
+
+class Pointer(NamedTuple):
+    """A part of the address that is known at run time, and a part that is known now."""
+
+    memory: Memory
+    base: Value
+    offset: int = 0
+
+    @classmethod
+    def into(cls, memory: Memory) -> Pointer:
+        return cls(memory, Value(memory.name, INDEX, operands=[memory]))
+
+    def moved(self, by: Index) -> Pointer:
+        if not isinstance(by, Value) or by.number is not None:
+            return Pointer(self.memory, self.base, self.offset + int(getattr(by, "number", by)))
+        self.memory.is_addressed = True
+        return Pointer(self.memory, _advanced(self.base, by), self.offset)
+
+    def address(self) -> Value:
+        return _advanced(self.base, self.offset) if self.offset else self.base
+
+    def load(self, dtype: DType, lanes: int = 1) -> Value:
+        function = current()
+        base, known = function.stored.setdefault(self.memory, (self.base, {}))
+        value: Value | None = known.get(self.offset) if base is self.base else None
+        if value is None or value.dtype != dtype or value.lanes not in (1, lanes):
+            stored, address = _BYTE if dtype == BOOL else dtype, self.address()
+            value = in_place(f"load {type_of(stored, lanes)}, ptr {address.name}, align 1", stored, lanes, [address])
+            self.memory.uses.append(value)
+            value = value.astype(dtype)
+            if base is self.base:
+                known[self.offset] = value
+        return value
+
+    def store(self, value: Value, lanes: int = 1) -> None:
+        function, address = current(), self.address()
+        stored = (value.astype(_BYTE) if value.dtype == BOOL else value).spread(lanes)
+        self.written_by(f"store {stored}, ptr {address.name}, align 1", [stored, address], forget=False)
+        base, known = function.stored.get(self.memory, (None, {}))
+        if base is not self.base:
+            known = {}
+            function.stored[self.memory] = self.base, known
+        known[self.offset] = value
+
+    def written_by(self, text: str, operands: Sequence[Instruction], forget: bool = True) -> None:
+        """Write an instruction whose only effect is on this memory."""
+        function, memory = current(), self.memory
+        memory.uses.append(function.effect(text, operands, None if memory.size is None else memory))
+        if forget:
+            function.stored.pop(memory, None)
+
+    def array(self, shape: Sequence[Index], dtype: DTypeLike, strides: Any = None, lanes: int = 1) -> Array:
+        """Strides are in bytes. By default the elements follow each other."""
+        dtype = np.dtype(dtype)
+        if strides is None:
+            strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize * lanes for axis in range(len(shape))]
+        return Array(self, tuple(shape), tuple(strides), dtype, lanes, dtype.itemsize * lanes // 2)
+
+
+def _advanced(base: Value, by: Index) -> Value:
+    operands = [base, by] if isinstance(by, Value) else [base]
+    return pure(f"getelementptr i8, ptr {base.name}, i64 {getattr(by, 'name', by)}", INDEX, 1, operands)
+
+
+def reserved(size: int) -> Pointer:
+    """Local memory of so many bytes. It lasts until the enclosing loop or branch ends, and holds nothing at first."""
+    function = current()
+    function.locals.append(Memory(function.new_name(), size, function.block))
+    return Pointer.into(function.locals[-1])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Array:
+    """Indexing gives a number, or a view if dims remain. A slice may start at run time, if it has no step."""
+
+    pointer: Pointer
+    shape: tuple[Index, ...]
+    strides: tuple[Index, ...]
+    dtype: DType
+    lanes: int
+    imaginary_offset: Index
+
+    def but(self, **changes: Any) -> Array:
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def T(self) -> Array:
+        return self.transpose(range(self.ndim)[::-1])
+
+    @property
+    def real(self) -> Array:
+        return self.but(dtype=real_dtype(self.dtype))
+
+    @property
+    def imag(self) -> Array:
+        """Of a complex array only."""
+        assert self.dtype.kind == "c"
+        return self.real.but(pointer=self.pointer.moved(self.imaginary_offset))
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def transpose(self, axes: Sequence[int]) -> Array:
+        return self.but(shape=tuple(self.shape[k] for k in axes), strides=tuple(self.strides[k] for k in axes))
+
+    def view(self, index: Any) -> Array:
+        """As indexing, but a single element stays an array."""
+        items = index if isinstance(index, tuple) else (index,)
+        pointer, shape, strides = self.pointer, [], []
+        dims = zip(self.shape, self.strides, strict=True)
+        for item in items:
+            size, stride = (1, 0) if item is None else next(dims)
+            if item is None or isinstance(item, slice):
+                item, size, step = _sliced(item or slice(None), size)
+                shape.append(size)
+                strides.append(stride * step)
+            elif not isinstance(item, Value) and not isinstance(size, Value):
+                item = range(size)[item]
+            pointer = pointer.moved(item * stride)
+        for size, stride in dims:
+            shape.append(size)
+            strides.append(stride)
+        return Array(pointer, tuple(shape), tuple(strides), self.dtype, self.lanes, self.imaginary_offset)
+
+    def __getitem__(self, index: Any) -> Any:
+        part = self.view(index)
+        if part.shape:
+            return part
+        if self.dtype.kind != "c":
+            return part.pointer.load(self.dtype, self.lanes)
+        pointers = part.pointer, part.pointer.moved(self.imaginary_offset)
+        return Complex(*(pointer.load(real_dtype(self.dtype), self.lanes) for pointer in pointers))
+
+    def __setitem__(self, index: Any, number: Number) -> None:
+        """Of one element. It is cast to the array's dtype, though never from complex to real."""
+        part = self.view(index)
+        if part.shape or (isinstance(number, Complex) and self.dtype.kind != "c"):
+            raise TypeError(f"cannot store {number!r} in {self.dtype}{list(part.shape)}; `assign` fills an array")
+        number = cast(number, self.dtype)
+        part.pointer.store(number.real, self.lanes)
+        if self.dtype.kind == "c":
+            part.pointer.moved(self.imaginary_offset).store(number.imag, self.lanes)
+
+    def values(self) -> NDArray[np.object_]:
+        """All its numbers, as a NumPy array of objects."""
+        found = np.empty(self.shape, object)
+        for index in np.ndindex(self.shape):
+            found[index] = self[index]
+        return found
+
+
+def _sliced(part: slice, size: Index) -> tuple[Index, Index, int]:
+    """The first index, the count and the step."""
+    if any(isinstance(bound, Value) for bound in (part.start, part.stop, size)):
+        assert part.step is None
+        start = 0 if part.start is None else part.start
+        return start, (size if part.stop is None else part.stop) - start, 1
+    chosen = range(size)[part]
+    return chosen.start, len(chosen), chosen.step
+
+
+def empty(shape: Sequence[int], dtype: DTypeLike, lanes: int | None = None) -> Array:
+    """A local array, by default with the lanes of the code around it. One with fixed indices only costs nothing."""
+    dtype, lanes = np.dtype(dtype), lanes or current().lanes
+    return reserved(math.prod(shape) * dtype.itemsize * lanes).array(shape, dtype, lanes=lanes)
+
+
+class Variable:
+    """A number that a loop or a branch may change: `total.value += x`. Give `lanes=1` for an index."""
+
+    def __init__(self, initial: Number, dtype: DTypeLike | None = None, lanes: int | None = None) -> None:
+        self._cell = empty((), dtype or getattr(initial, "dtype", type(initial)), lanes)
+        self.value = initial
+
+    @property
+    def value(self) -> Number:
+        return self._cell[()]
+
+    @value.setter
+    def value(self, number: Number) -> None:
+        self._cell[()] = number
