@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from opdef import interop as _interop  # noqa: F401  (registers file formats)
+from opdef.core import numpy_hooks as _numpy_hooks
 from opdef.core import plugins as _plugins
 from opdef.core.attr_types import DimAttr, DTypeAttr, ShapeAttr
 from opdef.core.attrs import Attr
@@ -42,6 +43,7 @@ from opdef.graph.variable import Variable
 
 __version__ = "0.1.0"
 _plugins.built_in_packages += ["opdef.ops", "opdef.backends"]
+_numpy_hooks.homes.update(dispatch="opdef.transforms.numpy_api.dispatch", array_api="opdef.array_api")
 
 if TYPE_CHECKING:
     from opdef import extend, ops, optim, testing

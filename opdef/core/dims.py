@@ -13,8 +13,11 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
+import numpy as np
+
 from opdef.core import limits
 from opdef.core.errors import InvalidArgumentError, ResourceExhaustedError
+from opdef.core.numpy_hooks import serving
 
 DimLike: TypeAlias = "int | Dim"
 # Steps on the way to a dim may be larger than the dim itself is allowed to be.
@@ -35,12 +38,17 @@ class Atom(NamedTuple):
 Terms: TypeAlias = dict[tuple[Atom, ...], int]
 
 
-def _on_dims(function: Callable[[DimLike, DimLike], DimLike]) -> Callable[[Dim, DimLike], DimLike]:
+def _on_dims(name: str, function: Callable[[DimLike, DimLike], DimLike] | None) -> Callable[[Dim, Any], Any]:
+    """The operator `name`. Where `function` gives no dim, the dim becomes an operand."""
+
     def method(self: Dim, other: Any) -> Any:
-        if isinstance(other, Dim):
+        if function and isinstance(other, Dim):
             return function(self, other)
-        if hasattr(other, "__index__") and not getattr(other, "ndim", 0):
+        is_array = isinstance(other, np.ndarray | np.generic) and (other.ndim or other.dtype.kind not in "iu")
+        if function and hasattr(other, "__index__") and not is_array and not getattr(other, "ndim", 0):
             return function(self, operator.index(other))
+        if isinstance(other, Dim | numbers.Number | np.ndarray):
+            return serving("dispatch").on_dim(self, f"__{name}__", other)
         return NotImplemented
 
     return method
@@ -50,7 +58,6 @@ class Dim:
     """A dim that depends on names, such as `2*B`. It equals its own text: `dim == "2*B"`."""
 
     __slots__ = ("depth", "names", "terms", "text")
-    __array_ufunc__ = None
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
@@ -68,14 +75,27 @@ class Dim:
             for name in (names_in(atom.args) if atom.function else [atom.text])
         )
 
-    __add__ = __radd__ = _on_dims(lambda a, b: _add(a, b, 1))
-    __sub__ = _on_dims(lambda a, b: _add(a, b, -1))
-    __rsub__ = _on_dims(lambda a, b: _add(b, a, -1))
-    __mul__ = __rmul__ = _on_dims(lambda a, b: _multiply(a, b))
-    __floordiv__ = _on_dims(lambda a, b: floor_divide(a, b))
-    __rfloordiv__ = _on_dims(lambda a, b: floor_divide(b, a))
-    __mod__ = _on_dims(lambda a, b: a - b * floor_divide(a, b))
-    __rmod__ = _on_dims(lambda a, b: b - a * floor_divide(b, a))
+    __add__ = _on_dims("add", lambda a, b: _add(a, b, 1))
+    __radd__ = _on_dims("radd", lambda a, b: _add(a, b, 1))
+    __sub__ = _on_dims("sub", lambda a, b: _add(a, b, -1))
+    __rsub__ = _on_dims("rsub", lambda a, b: _add(b, a, -1))
+    __mul__ = _on_dims("mul", lambda a, b: _multiply(a, b))
+    __rmul__ = _on_dims("rmul", lambda a, b: _multiply(a, b))
+    __floordiv__ = _on_dims("floordiv", lambda a, b: floor_divide(a, b))
+    __rfloordiv__ = _on_dims("rfloordiv", lambda a, b: floor_divide(b, a))
+    __mod__ = _on_dims("mod", lambda a, b: a - b * floor_divide(a, b))
+    __rmod__ = _on_dims("rmod", lambda a, b: b - a * floor_divide(b, a))
+    __truediv__ = _on_dims("truediv", None)
+    __rtruediv__ = _on_dims("rtruediv", None)
+    __rpow__ = _on_dims("rpow", None)
+
+    def __pow__(self, exponent: Any) -> Any:
+        if isinstance(exponent, int) and 0 <= exponent <= limits.MAX_RANK:
+            return product([self] * exponent)
+        return _on_dims("pow", None)(self, exponent)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return serving("dispatch").on_ufunc(self, ufunc, method, args, kwargs)
 
     def __neg__(self) -> DimLike:
         return _multiply(self, -1)
@@ -94,7 +114,7 @@ class Dim:
     def _unknown(self, *_: object) -> NoReturn:
         raise InvalidArgumentError(
             f"the size of dim {self} is not known until the program is fed; compute with it using "
-            "+, -, *, //, %, opdef.min_dim and opdef.max_dim, or combine it with a variable"
+            "+, -, *, //, %, opdef.min_dim and opdef.max_dim, or use it as a number, as in `x / n` or `np.sqrt(n)`"
         )
 
     __bool__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _unknown

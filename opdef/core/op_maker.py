@@ -3,12 +3,13 @@
 import dataclasses
 import inspect
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from opdef.core.attrs import REQUIRED, AttrField, AttrSpec
 from opdef.core.call import call_op
 from opdef.core.errors import InvalidArgumentError, OpdefError, suggestion
+from opdef.core.numpy_hooks import NumpyName, numpy_names
 from opdef.core.registry import find_op, is_builtin, register_op
 from opdef.core.schema import OpSchema, Traits
 from opdef.core.slots import Input, Output, Slot
@@ -19,22 +20,31 @@ class OpMaker:
 
     A subclass without a `type` registers nothing, and passes its slots, attrs and traits on to its
     own subclasses. `replace=True` takes the place of another op of the same type. Raise `version`
-    when saved nodes would change their meaning, and convert them with `@opdef.upgrade`. The other
-    keywords are the op's traits: `differentiable`, `promote`, `kernel_dtype`, `linear_in`, `in_place`,
-    `pure`, `internal`.
+    when saved nodes would change their meaning, and convert them with `@opdef.upgrade`. With
+    `numpy=np.cbrt`, that NumPy function builds the op when it is given variables. The other keywords are the
+    op's traits: `differentiable`, `promote`, `kernel_dtype`, `linear_in`, `in_place`, `pure`, `internal`.
     """
 
     schema: ClassVar[OpSchema]
     _traits: ClassVar[Traits] = Traits()
 
     def __init_subclass__(
-        cls, *, type: str | None = None, version: int = 1, replace: bool = False, **traits: Any
+        cls,
+        *,
+        type: str | None = None,
+        version: int = 1,
+        replace: bool = False,
+        numpy: NumpyName | Sequence[NumpyName] = (),
+        **traits: Any,
     ) -> None:
         try:
             cls._traits = _with_traits(cls._traits, traits)
             if type is not None:
                 cls.schema = read_schema(cls, type, version)
+                cls.schema.numpy = numpy_names(numpy, is_builtin(cls))
                 register_op(cls.schema, replace)
+            elif numpy:
+                raise InvalidArgumentError("numpy is not passed on to subclasses, so it needs a type beside it")
         except OpdefError as error:
             raise error.at(type, None) from error.__cause__
 
@@ -63,7 +73,7 @@ def _with_traits(inherited: Traits, given: Mapping[str, Any]) -> Traits:
     known = [field.name for field in dataclasses.fields(Traits)]
     for name in given.keys() - known:
         raise InvalidArgumentError(
-            f"OpMaker has no keyword {name!r}{suggestion(name, [*known, 'type', 'version', 'replace'])}"
+            f"OpMaker has no keyword {name!r}{suggestion(name, [*known, 'type', 'version', 'replace', 'numpy'])}"
         )
     return dataclasses.replace(inherited, **given)
 

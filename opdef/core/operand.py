@@ -8,7 +8,8 @@ from typing import Any, NoReturn, TypeAlias
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from opdef.core import call
-from opdef.core.dims import Dim
+from opdef.core.array_methods import ArrayMethods
+from opdef.core.dims import Dim, product
 from opdef.core.dtypes import DType, as_dtype, is_complex, is_differentiable
 from opdef.core.errors import InvalidArgumentError, PreconditionNotMetError
 from opdef.core.meta import TensorMeta
@@ -16,6 +17,22 @@ from opdef.core.node import Builder, Node
 from opdef.core.registry import get_op
 
 OperandLike: TypeAlias = "Operand | Dim | ArrayLike"
+
+# What to write instead, by what Python or NumPy asked of an operand that has no value.
+_FOR_CONDITIONS = (
+    "In place of `if`, use np.where or opdef.cond; of `while`, opdef.while_loop; "
+    "of `and`, `or` and `not`, use &, | and ~; of max and min, np.maximum and np.minimum."
+)
+_FOR_NUMBERS = (
+    "Use x.astype in place of float(x) or int(x), and NumPy's functions in place of math's. "
+    "To assign it into an array, make that array with np.zeros(shape, like=x)."
+)
+_FOR_ARRAYS = (
+    "NumPy was asked for an array of it, and gives opdef no way to step in. "
+    "In place of np.array([a, b]) or np.sum([a, b]), write np.stack([a, b]), or np.block for a matrix of numbers; "
+    "of np.asarray(x), just x; of table[x], np.take(np.asarray(table, like=x), x, axis=0). "
+    "To assign it into an array, make that array with np.zeros(shape, like=x)."
+)
 
 
 def _binary(op_type: str) -> tuple[Callable[[Operand, OperandLike], Operand], ...]:
@@ -44,12 +61,11 @@ def _apply(op_type: str, *args: Any) -> Operand:
     return result
 
 
-class Operand:
+class Operand(ArrayMethods):
     """A tensor that ops can be applied to: a graph `Variable` or an eager `Tensor`."""
 
     __slots__ = ("__weakref__", "_name", "builder", "is_weak", "known_zero", "meta", "producer")
-    # NumPy then leaves `array + operand` to the reflected operators below.
-    __array_ufunc__ = None
+    _has_value = False
 
     def __init__(self, builder: Builder, name: str, meta: TensorMeta, producer: Node | None = None) -> None:
         self.builder = builder
@@ -76,6 +92,19 @@ class Operand:
     @property
     def ndim(self) -> int:
         return len(self.meta.shape)
+
+    @property
+    def size(self) -> Any:
+        """The number of elements: an int or a symbolic `Dim`."""
+        return product(self.meta.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
 
     @property
     def constant_value(self) -> NDArray[Any] | None:
@@ -120,7 +149,7 @@ class Operand:
 
     @property
     def imag(self) -> Operand:
-        return _apply("imag", self)
+        return _apply("imag", self) if is_complex(self.dtype) else _apply("full_like", self, 0)
 
     def conj(self) -> Operand:
         return _apply("conj", self) if is_complex(self.dtype) else self
@@ -134,10 +163,19 @@ class Operand:
 
     def numpy(self) -> NDArray[Any]:
         """An eager tensor's memory, read-only. `np.array(tensor)` is a copy that can be written to."""
-        self._no_value()
+        self._no_value(_FOR_ARRAYS)
 
     def item(self) -> Any:
         """The one element of an eager tensor, as a Python number."""
+        return self._number(_FOR_NUMBERS)
+
+    def tolist(self) -> Any:
+        """An eager tensor's elements as nested lists of Python numbers."""
+        return self.numpy().tolist()
+
+    def _number(self, advice: str) -> Any:
+        if not self._has_value:
+            self._no_value(advice)
         array = self.numpy()
         if array.size != 1:
             raise InvalidArgumentError(f"{self.name!r} is {self.meta}, not a single number")
@@ -154,6 +192,8 @@ class Operand:
     __and__, __rand__ = _binary("bitwise_and")
     __or__, __ror__ = _binary("bitwise_or")
     __xor__, __rxor__ = _binary("bitwise_xor")
+    __lshift__, __rlshift__ = _binary("left_shift")
+    __rshift__, __rrshift__ = _binary("right_shift")
     __lt__ = _binary("less")[0]
     __le__ = _binary("less_equal")[0]
     __gt__ = _binary("greater")[0]
@@ -166,6 +206,15 @@ class Operand:
         return _apply("not_equal", self, other) if call.is_operand_like(other) else NotImplemented
 
     __hash__ = object.__hash__
+
+    def __divmod__(self, other: OperandLike) -> tuple[Operand, Operand]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: OperandLike) -> tuple[Operand, Operand]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
+    def __round__(self, ndigits: int | None = None) -> Operand:
+        return self.round().astype(int) if ndigits is None else self.round(ndigits)
 
     def __neg__(self) -> Operand:
         result = _apply("negative", self)
@@ -201,14 +250,13 @@ class Operand:
             raise InvalidArgumentError(f"{self.name!r} is {self.meta}; only a known first dim can be iterated over")
         return int(self.shape[0])
 
-    def _no_value(self) -> NoReturn:
+    def _no_value(self, advice: str) -> NoReturn:
         raise PreconditionNotMetError(
-            f"{self.name!r} has no value until its program runs: fetch it with Executor.run, "
-            "or go on with opdef.ops in place of NumPy, ops.where in place of `if`, and ops.stack in place of a list"
+            f"{self.name!r} has no value until its program runs: fetch it with Executor.run. {advice}"
         )
 
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return bool(self._number(_FOR_CONDITIONS))
 
     def __int__(self) -> int:
         return int(self.item())
@@ -220,10 +268,10 @@ class Operand:
         return complex(self.item())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        self._no_value()
+        self._no_value(_FOR_ARRAYS)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
-        self._no_value()
+        self._no_value(_FOR_ARRAYS)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.numpy().__dlpack_device__()

@@ -80,6 +80,8 @@ class OpSchema:
     """Each rule by its name."""
     writers: dict[str, Callable[..., Any]] = field(default_factory=dict)
     """For each foreign format, a user's function that writes the op in it."""
+    numpy: tuple[Callable[..., Any] | str, ...] = ()
+    """The NumPy functions and ufuncs that build the op, or their full names."""
     grad_maker: Any = None
     kernels: list[Kernel] = field(default_factory=list)
 

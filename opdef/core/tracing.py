@@ -28,11 +28,10 @@ class Traced(Operand):
 
     __slots__ = ()
 
-    def _no_value(self) -> NoReturn:
+    def _no_value(self, advice: str) -> NoReturn:
         raise PreconditionNotMetError(
-            f"{self.name!r} has no value while its function is traced: use opdef.ops in place of NumPy, "
-            "ops.where in place of `if`, and ops.stack in place of a list. Arrays and floats that are passed to an "
-            "opdef.function are traced; to branch on one in Python, bind it beforehand with functools.partial"
+            f"{self.name!r} has no value while its function is traced. {advice} Arrays and floats that are passed to "
+            "an opdef.function are traced; to use the value of one, bind it beforehand with functools.partial"
         )
 
 

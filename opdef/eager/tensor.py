@@ -79,6 +79,7 @@ class Tensor(Operand):
     """A tensor with a value. It shares its memory, and one count of in-place writes, with its views."""
 
     __slots__ = ("_array", "_derivation", "_storage", "_value")
+    _has_value = True
 
     def __init__(self, value: Value, storage: Storage, derivation: _Derivation | None = None) -> None:
         super().__init__(EAGER, value.name, value.meta)

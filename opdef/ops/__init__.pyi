@@ -2089,6 +2089,20 @@ def scatter_add(a: OperandLike, indices: OperandLike, values: OperandLike, axis:
         axis: None counts positions in the flattened input.
     """
 
+def searchsorted(a: OperandLike, v: OperandLike, side: Literal["left", "right"] = "left") -> Operand:
+    """For each of `v`, the position in `a` at which it could be inserted without breaking the order.
+
+    Args:
+        a: In ascending order, with NaN last. (shape [N]; bool, int8, int16, int32, int64,
+            uint8, uint16, uint32, uint64, float16, bfloat16, float32, float64)
+        v: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+            float16, bfloat16, float32, float64)
+        side: Whether a value goes before or after those that equal it.
+
+    Returns:
+        out: (shape [...]; int64)
+    """
+
 def sgd(param: OperandLike, gradient: OperandLike, lr: OperandLike, *, weight_decay: float = 0.0) -> Operand:
     """A step of gradient descent: `param -= lr * gradient`.
 

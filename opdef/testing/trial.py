@@ -41,6 +41,7 @@ from opdef.testing.calls import (
 from opdef.testing.comparison import difference, in_double, magnitude, require_equal, require_same_outputs
 from opdef.testing.gradient_checks import Backward, has_gradient, output_gradient
 from opdef.testing.jvp_check import check_jvp
+from opdef.testing.numpy_check import check_numpy
 from opdef.testing.report import Fault
 from opdef.testing.selection import Case
 from opdef.testing.vmap_check import check_vmap
@@ -96,6 +97,8 @@ class Trial:
         if costly and on_host:
             yield "save and load", self.save_and_load
             yield "eager", self.eager
+        for function in self.schema.numpy if thorough and on_host else ():
+            yield "numpy", functools.partial(check_numpy, self.call, function, self.expected)
         for name in self.schema.writers if thorough and on_host else ():
             yield f"{name} format", functools.partial(format_checks.check_format, self.call, name)
 

@@ -1,5 +1,6 @@
 """A message names the op, the slot or attr, what was expected, what came, and the line that built the node."""
 
+import math
 import pickle
 
 import numpy as np
@@ -104,14 +105,14 @@ def eager_gradient(function, x):
     return opdef.gradients(function(x), [x])
 
 
-@pytest.mark.parametrize("slope", [np.exp, np.linalg.norm, lambda x: 1 if x[0] > 0 else 0])
+@pytest.mark.parametrize("slope", [np.asarray, lambda x: math.exp(x[0]), lambda x: 1 if x[0] > 0 else 0])
 @pytest.mark.parametrize("mode", [gradient, eager_gradient])
-def test_numpy_in_a_rule_is_pointed_to_ops(faulty, slope, mode):
+def test_a_rule_that_asks_for_a_value_is_told_what_to_write(faulty, slope, mode):
     opdef.kernel(faulty)(lambda ctx, X: np.exp(X))
 
     class Rule(opdef.GradOpMaker, op=faulty):
         def apply(self, op):
             return {"X": op.grad("Out") * slope(op.X)}
 
-    with pytest.raises(opdef.OpdefError, match=r"^faulty: .* opdef\.ops .*\n  built at "):
+    with pytest.raises(opdef.OpdefError, match=r"^faulty: .* has no value .*n place of .*\n  built at "):
         mode(faulty.call, np.ones(1))

@@ -141,7 +141,7 @@ def test_it_serves_as_a_method():
 
 
 def test_a_python_if_on_a_traced_value_says_what_to_write():
-    with pytest.raises(opdef.PreconditionNotMetError, match=r"ops\.where.*`if`"):
+    with pytest.raises(opdef.PreconditionNotMetError, match=r"`if`, use np\.where or opdef\.cond.*opdef\.while_loop"):
         opdef.function(lambda x: x if ops.sum(x) > 0 else -x)(X)
 
 

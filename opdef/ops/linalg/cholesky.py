@@ -20,7 +20,7 @@ from opdef.ops.linalg.batches import nan_where, without_non_finite
 from opdef.ops.linalg.hermitian import hermitian
 
 
-class Cholesky(OpMaker, type="cholesky"):
+class Cholesky(OpMaker, type="cholesky", numpy="numpy.linalg.cholesky"):
     """The lower triangle `L` with a positive diagonal for which `L @ L.mH` is the matrix.
 
     A matrix that is not positive definite is refused. One with NaN or infinity in the triangle that is read gives

@@ -31,7 +31,7 @@ ZERO_EXPONENT = -4096.0
 """The scale given to a row or column of zeros: so far down that the cofactors which include it come out as 0."""
 
 
-class Det(OpMaker, type="det"):
+class Det(OpMaker, type="det", numpy="numpy.linalg.det"):
     """The determinant of each matrix. Its derivatives are right at singular matrices too.
 
     A matrix with NaN or infinity gives NaN, for that matrix alone.
@@ -65,7 +65,7 @@ class DetGradOpMaker(GradOpMaker, op=Det):
         return {"X": op.grad("Out")[..., None, None] * Cofactors.call(op.X).conj()}
 
 
-class Slogdet(OpMaker, type="slogdet"):
+class Slogdet(OpMaker, type="slogdet", numpy="numpy.linalg.slogdet"):
     """The sign of each determinant and the logarithm of its magnitude, neither of which overflows.
 
     A singular matrix gives 0 and -inf, and its gradient is refused. NaN or infinity gives NaN, for that matrix alone.

@@ -31,7 +31,7 @@ from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_standard_phase
 
 
-class Eig(OpMaker, type="eig"):
+class Eig(OpMaker, type="eig", numpy="numpy.linalg.eig"):
     """Eigenvalues and right eigenvectors of square matrices, complex even for a real spectrum.
 
     A matrix with NaN or infinity gives NaN, for that matrix alone.

@@ -24,7 +24,7 @@ from opdef.ops.linalg.invariants import unordered
 from opdef.ops.linalg.scaling import in_range, rescaled
 
 
-class Eigvalsh(OpMaker, type="eigvalsh"):
+class Eigvalsh(OpMaker, type="eigvalsh", numpy="numpy.linalg.eigvalsh"):
     """The eigenvalues of Hermitian matrices. The gradient is that of `eigh`.
 
     A matrix with NaN or infinity in the triangle that is read gives NaN, for that matrix alone.
@@ -49,7 +49,7 @@ def eigvalsh_by_eigh(X: Operand, *, UPLO: Triangle) -> Operand:
     return ops.eigh(X, UPLO).eigenvalues
 
 
-class Eigvals(OpMaker, type="eigvals"):
+class Eigvals(OpMaker, type="eigvals", numpy="numpy.linalg.eigvals"):
     """The eigenvalues of square matrices, complex even for a real spectrum. The gradient is that of `eig`."""
 
     X = Input("... N N", dtypes=INEXACT, arg="a")

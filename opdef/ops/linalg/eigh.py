@@ -30,7 +30,7 @@ from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_real_diagonal, with_standard_phase
 
 
-class Eigh(OpMaker, type="eigh"):
+class Eigh(OpMaker, type="eigh", numpy="numpy.linalg.eigh"):
     """Eigenvalues and eigenvectors of Hermitian matrices.
 
     A matrix with NaN or infinity in the triangle that is read gives NaN, for that matrix alone.

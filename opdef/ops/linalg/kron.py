@@ -4,7 +4,7 @@ from opdef import Draw, Input, Operand, OpMaker, Output, TensorMeta, composite, 
 from opdef.extend import Samples, Shape, common_dtype
 
 
-class Kron(OpMaker, type="kron", promote=common_dtype, linear_in=["X", "Y"]):
+class Kron(OpMaker, type="kron", numpy="numpy.kron", promote=common_dtype, linear_in=["X", "Y"]):
     """Copies of `b` side by side, each times an element of `a`. As in `numpy.kron`, no dim is a batch dim."""
 
     X = Input(arg="a")

@@ -5,7 +5,9 @@ from opdef.extend import BOOL, Array, Combine, Gradients, Labels, axis_rule, com
 from opdef.ops.math.accumulation import matrix_product
 
 
-class Matmul(OpMaker, type="matmul", promote=common_dtype, linear_in=["X", "Y"]):
+class Matmul(
+    OpMaker, type="matmul", numpy=["numpy.matmul", "numpy.linalg.matmul"], promote=common_dtype, linear_in=["X", "Y"]
+):
     """The matrix product `x1 @ x2`. A 1-D operand is a row on the left and a column on the right."""
 
     X = Input("... M? K", arg="x1")

@@ -48,7 +48,7 @@ Order: TypeAlias = float | Literal["fro", "nuc"] | None
 MATRIX_ORDERS = (None, "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
-class VectorNorm(OpMaker, type="vector_norm"):
+class VectorNorm(OpMaker, type="vector_norm", numpy="numpy.linalg.vector_norm"):
     """`sum(abs(x) ** ord) ** (1 / ord)` over any dims. Half precision accumulates in float32.
 
     At a kink the gradient is a subgradient: 0 for a zero entry or a zero norm, and equal shares for tied extremes.
@@ -136,7 +136,7 @@ def unit_of(matrices: Operand) -> Operand:
     return ops.where(largest == 0, 1, largest)
 
 
-class Norm(OpMaker, type="norm"):
+class Norm(OpMaker, type="norm", numpy="numpy.linalg.norm"):
     """The norms of `numpy.linalg.norm`: of vectors over one dim, and of matrices over two.
 
     At a kink the gradient is a subgradient: 0 for a zero entry or a zero norm, and equal shares for tied extremes.

@@ -30,7 +30,7 @@ from opdef.ops.linalg.subspaces import leading_columns
 Mode: TypeAlias = Literal["reduced", "complete"]
 
 
-class Qr(OpMaker, type="qr"):
+class Qr(OpMaker, type="qr", numpy="numpy.linalg.qr"):
     """Orthonormal columns `Q` and an upper triangle `R` whose product is the matrix, with LAPACK's signs.
 
     The gradient needs the first min(M, N) columns to be independent. A matrix with NaN or infinity gives NaN,

@@ -27,7 +27,7 @@ BLOCK_SIZE = 32
 """A larger triangular system is split in two, which leaves most of the work to matrix products."""
 
 
-class Inv(OpMaker, type="inv"):
+class Inv(OpMaker, type="inv", numpy="numpy.linalg.inv"):
     """The inverse of each matrix. One with NaN or infinity gives NaN, for itself alone.
 
     A singular one is refused. One that is singular only within the rounding of single precision is warned of.
@@ -73,7 +73,7 @@ def _solution_and_gradient(op: ForwardOp) -> tuple[Operand, Operand]:
     return (solution[..., None], grad[..., None]) if op.Y.ndim == 1 else (solution, grad)
 
 
-class Solve(System, type="solve"):
+class Solve(System, type="solve", numpy="numpy.linalg.solve"):
     """The `x` for which `a @ x` is `b`.
 
     A singular matrix is refused. One that is singular only within the rounding of single precision is warned of.

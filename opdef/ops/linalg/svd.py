@@ -40,7 +40,7 @@ from opdef.ops.linalg.spectrum import (
 from opdef.ops.linalg.subspaces import leading_columns, outside_span, refuse_turning
 
 
-class Svdvals(OpMaker, type="svdvals"):
+class Svdvals(OpMaker, type="svdvals", numpy="numpy.linalg.svdvals"):
     """The singular values of each matrix. One with NaN or infinity gives NaN, for itself alone."""
 
     X = Input("... M N", dtypes=INEXACT)

@@ -53,7 +53,7 @@ class Triangular(OpMaker, linear_in=["X"]):
     k: int = Attr(0, doc="The last diagonal that is kept: 0 is the main one, and positive ones lie above it.")
 
 
-class Tril(Triangular, type="tril"):
+class Tril(Triangular, type="tril", numpy="numpy.tril"):
     """The lower triangle of each matrix, with zeros above it."""
 
 
@@ -67,7 +67,7 @@ class TrilGradOpMaker(GradOpMaker, op=Tril):
         return {"X": Tril.call(op.grad("Out"), op.k)}
 
 
-class Triu(Triangular, type="triu"):
+class Triu(Triangular, type="triu", numpy="numpy.triu"):
     """The upper triangle of each matrix, with zeros below it."""
 
 
@@ -172,7 +172,7 @@ def diag(v: OperandLike, k: int = 0) -> Operand:
     return ops.diag_embed(v, k) if rank == 1 else ops.diagonal(v, k)
 
 
-class Trace(OpMaker, type="trace", linear_in=["X"]):
+class Trace(OpMaker, type="trace", numpy="numpy.trace", linear_in=["X"]):
     """The sum of a diagonal. As in `numpy.trace`, a batch of matrices needs `axis1=-2, axis2=-1`."""
 
     X = Input(arg="a")

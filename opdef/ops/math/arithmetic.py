@@ -6,7 +6,7 @@ from opdef.ops.math.elementwise import Binary, namespace_kernel
 from opdef.ops.promotion import quotient_dtype
 
 
-class Add(Binary, type="add", linear_in=["X Y"], skips_zero=["X", "Y"]):
+class Add(Binary, type="add", numpy="numpy.add", linear_in=["X Y"], skips_zero=["X", "Y"]):
     """The elementwise sum."""
 
 
@@ -26,7 +26,9 @@ def _numeric_dtype(*dtypes: DType) -> DType:
     return common
 
 
-class Subtract(Binary, type="subtract", promote=_numeric_dtype, linear_in=["X Y"], skips_zero=["Y"]):
+class Subtract(
+    Binary, type="subtract", numpy="numpy.subtract", promote=_numeric_dtype, linear_in=["X Y"], skips_zero=["Y"]
+):
     """The elementwise difference."""
 
 
@@ -38,7 +40,7 @@ class SubtractGradOpMaker(GradOpMaker, op=Subtract):
         return {"X": op.grad("Out"), "Y": -op.grad("Out") if op.needs("Y") else None}
 
 
-class Multiply(Binary, type="multiply", linear_in=["X", "Y"]):
+class Multiply(Binary, type="multiply", numpy="numpy.multiply", linear_in=["X", "Y"]):
     """The elementwise product."""
 
 
@@ -60,7 +62,7 @@ def without_factor_one(op: PlannedOp) -> Operand | None:
     return kept
 
 
-class Divide(Binary, type="divide", promote=quotient_dtype, linear_in=["X"]):
+class Divide(Binary, type="divide", numpy="numpy.divide", promote=quotient_dtype, linear_in=["X"]):
     """The elementwise quotient. Integers give float64."""
 
 
@@ -79,7 +81,7 @@ def without_divisor_one(op: PlannedOp) -> Operand | None:
     return op.X if real_scalar(op.Y) == 1 else None
 
 
-class Negative(OpMaker, type="negative", linear_in=["X"]):
+class Negative(OpMaker, type="negative", numpy="numpy.negative", linear_in=["X"]):
     """Each element with its sign flipped."""
 
     X = Input("...", dtypes=NUMERIC)

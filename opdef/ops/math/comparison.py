@@ -24,27 +24,27 @@ class Ordering(Comparison):
     Y = RealBinary.Y
 
 
-class Equal(Comparison, type="equal"):
+class Equal(Comparison, type="equal", numpy="numpy.equal"):
     """Whether `x1 == x2`, elementwise."""
 
 
-class NotEqual(Comparison, type="not_equal"):
+class NotEqual(Comparison, type="not_equal", numpy="numpy.not_equal"):
     """Whether `x1 != x2`, elementwise."""
 
 
-class Less(Ordering, type="less"):
+class Less(Ordering, type="less", numpy="numpy.less"):
     """Whether `x1 < x2`, elementwise."""
 
 
-class LessEqual(Ordering, type="less_equal"):
+class LessEqual(Ordering, type="less_equal", numpy="numpy.less_equal"):
     """Whether `x1 <= x2`, elementwise."""
 
 
-class Greater(Ordering, type="greater"):
+class Greater(Ordering, type="greater", numpy="numpy.greater"):
     """Whether `x1 > x2`, elementwise."""
 
 
-class GreaterEqual(Ordering, type="greater_equal"):
+class GreaterEqual(Ordering, type="greater_equal", numpy="numpy.greater_equal"):
     """Whether `x1 >= x2`, elementwise."""
 
 

@@ -83,7 +83,7 @@ class ComplexGradOpMaker(GradOpMaker, op=Complex):
         return {"X": op.grad("Out").real, "Y": op.grad("Out").imag}
 
 
-class Conj(OpMaker, type="conj", linear_in=["X"]):
+class Conj(OpMaker, type="conj", numpy="numpy.conj", linear_in=["X"]):
     """The complex conjugate of each element. A real input is copied."""
 
     X = Input("...", dtypes=NUMERIC)

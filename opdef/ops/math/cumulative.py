@@ -35,11 +35,11 @@ class Cumulative(OpMaker):
     dtype: DTypeAttr | None = Attr(None, doc="Of the result; by default the input's, or 64 bits for integers.")
 
 
-class CumSum(Cumulative, type="cumsum", linear_in=["X"]):
+class CumSum(Cumulative, type="cumsum", numpy="numpy.cumsum", linear_in=["X"]):
     """The running sum along a dim. Half precision accumulates in float32, and a long sum in double precision."""
 
 
-class CumProd(Cumulative, type="cumprod"):
+class CumProd(Cumulative, type="cumprod", numpy="numpy.cumprod"):
     """The running product along a dim, in double precision. Its gradients are exact at zeros, to any order."""
 
 

@@ -7,7 +7,7 @@ from opdef.extend import BOOL, REAL, Array, Gradients, imported
 from opdef.ops.math.elementwise import Analytic
 
 
-class Erf(Analytic, type="erf"):
+class Erf(Analytic, type="erf", numpy="scipy.special.erf"):
     """The error function of each element."""
 
 
@@ -25,7 +25,7 @@ class ErfGradOpMaker(GradOpMaker, op=Erf):
         return {"X": op.grad("Out") * _slope(op.X)}
 
 
-class Erfc(Analytic, type="erfc"):
+class Erfc(Analytic, type="erfc", numpy="scipy.special.erfc"):
     """`1 - erf(x)`, accurate where that is small."""
 
 
@@ -39,7 +39,7 @@ class ErfcGradOpMaker(GradOpMaker, op=Erfc):
         return {"X": -op.grad("Out") * _slope(op.X)}
 
 
-class Erfinv(Analytic, type="erfinv"):
+class Erfinv(Analytic, type="erfinv", numpy="scipy.special.erfinv"):
     """The number whose `erf` is each element. It is infinite at ±1, and NaN beyond."""
 
     X = Input("...", dtypes=BOOL + REAL, domain=Domain("between -1 and 1", lambda x: x / (1 + abs(x))))

@@ -8,7 +8,7 @@ from opdef.ops.math.elementwise import Analytic, RealBinary, namespace_kernel
 from opdef.ops.promotion import inexact_dtype
 
 
-class Exp(Analytic, type="exp"):
+class Exp(Analytic, type="exp", numpy="numpy.exp"):
     """e to the power of each element."""
 
 
@@ -20,7 +20,7 @@ class ExpGradOpMaker(GradOpMaker, op=Exp):
         return {"X": op.grad("Out") * op.Out.conj()}
 
 
-class Log(Analytic, type="log"):
+class Log(Analytic, type="log", numpy="numpy.log"):
     """The natural logarithm of each element."""
 
     X = Input("...", domain=POSITIVE)
@@ -34,7 +34,7 @@ class LogGradOpMaker(GradOpMaker, op=Log):
         return {"X": op.grad("Out") / op.X.conj()}
 
 
-class Expm1(Analytic, type="expm1"):
+class Expm1(Analytic, type="expm1", numpy="numpy.expm1"):
     """`exp(x) - 1`, accurate near 0."""
 
 
@@ -47,7 +47,7 @@ class Expm1GradOpMaker(GradOpMaker, op=Expm1):
         return {"X": op.grad("Out") * Exp.call(op.X).conj()}
 
 
-class Log1p(Analytic, type="log1p"):
+class Log1p(Analytic, type="log1p", numpy="numpy.log1p"):
     """`log(1 + x)`, accurate for a real `x` near 0."""
 
     X = Input("...", domain=Domain("above -1, or complex", lambda x: POSITIVE.draw(x) - 1))
@@ -61,7 +61,7 @@ class Log1pGradOpMaker(GradOpMaker, op=Log1p):
         return {"X": op.grad("Out") / (1 + op.X.conj())}
 
 
-class Log2(Analytic, type="log2"):
+class Log2(Analytic, type="log2", numpy="numpy.log2"):
     """The logarithm to base 2 of each element."""
 
     X = Input("...", domain=POSITIVE)
@@ -75,7 +75,7 @@ class Log2GradOpMaker(GradOpMaker, op=Log2):
         return {"X": op.grad("Out") / op.X.conj() / math.log(2)}
 
 
-class Log10(Analytic, type="log10"):
+class Log10(Analytic, type="log10", numpy="numpy.log10"):
     """The logarithm to base 10 of each element."""
 
     X = Input("...", domain=POSITIVE)
@@ -89,7 +89,7 @@ class Log10GradOpMaker(GradOpMaker, op=Log10):
         return {"X": op.grad("Out") / op.X.conj() / math.log(10)}
 
 
-class LogAddExp(RealBinary, type="logaddexp", promote=inexact_dtype):
+class LogAddExp(RealBinary, type="logaddexp", numpy="numpy.logaddexp", promote=inexact_dtype):
     """`log(exp(x1) + exp(x2))`, without overflow. Equal infinities share the gradient evenly."""
 
 

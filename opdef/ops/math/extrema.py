@@ -55,7 +55,7 @@ def _gives(candidate: Operand, result: Operand) -> Operand:
     return (candidate == result) | ops.isnan(candidate)
 
 
-class Maximum(RealBinary, type="maximum"):
+class Maximum(RealBinary, type="maximum", numpy="numpy.maximum"):
     """The larger of `x1` and `x2`, elementwise. At a tie each gets half of the gradient."""
 
 
@@ -70,7 +70,7 @@ class MaximumGradOpMaker(GradOpMaker, op=Maximum):
         return {"X": ops.where(from_x, share, 0), "Y": ops.where(from_y, share, 0)}
 
 
-class Minimum(RealBinary, type="minimum"):
+class Minimum(RealBinary, type="minimum", numpy="numpy.minimum"):
     """The smaller of `x1` and `x2`, elementwise. At a tie each gets half of the gradient."""
 
 
@@ -82,7 +82,7 @@ class MinimumGradOpMaker(MaximumGradOpMaker, op=Minimum):
     pass
 
 
-class Clip(OpMaker, type="clip", promote=common_dtype):
+class Clip(OpMaker, type="clip", numpy="numpy.clip", promote=common_dtype):
     """`minimum(maximum(a, min), max)`. An element on a bound shares the gradient with it evenly."""
 
     X = Input("...", dtypes=BOOL + REAL, arg="a")
@@ -103,11 +103,11 @@ class Extremum(Reduction):
     X = Input(dtypes=BOOL + REAL, arg="a")
 
 
-class Max(Extremum, type="max"):
+class Max(Extremum, type="max", numpy=["numpy.max", "numpy.amax"]):
     """The largest element over some dims. Elements that tie share the gradient evenly."""
 
 
-class Min(Extremum, type="min"):
+class Min(Extremum, type="min", numpy=["numpy.min", "numpy.amin"]):
     """The smallest element over some dims. Elements that tie share the gradient evenly."""
 
 
@@ -161,11 +161,11 @@ class ExtremumPosition(Extremum, differentiable=False):
     axis: Axis | None = Attr(None, doc="None for the position in the flattened input.")
 
 
-class ArgMax(ExtremumPosition, type="argmax"):
+class ArgMax(ExtremumPosition, type="argmax", numpy="numpy.argmax"):
     """The position of the first largest element along a dim, as int64."""
 
 
-class ArgMin(ExtremumPosition, type="argmin"):
+class ArgMin(ExtremumPosition, type="argmin", numpy="numpy.argmin"):
     """The position of the first smallest element along a dim, as int64."""
 
 

@@ -14,7 +14,7 @@ class GammaFunction(OpMaker, promote=inexact_dtype):
     Out = Output("...")
 
 
-class Gammaln(GammaFunction, type="gammaln"):
+class Gammaln(GammaFunction, type="gammaln", numpy="scipy.special.gammaln"):
     """The logarithm of the magnitude of the gamma function of each element."""
 
 

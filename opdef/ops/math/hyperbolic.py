@@ -6,7 +6,7 @@ from opdef.ops.math.elementwise import Analytic, namespace_kernel
 from opdef.ops.math.trigonometric import WITHIN_ONE, cos_of_arcsin
 
 
-class Sinh(Analytic, type="sinh"):
+class Sinh(Analytic, type="sinh", numpy="numpy.sinh"):
     """The hyperbolic sine of each element."""
 
 
@@ -18,7 +18,7 @@ class SinhGradOpMaker(GradOpMaker, op=Sinh):
         return {"X": op.grad("Out") * Cosh.call(op.X).conj()}
 
 
-class Cosh(Analytic, type="cosh"):
+class Cosh(Analytic, type="cosh", numpy="numpy.cosh"):
     """The hyperbolic cosine of each element."""
 
 
@@ -30,7 +30,7 @@ class CoshGradOpMaker(GradOpMaker, op=Cosh):
         return {"X": op.grad("Out") * Sinh.call(op.X).conj()}
 
 
-class Tanh(Analytic, type="tanh"):
+class Tanh(Analytic, type="tanh", numpy="numpy.tanh"):
     """The hyperbolic tangent of each element."""
 
 
@@ -42,7 +42,7 @@ class TanhGradOpMaker(GradOpMaker, op=Tanh):
         return {"X": op.grad("Out") * (1 - op.Out * op.Out).conj()}
 
 
-class Arcsinh(Analytic, type="arcsinh"):
+class Arcsinh(Analytic, type="arcsinh", numpy="numpy.arcsinh"):
     """The inverse hyperbolic sine of each element."""
 
 
@@ -57,7 +57,7 @@ class ArcsinhGradOpMaker(GradOpMaker, op=Arcsinh):
         return {"X": op.grad("Out") / root.conj()}
 
 
-class Arccosh(Analytic, type="arccosh"):
+class Arccosh(Analytic, type="arccosh", numpy="numpy.arccosh"):
     """The inverse hyperbolic cosine of each element."""
 
     X = Input("...", domain=Domain("at least 1, or complex", lambda x: POSITIVE.draw(x) + 1))
@@ -72,7 +72,7 @@ class ArccoshGradOpMaker(GradOpMaker, op=Arccosh):
         return {"X": op.grad("Out") / (ops.sqrt(op.X - 1) * ops.sqrt(op.X - -1)).conj()}
 
 
-class Arctanh(Analytic, type="arctanh"):
+class Arctanh(Analytic, type="arctanh", numpy="numpy.arctanh"):
     """The inverse hyperbolic tangent of each element."""
 
     X = Input("...", domain=WITHIN_ONE)

@@ -26,19 +26,19 @@ class Predicate(OpMaker, promote=numeric_dtype, differentiable=False):
     Out = Output("...", dtype="bool")
 
 
-class IsNan(Predicate, type="isnan"):
+class IsNan(Predicate, type="isnan", numpy="numpy.isnan"):
     """Whether each element is NaN."""
 
 
-class IsInf(Predicate, type="isinf"):
+class IsInf(Predicate, type="isinf", numpy="numpy.isinf"):
     """Whether each element is infinite."""
 
 
-class IsFinite(Predicate, type="isfinite"):
+class IsFinite(Predicate, type="isfinite", numpy="numpy.isfinite"):
     """Whether each element is neither NaN nor infinite."""
 
 
-class SignBit(Predicate, type="signbit", promote=inexact_dtype):
+class SignBit(Predicate, type="signbit", numpy="numpy.signbit", promote=inexact_dtype):
     """Whether each element has its sign bit set, as -0.0 does."""
 
     X = Input("...", dtypes=BOOL + REAL)
@@ -48,7 +48,7 @@ for predicate in (IsNan, IsInf, IsFinite, SignBit):
     namespace_kernel(predicate)
 
 
-class LogicalNot(Predicate, type="logical_not", promote=None):
+class LogicalNot(Predicate, type="logical_not", numpy="numpy.logical_not", promote=None):
     """Whether each element is false or zero."""
 
 
@@ -56,15 +56,15 @@ class Logical(Binary, differentiable=False):
     Out = Output("...", dtype="bool")
 
 
-class LogicalAnd(Logical, type="logical_and"):
+class LogicalAnd(Logical, type="logical_and", numpy="numpy.logical_and"):
     """Whether both `x1` and `x2` are true or not zero, elementwise."""
 
 
-class LogicalOr(Logical, type="logical_or"):
+class LogicalOr(Logical, type="logical_or", numpy="numpy.logical_or"):
     """Whether `x1` or `x2` is true or not zero, elementwise."""
 
 
-class LogicalXor(Logical, type="logical_xor"):
+class LogicalXor(Logical, type="logical_xor", numpy="numpy.logical_xor"):
     """Whether exactly one of `x1` and `x2` is true or not zero, elementwise."""
 
 
@@ -104,15 +104,15 @@ class Bitwise(Binary, promote=_bits_dtype, differentiable=False):
     Y = Input("...", dtypes=BOOL + INTEGER, arg="x2")
 
 
-class BitwiseAnd(Bitwise, type="bitwise_and"):
+class BitwiseAnd(Bitwise, type="bitwise_and", numpy="numpy.bitwise_and"):
     """`x1 & x2`, elementwise."""
 
 
-class BitwiseOr(Bitwise, type="bitwise_or"):
+class BitwiseOr(Bitwise, type="bitwise_or", numpy="numpy.bitwise_or"):
     """`x1 | x2`, elementwise."""
 
 
-class BitwiseXor(Bitwise, type="bitwise_xor"):
+class BitwiseXor(Bitwise, type="bitwise_xor", numpy="numpy.bitwise_xor"):
     """`x1 ^ x2`, elementwise."""
 
 
@@ -120,7 +120,7 @@ for bitwise in (BitwiseAnd, BitwiseOr, BitwiseXor):
     namespace_kernel(bitwise)
 
 
-class Invert(OpMaker, type="invert", differentiable=False):
+class Invert(OpMaker, type="invert", numpy="numpy.invert", differentiable=False):
     """`~x`: each bit of an integer flipped, or a bool negated."""
 
     X = Input("...", dtypes=BOOL + INTEGER)
@@ -135,11 +135,11 @@ class Shift(Bitwise):
     Y = Input("...", dtypes=INTEGER, domain=Domain("not negative", abs), arg="x2")
 
 
-class LeftShift(Shift, type="left_shift"):
+class LeftShift(Shift, type="left_shift", numpy="numpy.left_shift"):
     """The bits of `x1` moved `x2` places to the left, elementwise."""
 
 
-class RightShift(Shift, type="right_shift"):
+class RightShift(Shift, type="right_shift", numpy="numpy.right_shift"):
     """The bits of `x1` moved `x2` places to the right, elementwise. The sign is kept."""
 
 
@@ -159,11 +159,11 @@ def right_shift(ctx: KernelContext, X: Array, Y: Array) -> Array:
     return ctx.xp.bitwise_right_shift(X, _shift_count(ctx, Y))
 
 
-class All(Reduction, type="all", differentiable=False):
+class All(Reduction, type="all", numpy="numpy.all", differentiable=False):
     """Whether every element over some dims is true or not zero; True over none."""
 
 
-class Any(Reduction, type="any", differentiable=False):
+class Any(Reduction, type="any", numpy="numpy.any", differentiable=False):
     """Whether some element over some dims is true or not zero; False over none."""
 
 

@@ -6,7 +6,7 @@ from opdef.ops.math.elementwise import RealBinary, namespace_kernel
 from opdef.ops.promotion import inexact_dtype
 
 
-class Abs(OpMaker, type="abs"):
+class Abs(OpMaker, type="abs", numpy="numpy.abs"):
     """The magnitude of each element. Its gradient at 0 is 0."""
 
     X = Input("...", domain=NONZERO)
@@ -32,7 +32,7 @@ class AbsGradOpMaker(GradOpMaker, op=Abs):
         return {"X": op.grad("Out") * direction}
 
 
-class Sign(OpMaker, type="sign"):
+class Sign(OpMaker, type="sign", numpy="numpy.sign"):
     """`x / abs(x)` for each element, and 0 for 0. The gradient of a real input, or at 0, is 0."""
 
     X = Input("...", dtypes=NUMERIC, domain=NONZERO)
@@ -51,7 +51,7 @@ class SignGradOpMaker(GradOpMaker, op=Sign):
         return {"X": 1j * op.Out * turn}
 
 
-class CopySign(RealBinary, type="copysign", promote=inexact_dtype):
+class CopySign(RealBinary, type="copysign", numpy="numpy.copysign", promote=inexact_dtype):
     """The magnitude of `x1` with the sign of `x2`, elementwise."""
 
     X = Input("...", dtypes=BOOL + REAL, domain=NONZERO, arg="x1")

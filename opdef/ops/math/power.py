@@ -27,7 +27,7 @@ from opdef.ops.math.reduction import widened
 from opdef.ops.promotion import inexact_dtype
 
 
-class Pow(Binary, type="pow", promote=numeric_dtype):
+class Pow(Binary, type="pow", numpy="numpy.power", promote=numeric_dtype):
     """`x1` to the power `x2`, elementwise. An integer to a negative integer power is refused."""
 
     X = Input("...", domain=POSITIVE, arg="x1", doc="A negative real base needs a whole exponent.")
@@ -118,7 +118,7 @@ def pow_samples(draw: Draw) -> Samples:
     yield {"X": draw(2, 3, domain=POSITIVE), "Y": draw(3, domain=POSITIVE)}
 
 
-class Sqrt(Analytic, type="sqrt"):
+class Sqrt(Analytic, type="sqrt", numpy="numpy.sqrt"):
     """The principal square root of each element."""
 
     X = Input("...", domain=POSITIVE)
@@ -133,7 +133,7 @@ class SqrtGradOpMaker(GradOpMaker, op=Sqrt):
         return {"X": op.grad("Out") / (2 * op.Out.conj() + 0)}
 
 
-class Square(OpMaker, type="square", promote=numeric_dtype):
+class Square(OpMaker, type="square", numpy="numpy.square", promote=numeric_dtype):
     """Each element times itself."""
 
     X = Input("...")
@@ -148,7 +148,7 @@ class SquareGradOpMaker(GradOpMaker, op=Square):
         return {"X": op.grad("Out") * op.X.conj() * 2}
 
 
-class Reciprocal(OpMaker, type="reciprocal"):
+class Reciprocal(OpMaker, type="reciprocal", numpy="numpy.reciprocal"):
     """1 over each element. Integers are refused; `1 / x` takes them."""
 
     X = Input("...", dtypes=DIFFERENTIABLE, domain=NONZERO)
@@ -163,7 +163,7 @@ class ReciprocalGradOpMaker(GradOpMaker, op=Reciprocal):
         return {"X": -op.grad("Out") * op.Out.conj() * op.Out.conj()}
 
 
-class Hypot(RealBinary, type="hypot", promote=inexact_dtype):
+class Hypot(RealBinary, type="hypot", numpy="numpy.hypot", promote=inexact_dtype):
     """`sqrt(x1**2 + x2**2)`, without overflow on the way. Its gradient at the origin is 0."""
 
 

@@ -39,7 +39,7 @@ from opdef.ops.math.sum import infer_sum
 from opdef.ops.shape.transpose import inverse
 
 
-class Prod(Reduction, type="prod"):
+class Prod(Reduction, type="prod", numpy="numpy.prod"):
     """The product over some dims; 1 over none. It accumulates in double precision.
 
     Its gradients are exact at zeros, to any order.

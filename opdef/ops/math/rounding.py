@@ -26,15 +26,15 @@ class Rounding(OpMaker, differentiable=False):
     Out = Output("...")
 
 
-class Floor(Rounding, type="floor"):
+class Floor(Rounding, type="floor", numpy="numpy.floor"):
     """Each element rounded down."""
 
 
-class Ceil(Rounding, type="ceil"):
+class Ceil(Rounding, type="ceil", numpy="numpy.ceil"):
     """Each element rounded up."""
 
 
-class Trunc(Rounding, type="trunc"):
+class Trunc(Rounding, type="trunc", numpy="numpy.trunc"):
     """Each element rounded towards zero."""
 
 
@@ -42,7 +42,7 @@ for rounding in (Floor, Ceil, Trunc):
     namespace_kernel(rounding)
 
 
-class Round(Rounding, type="round"):
+class Round(Rounding, type="round", numpy=["numpy.round", "numpy.around"]):
     """Each element rounded to the nearest multiple of `10**-decimals`; halves go to the even one."""
 
     X = Input("...", dtypes=INTEGER + DIFFERENTIABLE, arg="a")
@@ -69,7 +69,7 @@ def round_integers(ctx: KernelContext, X: Array, *, decimals: int) -> Array:
     return ctx.astype(ctx.xp.where(up, units + 1, units) * unit, ctx.out.dtype)
 
 
-class NextAfter(RealBinary, type="nextafter", promote=inexact_dtype):
+class NextAfter(RealBinary, type="nextafter", numpy="numpy.nextafter", promote=inexact_dtype):
     """The float next to `x1` in the direction of `x2`, elementwise. Its gradient is that of `x1` itself."""
 
 
@@ -85,11 +85,11 @@ class Division(RealBinary, promote=numeric_dtype):
     Y = Input("...", dtypes=BOOL + REAL, domain=NONZERO, arg="x2", doc="An integer 0 is refused.")
 
 
-class FloorDivide(Division, type="floor_divide", differentiable=False):
+class FloorDivide(Division, type="floor_divide", numpy="numpy.floor_divide", differentiable=False):
     """`x1 // x2`: the quotient rounded down, elementwise."""
 
 
-class Remainder(Division, type="remainder"):
+class Remainder(Division, type="remainder", numpy="numpy.remainder"):
     """`x1 % x2`, which has the sign of `x2`, elementwise."""
 
 

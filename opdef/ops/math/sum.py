@@ -59,7 +59,7 @@ MIN_FUSED_MEAN = 2**16
 """From this many terms, computing them as they are added saves more than a second sum costs."""
 
 
-class Sum(Reduction, type="sum", linear_in=["X"]):
+class Sum(Reduction, type="sum", numpy="numpy.sum", linear_in=["X"]):
     """The sum over some dims. Half precision accumulates in float32."""
 
     dtype: DTypeAttr | None = Attr(None, doc="Of the result; by default the input's, or 64 bits for integers.")
@@ -93,7 +93,7 @@ class SumGradOpMaker(GradOpMaker, op=Sum):
         return {"X": ops.broadcast_to(with_reduced_dims(op.grad("Out"), op.X.shape, op.axis), op.X.shape)}
 
 
-class Mean(Reduction, type="mean", linear_in=["X"]):
+class Mean(Reduction, type="mean", numpy="numpy.mean", linear_in=["X"]):
     """The mean over some dims, without overflow on the way; NaN over none. Half precision accumulates in float32."""
 
     dtype: DTypeAttr | None = Attr(None, doc="Of the result; by default the input's, or float64 for integers.")

@@ -12,7 +12,7 @@ WITHIN_ONE = Domain("between -1 and 1, or complex", lambda x: 0.9 * x / (1 + abs
 OFF_THE_POLES = Domain("not an odd multiple of π/2", WITHIN_ONE.draw)
 
 
-class Sin(Analytic, type="sin"):
+class Sin(Analytic, type="sin", numpy="numpy.sin"):
     """The sine of each element."""
 
 
@@ -24,7 +24,7 @@ class SinGradOpMaker(GradOpMaker, op=Sin):
         return {"X": op.grad("Out") * Cos.call(op.X).conj()}
 
 
-class Cos(Analytic, type="cos"):
+class Cos(Analytic, type="cos", numpy="numpy.cos"):
     """The cosine of each element."""
 
 
@@ -36,7 +36,7 @@ class CosGradOpMaker(GradOpMaker, op=Cos):
         return {"X": -op.grad("Out") * Sin.call(op.X).conj()}
 
 
-class Tan(Analytic, type="tan"):
+class Tan(Analytic, type="tan", numpy="numpy.tan"):
     """The tangent of each element."""
 
     X = Input("...", domain=OFF_THE_POLES)
@@ -58,7 +58,7 @@ def cos_of_arcsin(x: Operand) -> Operand:
     return ops.sqrt((1 - x) * (1 + x))
 
 
-class Arcsin(Analytic, type="arcsin"):
+class Arcsin(Analytic, type="arcsin", numpy="numpy.arcsin"):
     """The inverse sine of each element."""
 
     X = Input("...", domain=WITHIN_ONE)
@@ -72,7 +72,7 @@ class ArcsinGradOpMaker(GradOpMaker, op=Arcsin):
         return {"X": op.grad("Out") / cos_of_arcsin(op.X).conj()}
 
 
-class Arccos(Analytic, type="arccos"):
+class Arccos(Analytic, type="arccos", numpy="numpy.arccos"):
     """The inverse cosine of each element."""
 
     X = Input("...", domain=WITHIN_ONE)
@@ -86,7 +86,7 @@ class ArccosGradOpMaker(GradOpMaker, op=Arccos):
         return {"X": -op.grad("Out") / cos_of_arcsin(op.X).conj()}
 
 
-class Arctan(Analytic, type="arctan"):
+class Arctan(Analytic, type="arctan", numpy="numpy.arctan"):
     """The inverse tangent of each element."""
 
 
@@ -102,7 +102,7 @@ class ArctanGradOpMaker(GradOpMaker, op=Arctan):
         return {"X": op.grad("Out") / length / length}
 
 
-class Arctan2(RealBinary, type="arctan2", promote=inexact_dtype):
+class Arctan2(RealBinary, type="arctan2", numpy="numpy.arctan2", promote=inexact_dtype):
     """The angle of the point with ordinate `x1` and abscissa `x2`. Its gradient at the origin is NaN."""
 
 

@@ -5,7 +5,7 @@ from opdef.extend import BOOL, REAL, Array, Gradients
 from opdef.ops.math.elementwise import Analytic
 
 
-class Sigmoid(Analytic, type="sigmoid"):
+class Sigmoid(Analytic, type="sigmoid", numpy="scipy.special.expit"):
     """`1 / (1 + exp(-x))` for each element. Value and gradient stay accurate in both tails."""
 
     X = Input("...", dtypes=BOOL + REAL)

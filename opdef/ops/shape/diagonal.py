@@ -62,7 +62,7 @@ def matrices_and_diagonals(ndim: int, first: int, second: int) -> tuple[DimLabel
     return matrices, (*(label for label in matrices if label is not None), None)
 
 
-class Diagonal(OpMaker, type="diagonal", linear_in=["X"]):
+class Diagonal(OpMaker, type="diagonal", numpy="numpy.diagonal", linear_in=["X"]):
     """A view of a diagonal: the other dims in order, then the diagonal."""
 
     X = Input(arg="a")

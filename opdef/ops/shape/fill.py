@@ -127,7 +127,7 @@ def ones_like(a: OperandLike, dtype: DTypeLike | None = None) -> Operand:
     return ops.full_like(a, 1, dtype)
 
 
-class Arange(OpMaker, type="arange", differentiable=False):
+class Arange(OpMaker, type="arange", numpy="numpy.arange", differentiable=False):
     """Evenly spaced values from `start` up to, but without, `stop`. With integers, either may be a dim."""
 
     Out = Output()

@@ -43,7 +43,7 @@ def _common_shape(inputs: Sequence[TensorMeta], except_axis: int | None) -> Shap
     return common
 
 
-class Concat(Join, type="concat"):
+class Concat(Join, type="concat", numpy="numpy.concatenate"):
     """Tensors one after another along an existing dim."""
 
 
@@ -69,7 +69,7 @@ class ConcatGradOpMaker(GradOpMaker, op=Concat):
         return {"Out": Concat.call(op.tangent("X"), op.axis)}
 
 
-class Stack(Join, type="stack"):
+class Stack(Join, type="stack", numpy="numpy.stack"):
     """Tensors of one shape side by side along a new dim."""
 
 

@@ -69,7 +69,7 @@ def _taken_labels(X: TensorMeta, Indices: TensorMeta, axis: int | None) -> tuple
     return all_but([axis], X.ndim), positions, (..., *range(axis), *positions, *range(axis + 1, X.ndim))
 
 
-class Take(OpMaker, type="take", linear_in=["X"]):
+class Take(OpMaker, type="take", numpy="numpy.take", linear_in=["X"]):
     """The entries at `indices` along a dim. An index out of range is refused."""
 
     X = Input(arg="a")
@@ -197,7 +197,7 @@ def scatter_add_samples(draw: Draw) -> Samples:
     yield {"X": draw(2, 3), "Indices": np.array([[2, 0], [2, 1]]), "Values": draw(2), "axis": 1}
 
 
-class TakeAlongAxis(OpMaker, type="take_along_axis", linear_in=["X"]):
+class TakeAlongAxis(OpMaker, type="take_along_axis", numpy="numpy.take_along_axis", linear_in=["X"]):
     """For each line along a dim, the entries at that line's own `indices`. An index out of range is refused."""
 
     X = Input(arg="arr")
