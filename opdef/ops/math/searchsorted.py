@@ -22,7 +22,7 @@ class SearchSorted(
 
 @kernel(SearchSorted, backend="any")
 def searchsorted(ctx: KernelContext, Sorted: Array, Values: Array, *, side: Literal["left", "right"]) -> Array:
-    return ctx.asarray(ctx.xp.searchsorted(orderable(ctx, Sorted), orderable(ctx, Values), side=side), "int64")
+    return ctx.astype(ctx.xp.searchsorted(orderable(ctx, Sorted), orderable(ctx, Values), side=side), "int64")
 
 
 @samples(SearchSorted, only=True)
