@@ -960,6 +960,17 @@ def expm1(x: OperandLike) -> Operand:
         out: (shape [...])
     """
 
+def expm_derivative(x: OperandLike, direction: OperandLike) -> Operand:
+    """The derivative of `expm` at A along E, which is the upper right block of the exponential of [[A, E], [0, A]].
+
+    Args:
+        x: (shape [..., N, N]; float32, float64, complex64, complex128)
+        direction: (shape [..., N, N]; float32, float64, complex64, complex128)
+
+    Returns:
+        out: (shape [..., N, N])
+    """
+
 def eye(N: DimLike | str, M: DimLike | str | None = None, k: int = 0, dtype: DTypeLike = "float64") -> Operand:
     """A matrix with ones on a diagonal and zeros elsewhere. Its sizes may be symbolic.
 

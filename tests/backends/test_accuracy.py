@@ -157,3 +157,21 @@ def test_a_large_matrix_in_single_precision_has_each_eigenvalue_to_its_last_digi
 def test_the_gpu_keeps_the_small_eigenvalues_of_graded_matrices(rng, dtype, steepness):
     x = np.concatenate([covariances(rng, scales**steepness, dtype) for scales in (GRADES, GRADES[::-1])])
     assert worst_error(run(ops.eigvalsh, x, place="gpu"), exactly(spectrum, x)) < 100 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("shape", [(4, 4), (5, 3), (3, 5)])
+def test_the_reference_keeps_small_values_whose_rows_come_first(rng, dtype, shape):
+    rows, columns = (np.logspace(-8, 0, size) for size in shape)
+    x = random(rng, (4, *shape), dtype) * np.stack(
+        [np.outer(rows**p, columns**q) for p, q in [(1, 1), (2, 0), (0, 2), (0, 0)]]
+    )
+    u, s, vh = run(lambda a: ops.svd(a, full_matrices=False), x, optimize=False)
+    truth = exactly(singular_values, x)
+    assert max(worst_error(s, truth), worst_error(run(ops.svdvals, x, optimize=False), truth)) < 1e-11
+    assert_close(u * s[:, None] @ vh, x)
+    if shape[0] == shape[1]:
+        w, v = run(ops.eig, x, optimize=False)
+        assert worst_error(np.sort(abs(w)), exactly(CASES["eig"][2], x)) < 1e-10
+        assert_close(v * w[:, None], x @ v)
+        assert_close(run(ops.eigvals, x), w)

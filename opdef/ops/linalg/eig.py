@@ -25,6 +25,7 @@ from opdef import (
 )
 from opdef.extend import Array, Gradients, Samples, epsilon, no_answer
 from opdef.ops.linalg.batches import first_marked, nan_where, without_non_finite
+from opdef.ops.linalg.grading import rows_put_back, similar_with_large_rows_first
 from opdef.ops.linalg.invariants import projectors, unordered
 from opdef.ops.linalg.norm import unit_of
 from opdef.ops.linalg.scaling import in_range, rescaled
@@ -51,8 +52,9 @@ def eig(ctx: KernelContext, X: Array) -> tuple[Array, Array]:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out), ctx.zeros(X.shape, ctx.out.dtype)
     matrices, spoiled, exponent = in_range(ctx, X)
+    matrices, places = similar_with_large_rows_first(matrices)
     values, vectors = (ctx.astype(part, ctx.out.dtype) for part in ctx.xp.linalg.eig(matrices))
-    values = rescaled(values, 1, times=exponent)
+    values, vectors = rescaled(values, 1, times=exponent), rows_put_back(vectors, places)
     return nan_where(ctx, spoiled, values), nan_where(ctx, spoiled, with_standard_phase(ctx, vectors))
 
 

@@ -2,7 +2,19 @@
 
 import numpy as np
 
-from opdef import INEXACT, ForwardOp, GradOpMaker, Input, KernelContext, Operand, OpMaker, Output, kernel, ops
+from opdef import (
+    INEXACT,
+    ForwardOp,
+    GradOpMaker,
+    Input,
+    KernelContext,
+    Operand,
+    OpMaker,
+    Output,
+    composite,
+    kernel,
+    ops,
+)
 from opdef.extend import Array, Gradients, TangentOp
 from opdef.ops.linalg.batches import nan_where, without_non_finite
 from opdef.ops.linalg.norm import unit_of
@@ -89,14 +101,38 @@ def _expm_minus_identity(ctx: KernelContext, small: Array, identity: Array) -> A
 
 class ExpmGradOpMaker(GradOpMaker, op=Expm):
     def apply(self, op: ForwardOp) -> Gradients:
-        return {"X": _derivative(op.X.mH, op.grad("Out"))}
+        return {"X": ExpmDerivative.call(op.X.mH, op.grad("Out"))}
 
     def jvp(self, op: TangentOp) -> Gradients:
-        return {"Out": _derivative(op.X, op.tangent("X"))}
+        return {"Out": ExpmDerivative.call(op.X, op.tangent("X"))}
 
 
-def _derivative(a: Operand, direction: Operand) -> Operand:
-    """The exponential of [[A, E], [0, A]] holds the derivative along E in its upper right block."""
+class ExpmDerivative(OpMaker, type="expm_derivative", linear_in=["Direction"], internal=True):
+    """The derivative of `expm` at A along E, which is the upper right block of the exponential of [[A, E], [0, A]]."""
+
+    X = Input("... N N", dtypes=INEXACT)
+    Direction = Input("... N N", dtypes=INEXACT)
+    Out = Output("... N N")
+
+
+@kernel(ExpmDerivative, backend="any")
+def expm_derivative(ctx: KernelContext, X: Array, Direction: Array) -> Array:
+    if not ctx.out.size:
+        return ctx.zeros(*ctx.out)
+    xp, size = ctx.xp, X.shape[-1]
+    a, direction = xp.broadcast_arrays(X, Direction)
+    exponent = exponent_of(ctx, largest(ctx, direction))[..., None, None]
+    exponent = xp.where(xp.isfinite(exponent), exponent, 0.0)
+    upper = xp.concat([a, times_power_of_two(ctx, direction, -exponent)], axis=-1)
+    blocks = xp.concat([upper, xp.concat([xp.zeros_like(a), a], axis=-1)], axis=-2)
+    return times_power_of_two(ctx, expm(ctx, blocks)[..., :size, size:], exponent)
+
+
+@composite(ExpmDerivative)
+def expm_derivative_by_blocks(X: Operand, Direction: Operand) -> Operand:
+    a, direction = X, Direction
+    if a.shape != direction.shape:
+        a, direction = a + ops.zeros_like(direction), direction + ops.zeros_like(a)
     unit, zeros, size = unit_of(direction), ops.zero_gradient(direction.shape, direction.dtype), a.shape[-1]
     blocks = ops.concat([ops.concat([a, direction / unit], -1), ops.concat([zeros, a], -1)], -2)
     return ops.expm(blocks)[..., :size, size:] * unit

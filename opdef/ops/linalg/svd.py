@@ -26,6 +26,7 @@ from opdef import (
 )
 from opdef.extend import Array, Gradients, Labels, Samples, axis_rule, real_dtype
 from opdef.ops.linalg.batches import first_marked, identities, nan_where, passed_on
+from opdef.ops.linalg.grading import rows_put_back, with_large_lines_first
 from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.spectrum import (
     DivideByGaps,
@@ -52,7 +53,8 @@ def svdvals(ctx: KernelContext, X: Array) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
     matrices, spoiled, exponent = in_range(ctx, X)
-    return nan_where(ctx, spoiled, rescaled(ctx.xp.linalg.svdvals(matrices), 1, times=exponent))
+    values = ctx.xp.linalg.svdvals(with_large_lines_first(matrices)[0])
+    return nan_where(ctx, spoiled, rescaled(values, 1, times=exponent))
 
 
 @composite(Svdvals)
@@ -97,8 +99,9 @@ def svd(ctx: KernelContext, X: Array, *, full_matrices: bool) -> tuple[Array, Ar
         left, values, right = infer_svd(TensorMeta(X.shape, ctx.out.dtype), full_matrices=full_matrices)
         return identities(ctx, left), ctx.zeros(*values), identities(ctx, right)
     matrices, spoiled, exponent = in_range(ctx, X)
+    matrices, rows, columns = with_large_lines_first(matrices)
     u, s, vh = xp.linalg.svd(matrices, full_matrices=full_matrices)
-    s = rescaled(s, 1, times=exponent)
+    u, s, vh = rows_put_back(u, rows), rescaled(s, 1, times=exponent), rows_put_back(vh.mT, columns).mT
     # A right vector turns with its left one. The extra ones have none, and follow the same rule by themselves.
     phases = standard_phases(ctx, u)
     row_phases = xp.conj(phases[..., :count])

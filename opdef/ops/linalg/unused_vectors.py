@@ -6,6 +6,7 @@ from opdef.ops.linalg.batches import nan_where
 from opdef.ops.linalg.eig import Eig, eig
 from opdef.ops.linalg.eigenvalues import Eigvals, Eigvalsh
 from opdef.ops.linalg.eigh import Eigh
+from opdef.ops.linalg.grading import similar_with_large_rows_first
 from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.svd import Svd, Svdvals
 
@@ -53,7 +54,7 @@ def eigvals_alone(ctx: KernelContext, X: Array) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
     matrices, spoiled, exponent = in_range(ctx, X)
-    values = ctx.astype(ctx.xp.linalg.eigvals(matrices), ctx.out.dtype)
+    values = ctx.astype(ctx.xp.linalg.eigvals(similar_with_large_rows_first(matrices)[0]), ctx.out.dtype)
     return nan_where(ctx, spoiled, rescaled(values, 1, times=exponent))
 
 
