@@ -1,20 +1,29 @@
 """Turns a workload into a function from NumPy arrays to NumPy arrays, in each framework's fastest usual way.
 
 Each function here imports its framework and returns `prepare(workload, arrays)`, which builds that function.
+Whole jobs need loops and transforms, so only those in `WITH_TRANSFORMS` run them.
 """
 
+import functools
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from workloads import Arrays, Workload
+from whole_jobs import Arrays, Job
+from workloads import Workload
 
-Prepare = Callable[[Workload, Arrays], Callable[[], Any]]
+WITH_TRANSFORMS = ("opdef", "jax")
+Prepare = Callable[[Any, Arrays], Callable[[], Any]]
 
 
 def _functions(module: Any, linalg: Any, dot: Callable[..., Any]) -> SimpleNamespace:
     return SimpleNamespace(tanh=module.tanh, exp=module.exp, sum=module.sum, eigh=linalg.eigh, eig=linalg.eig, dot=dot)
+
+
+def _transforms(module: Any, loops: Any, expm: Callable[..., Any]) -> SimpleNamespace:
+    derived = {name: getattr(module, name) for name in ("vmap", "hessian", "jacobian", "value_and_grad")}
+    return SimpleNamespace(**derived, scan=loops.scan, cond=loops.cond, while_loop=loops.while_loop, expm=expm)
 
 
 def _results(workload: Workload, m: Any, inputs: list[Any], gradients: Callable[..., Any]) -> list[Any]:
@@ -26,7 +35,10 @@ def opdef() -> Prepare:
     import opdef
     from opdef import ops
 
-    def prepare(workload: Workload, arrays: Arrays) -> Callable[[], Any]:
+    def prepare(workload: Workload | Job, arrays: Arrays) -> Callable[[], Any]:
+        if isinstance(workload, Job):
+            compiled = opdef.function(lambda *xs: workload.compute(np, _transforms(opdef, opdef, ops.expm), *xs))
+            return lambda: compiled(*arrays)
         feed, executor = {f"x{index}": array for index, array in enumerate(arrays)}, opdef.Executor()
         with opdef.program_guard(opdef.Program()) as program:
             inputs = [opdef.data(name, array.shape, array.dtype) for name, array in feed.items()]
@@ -56,15 +68,18 @@ def torch() -> Prepare:
 def jax() -> Prepare:
     import jax
     import jax.numpy as jnp
+    import jax.scipy.linalg
 
     jax.config.update("jax_enable_x64", True)
     m = _functions(jnp, jnp.linalg, jnp.vecdot)
 
-    def prepare(workload: Workload, arrays: Arrays) -> Callable[[], Any]:
-        def compute(*inputs: Any) -> Any:
-            return workload.compute(m, *inputs)
-
-        compiled = jax.jit(jax.value_and_grad(compute, tuple(workload.gradients)) if workload.gradients else compute)
+    def prepare(workload: Workload | Job, arrays: Arrays) -> Callable[[], Any]:
+        if isinstance(workload, Job):
+            compute = functools.partial(workload.compute, jnp, _transforms(jax, jax.lax, jax.scipy.linalg.expm))
+        else:
+            compute = functools.partial(workload.compute, m)
+            compute = jax.value_and_grad(compute, tuple(workload.gradients)) if workload.gradients else compute
+        compiled = jax.jit(compute)
         return lambda: [np.asarray(result) for result in jax.tree.leaves(compiled(*arrays))]
 
     return prepare

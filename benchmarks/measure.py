@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 from frameworks import FRAMEWORKS
-from workloads import NEIGHBOURS, WORKLOADS
+from workloads import EVERYTHING
 
 WARM_UP_SECONDS, TIMED_SECONDS, LEAST_CALLS = 0.7, 1.0, 3
 
 
 def main(framework: str, name: str, out: str) -> None:
-    workload = (WORKLOADS | NEIGHBOURS)[name]
+    workload = EVERYTHING[name]
     arrays, prepare = workload.inputs(np.random.default_rng(0)), FRAMEWORKS[framework]()
     start = time.perf_counter()
     run = prepare(workload, arrays)

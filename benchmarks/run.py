@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from frameworks import FRAMEWORKS
-from workloads import NEIGHBOURS, WORKLOADS
+from frameworks import FRAMEWORKS, WITH_TRANSFORMS
+from whole_jobs import Job
+from workloads import EVERYTHING
 
 NAMES = {"numpy": "NumPy", "torch": "PyTorch", "jax": "JAX", "pytensor": "PyTensor", "paddle": "Paddle"}
 
@@ -50,6 +51,11 @@ def agree(ours: Measurement, theirs: Measurement) -> bool:
     )
 
 
+def can_run(framework: str, name: str) -> bool:
+    workload = EVERYTHING[name]
+    return framework in WITH_TRANSFORMS if isinstance(workload, Job) else framework != "numpy" or not workload.gradients
+
+
 def measure_all(pythons: dict[str, str], workload: str, rounds: int, timeout: float) -> dict[str, Measurement | str]:
     """Frameworks take turns, and each keeps its best round, so that a noisy moment favours none."""
     found: dict[str, Measurement | str] = {}
@@ -59,7 +65,7 @@ def measure_all(pythons: dict[str, str], workload: str, rounds: int, timeout: fl
             before = found.get(framework)
             if isinstance(before, str) or (before and framework in NAMES and before.seconds > 2 * fastest_peer):
                 continue
-            if framework == "numpy" and (WORKLOADS | NEIGHBOURS)[workload].gradients:
+            if not can_run(framework, workload):
                 found[framework] = ""
                 continue
             now = measure(python, framework, workload, timeout)
@@ -89,7 +95,7 @@ def draw_chart(ratios: dict[str, float], path: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", help=f"by default all: {', '.join(WORKLOADS | NEIGHBOURS)}")
+    parser.add_argument("workloads", nargs="*", help=f"by default all: {', '.join(EVERYTHING)}")
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=PYTHON", help=", ".join(NAMES))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--timeout", type=float, default=60, help="seconds for each process")
@@ -108,7 +114,7 @@ def main() -> None:
     ]
     print("Times in ms.\n", f"| {' | '.join(columns)} |", "| --- " * len(columns) + "|", sep="\n")
     ratios, disagreements = {}, []
-    for workload in arguments.workloads or WORKLOADS | NEIGHBOURS:
+    for workload in arguments.workloads or EVERYTHING:
         found = measure_all(pythons, workload, arguments.rounds, arguments.timeout)
         ours = found.pop("opdef")
         if isinstance(ours, str):

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-
-Arrays = Sequence[np.ndarray]
+from whole_jobs import JOBS, NEIGHBOURING_JOBS, Arrays
 
 
 class Workload(NamedTuple):
@@ -94,3 +93,4 @@ NEIGHBOURS = {
     "fused-f64": fused(3_000_001, "float64"),
     "mlp-f64": mlp(200, 300, "float64"),
 }
+EVERYTHING = JOBS | NEIGHBOURING_JOBS | WORKLOADS | NEIGHBOURS
