@@ -3,6 +3,7 @@
 from opdef.core.attr_types import Accepts
 from opdef.core.batching import Batch, Mapped
 from opdef.core.bodies import Closure
+from opdef.core.body_labels import BodyLabels
 from opdef.core.closed import Graph, trace
 from opdef.core.decorators import axis_rule, batch_rule
 from opdef.core.deferred import Deferred
@@ -59,6 +60,7 @@ __all__ = [
     "Accepts",
     "Array",
     "Batch",
+    "BodyLabels",
     "Closure",
     "Combine",
     "DType",

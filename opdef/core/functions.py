@@ -93,7 +93,7 @@ def describe_slot(slot: Input | Output) -> str:
 
 
 def output_annotation(slot: Output) -> str:
-    return _slot_annotation(slot, "Operand", "list")
+    return "list[Operand]" if slot.variadic else _slot_annotation(slot, "Operand", "list")
 
 
 def annotation_text(annotation: Any) -> str:

@@ -28,16 +28,26 @@ class Combine:
     """The reduction that makes an output from those of the pieces, along a label that the output lacks.
 
     Args:
-        op: The type of an op that takes `axis`, such as "sum".
+        op: The type of an op that takes `axis`, such as "sum". None says that every piece gives the whole output.
         attrs: Its other attrs.
         exact: It only chooses among values, so it is also right for pieces in half precision.
         if_zero: Inputs that every piece would count again. The statement holds only while they are known zeros.
+            One tensor of a variadic slot is named as `("Init", 2)`.
     """
 
-    op: str
+    op: str | None
     attrs: Mapping[str, Any] = field(default_factory=dict)
     exact: bool = False
-    if_zero: Sequence[str] = ()
+    if_zero: Sequence[str | tuple[str, int]] = ()
+
+
+SAME = Combine(None, exact=True)
+
+
+class LabelledBody(NamedTuple):
+    captured: list[DimLabels]
+    resized: Callable[[Mapping[Hashable, Any]], Any]
+    """Gives the graph for a piece, from the size of each label."""
 
 
 class Labels:
@@ -49,7 +59,8 @@ class Labels:
     needed whole. `...` in front stands for batch dims, if only for none, and says that the op takes more of them.
 
     Args:
-        combine: What is done about a label that an output lacks. Without it, those dims stay whole.
+        combine: What is done about a label that an output lacks. Without it, those dims stay whole. A list has
+            one for each tensor of the outputs.
         resized: Attrs that hold the shape of the first output.
         attrs: Other values for attrs whose meaning depends on the sizes of labelled dims.
         batched: The attrs for a call with one more batch dim, other than `Axis` attrs and those in `resized`.
@@ -59,20 +70,28 @@ class Labels:
     def __init__(
         self,
         *,
-        combine: Combine | None = None,
+        combine: Combine | Sequence[Combine] | None = None,
         resized: Sequence[str] = (),
         attrs: Mapping[str, Any] | None = None,
         batched: Mapping[str, Any] | None = None,
         broadcasts: bool = False,
         **slots: Any,
     ) -> None:
-        if not isinstance(combine, Combine | None):
+        if not all(isinstance(one, Combine | None) for one in (combine if isinstance(combine, list) else [combine])):
             raise InvalidArgumentError(f"combine takes a Combine, such as Combine('sum'), not {combine!r}")
         if isinstance(resized, str):
             raise InvalidArgumentError(f"resized is a list: write resized=[{resized!r}]")
         self.combine, self.resized, self.broadcasts = combine, tuple(resized), broadcasts
         self.attrs, self.batched = attrs or {}, batched or {}
-        self.slots = slots
+        self.bodies = {name: given for name, given in slots.items() if isinstance(given, LabelledBody)}
+        self.slots = slots | {name: body.captured for name, body in self.bodies.items()}
+
+    def combines(self, count: int) -> Sequence[Combine | None]:
+        if isinstance(self.combine, Combine | None):
+            return [self.combine] * count
+        if len(self.combine) != count:
+            raise InvalidArgumentError(f"the axis rule gives {len(self.combine)} combines for {count} output tensors")
+        return self.combine
 
 
 class BatchDim(NamedTuple):
@@ -136,8 +155,9 @@ def _statement(node: Node) -> Labels | None:
         raise InvalidArgumentError(f"the axis rule must return Labels or None, not {stated!r}")
     if stated:
         slots = [slot.python_name for slot in (*schema.inputs, *schema.outputs)]
+        zeros = [x for one in stated.combines(len(node.all_results())) if one for x in one.if_zero]
         for kind, names, known in [
-            ("slot", [*stated.slots, *(stated.combine.if_zero if stated.combine else ())], slots),
+            ("slot", [*stated.slots, *(x if isinstance(x, str) else x[0] for x in zeros)], slots),
             ("attr", [*stated.resized, *stated.attrs, *stated.batched], list(schema.attrs)),
         ]:
             for name in set(names).difference(known):

@@ -9,7 +9,7 @@ import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from opdef.core.devices import Array, Device
 from opdef.core.dims import DimLike
@@ -142,7 +142,8 @@ class CutPlan(Plan):
                 text = str(plan := plans.for_next_run({}, self._limit))
                 sizes.update(plan.sizes)
                 for variable, result in zip(part.results, plan.results, strict=True):
-                    known[variable] = FeedSignature(substitute_shape(variable.shape, sizes), result.device)
+                    shape: tuple[Any, ...] = substitute_shape(variable.shape, sizes)
+                    known[variable] = FeedSignature(shape, result.device)
                 is_known = not part.tells_sizes
             else:
                 text = "\n  ".join(["planned once its sizes are known", *map(format_node, part.ops)])

@@ -117,7 +117,7 @@ def piece_graph(
         operands = regrouped(map(operand_for, node.all_operands(), input_cuts), node.operands)
         metas = list(map(meta_of, node.all_results(), output_cuts))
         with building(tracer, node.origin):
-            attrs = labels.attrs_for(node, metas[0].shape)
+            attrs = labels.attrs_for(node, [*(x.meta for group in operands for x in group), *metas])
             results = sum(tracer.emit(node.schema, operands, attrs, regrouped(metas, node.results)), ())
         made.update(zip(zip(node.all_results(), output_cuts, strict=True), results, strict=True))
         copy = results[0].producer

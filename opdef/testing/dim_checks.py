@@ -35,7 +35,7 @@ def check_labels(graph: Graph, expected: Slots[Values]) -> bool:
         source = "axis rule allows" if schema.axis_rule else "Axis attrs allow"
         claim = f"the result changes when {where} is cut in two, which the op's {source}"
         pieces = (_piece(graph, expected, labels, label, held, claim) for held in (slice(1), slice(1, size)))
-        joined = map(_joined, zip(*pieces, strict=True), labels.outputs, itertools.repeat((label, labels.combine)))
+        joined = map(_joined, zip(*pieces, strict=True), labels.outputs, labels.combines, itertools.repeat(label))
         require_same_outputs(call, map_slots(lambda _: next(joined), expected), expected, claim)  # noqa: B023
     return bool(dims)
 
@@ -49,7 +49,7 @@ def _piece(
     wanted: list[TensorMeta] = list(map(meta_of, map(cut, itertools.chain(*expected), labels.outputs)))
     inputs = iter(labels.inputs)
     call = graph.call.mapped(lambda _, array: cut(array, next(inputs)))
-    attrs = labels.attrs_for(graph.program.ops[0], wanted[0].shape)
+    attrs = labels.attrs_for(graph.program.ops[0], [*map(meta_of, itertools.chain(*call.inputs)), *wanted])
     call = dataclasses.replace(call, attrs={name: attrs[name] for name in call.attrs})
     try:
         found = list(itertools.chain(*Graph(call).results()))
@@ -61,10 +61,11 @@ def _piece(
     return found
 
 
-def _joined(pieces: tuple[Values, ...], dims: DimLabels, along: tuple[Hashable, Combine | None]) -> Values:
-    label, combine = along
+def _joined(pieces: tuple[Values, ...], dims: DimLabels, combine: Combine | None, label: Hashable) -> Values:
     if label in dims:
         return np.concatenate(pieces, dims.index(label))
     assert combine
+    if combine.op is None:
+        return pieces[-1]
     total = call_named(combine.op, to_tensor(np.stack(pieces)), axis=0, **combine.attrs)
     return np.asarray(total.numpy()).astype(pieces[0].dtype)

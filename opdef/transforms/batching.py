@@ -200,6 +200,9 @@ class _BatchedCall:
         return self.batch.map(restated, *self.operands)
 
     def _by_labels(self) -> Results:
+        # Its bodies were traced for one entry.
+        if self.schema.bodies and self.schema.axis_rule:
+            return None
         labels = labels_of(self.node)
         usable = self._labels_that_can_hold_the_batch(labels)
         shared = [dims for dims, x in zip(labels.inputs, self.operands, strict=True) if not x.is_batched]
@@ -287,10 +290,9 @@ class _BatchedCall:
             return None
 
     def _in_a_loop(self) -> list[Mapped]:
-        size = self.batch.size
-        if not isinstance(size, int) or not size:
-            raise UnimplementedError(
-                f"it runs once for each entry, so the batch needs a known size above 0, not {size}"
-            )
-        entries = (self._call([x.value[at] if x.is_batched else x.value for x in self.operands]) for at in range(size))
-        return [Mapped(ops.stack(list(results)), True) for results in zip(*entries, strict=True)]
+        def step(*entries: Operand) -> list[Operand]:
+            given = iter(entries)
+            return self._call([next(given) if x.is_batched else x.value for x in self.operands])
+
+        batches = [x.value for x in self.operands if x.is_batched]
+        return [Mapped(y, True) for y in ops.scan([], batches, body=step, length=self.batch.size).ys]

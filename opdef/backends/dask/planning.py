@@ -80,9 +80,9 @@ class DaskPlan:
         threads = self._flags.num_threads or max(1, self.resources.worker_threads // _block_count(stage))
         work, inputs = work_of(stage, self.placements, self._flags._replace(num_threads=threads), self._optimize)
         outputs = {
-            value: (layout, self.placements[node].labels.combine)
-            for node in stage.nodes
-            for value, layout in zip(node.all_results(), self.placements[node].outputs, strict=True)
+            value: (layout, combine)
+            for node, how in ((node, self.placements[node]) for node in stage.nodes)
+            for value, layout, combine in zip(node.all_results(), how.outputs, how.labels.combines, strict=True)
         }
         runner = BlockRunner(work)
         return BlockStep(runner, schemas_used(runner, _largest(stage)), inputs, [outputs[x] for x in stage.outputs])
@@ -112,7 +112,7 @@ class DaskPlan:
                 yield f"rechunk {value.name} to {format_shape(tuple(map(max, wanted)))}"
         yield from map(str, step.runner.plan_for(_largest(stage))[0].steps)
         for value, (layout, combine) in zip(stage.outputs, step.outputs, strict=True):
-            if combine and not set(stage.grid) <= set(layout):
+            if combine and combine.op and not set(stage.grid) <= set(layout):
                 yield f"combine the blocks' {value.name} by {combine.op}"
 
 

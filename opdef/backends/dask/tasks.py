@@ -190,6 +190,8 @@ def _times_warned(*_key: Hashable) -> itertools.count[int]:
 
 def _combined(combine: Combine | None, *parts: NDArray[Any]) -> NDArray[Any]:
     assert combine is not None
+    if combine.op is None:
+        return parts[0]
     # A sum widens small integers and bool.
     return np.asarray(call_named(combine.op, to_tensor(np.stack(parts)), axis=0, **combine.attrs).numpy()).astype(
         parts[0].dtype, copy=False

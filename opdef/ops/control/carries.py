@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opdef import InvalidArgumentError, KernelContext, Operand, TensorMeta, ops
-from opdef.extend import Array, Batch, Closure, Mapped, unify_shapes
+from opdef.extend import Array, Batch, Closure, Combine, Mapped, unify_shapes
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ def metas(values: Iterable[Operand]) -> list[TensorMeta]:
 
 
 def stand_ins(like: Iterable[Operand | TensorMeta]) -> list[Operand]:
-    """For arguments and results that nothing reads."""
+    """Known zeros, as for arguments and results that nothing reads."""
     return [ops.zero_gradient(value.shape, value.dtype) for value in like]
 
 
@@ -51,6 +51,12 @@ def check_carries(before: Sequence[TensorMeta], after: Sequence[TensorMeta]) -> 
 def check_is_flag(found: Sequence[TensorMeta], subject: str) -> None:
     if list(found) != [TensorMeta((), np.dtype(bool))]:
         raise InvalidArgumentError(f"{subject} must be one bool with no dims, not {', '.join(map(str, found))}")
+
+
+def from_zero(combines: Sequence[Combine], carries: int) -> list[Combine]:
+    """The pieces of a loop add up only if the carries that are sums start at zero."""
+    sums = [("Init", at) for at, combine in enumerate(combines[:carries]) if combine.op]
+    return [Combine(combine.op, if_zero=sums) if combine.op else combine for combine in combines]
 
 
 def inputs_behind(sources: Sequence[frozenset[int]], carries: int, inputs: Iterable[int]) -> set[int]:

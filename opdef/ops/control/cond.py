@@ -25,11 +25,14 @@ from opdef.extend import (
     BOOL,
     Array,
     Batch,
+    BodyLabels,
     Closure,
     Gradients,
+    Labels,
     Mapped,
     PlannedOp,
     Samples,
+    axis_rule,
     batch_rule,
     body_gradients,
     body_tangents,
@@ -104,6 +107,14 @@ class CondGradOpMaker(GradOpMaker, op=Cond):
         positions = sorted(moved("true_body") | moved("false_body"))
         found = ops.cond(op.Pred, lambda: forward("true_body"), lambda: forward("false_body")) if positions else []
         return {"Out": placed([None] * len(op.Out), positions, found)}
+
+
+@axis_rule(Cond)
+def cond_labels(Pred: TensorMeta, true_body: Closure, false_body: Closure) -> Labels:
+    found = BodyLabels(true_body, false_body)
+    return Labels(
+        true_body=found.of(true_body), false_body=found.of(false_body), Out=found.results, combine=found.combines
+    )
 
 
 def along_batch(flags: Operand, like: Operand) -> Operand:

@@ -29,11 +29,14 @@ from opdef import (
 from opdef.extend import (
     Array,
     Batch,
+    BodyLabels,
     Closure,
     DimLike,
     Gradients,
+    Labels,
     Mapped,
     Samples,
+    axis_rule,
     batch_rule,
     body_gradients,
     body_tangents,
@@ -44,6 +47,7 @@ from opdef.ops.control.carries import (
     batched_loop,
     check_carries,
     copies,
+    from_zero,
     inputs_behind,
     metas,
     moving_results,
@@ -135,7 +139,9 @@ def scan_over(
     def lean(*values: Operand) -> Operands:
         return picked(body.apply(placed([*init, *stand_ins(arguments[count:])], [*changing, *read], values)), kept)
 
-    carry, ys, _ = ops.scan(picked(init, changing), picked([*init, *xs], read), lean, length, reverse)
+    carry, ys, _ = ops.scan(
+        picked(init, changing), picked([*init, *xs], read), body=lean, length=length, reverse=reverse
+    )
     return placed(init, changing, carry), list(ys)
 
 
@@ -180,7 +186,8 @@ def scan_gradients(
         return [*picked(full, carried), *sums], picked(full, stacked)
 
     # In double precision, so that a long loop adds up as well as `sum` does.
-    totals = [ops.zeros(x.shape, common_dtype(x.dtype, np.dtype(float))) for x in picked(body.graph.inputs, summed)]
+    doubles = (TensorMeta(x.shape, common_dtype(x.dtype, np.dtype(float))) for x in picked(body.graph.inputs, summed))
+    totals = stand_ins(doubles)
     entries = [*states, *xs, *by_ys.values(), *by_states.values()]
     carry, ys = scan_over(step_back, [*picked(grads[0], carried), *totals], entries, length, not reverse)
     return placed([None] * len(wanted), [*carried, *summed, *stacked], [*carry, *ys])
@@ -195,7 +202,7 @@ class ScanGradOpMaker(GradOpMaker, op=Scan):
         wanted = [*needed(op, "Init", op.Init), *needed(op, "Xs", op.Xs), *needed(op, "body", op.body.captured)]
         grads = [op.grad(slot) for slot in ("Carry", "Ys", "States")]
         # A saved node may have left States out.
-        states = op.States or ops.scan(op.Init, op.Xs, op.body, **op.attrs).states
+        states = op.States or ops.scan(op.Init, op.Xs, body=op.body, **op.attrs).states
         found = scan_gradients(op.body, states, op.Xs, grads, wanted, op.length, op.reverse)
         count, arguments = len(op.Init), len(op.Init) + len(op.Xs)
         return {"Init": found[:count], "Xs": found[count:arguments], "body": found[arguments:]}
@@ -217,12 +224,29 @@ class ScanGradOpMaker(GradOpMaker, op=Scan):
         if not moved:
             return {"Carry": None, "Ys": None, "States": None}
         init, xs = [*op.Init, *picked(given, carried)], [*op.Xs, *picked(given, read)]
-        carry, ys, states = ops.scan(init, xs, step, **op.attrs)
+        carry, ys, states = ops.scan(init, xs, body=step, **op.attrs)
         return {
             "Carry": placed([None] * count, carried, carry[count:]),
             "Ys": placed([None] * len(op.Ys), stacked, ys),
             "States": placed([None] * len(op.States), carried, states[count:]),
         }
+
+
+@axis_rule(Scan)
+def scan_labels(Init: list[TensorMeta], Xs: list[TensorMeta], body: Closure, **_: Any) -> Labels:
+    count = len(Init)
+    found = BodyLabels(body, carries=count)
+    carries, combines = found.args[:count], from_zero(found.combines, count)
+    xs, ys, states = ([(None, *x) for x in group] for group in (found.args[count:], found.results[count:], carries))
+    return Labels(
+        Init=carries,
+        Xs=xs,
+        body=found.of(body),
+        Carry=carries,
+        Ys=ys,
+        States=states,
+        combine=[*combines, *combines[:count]],
+    )
 
 
 def _swapped(x: Operand, is_batched: bool) -> Operand:
@@ -237,7 +261,7 @@ def batched_scan(
     xs, count = [_swapped(*x) for x in Xs], len(Init)
     entries = [(entry_of(value), x.is_batched) for value, x in zip(xs, Xs, strict=True)]
     init, step, flags = batched_loop(batch, Init, body.apply, entries)
-    carry, ys, states = ops.scan(init, xs, step, length, reverse)
+    carry, ys, states = ops.scan(init, xs, body=step, length=length, reverse=reverse)
     return (
         list(map(Mapped, carry, flags)),
         [Mapped(_swapped(y, flag), flag) for y, flag in zip(ys, flags[count:], strict=True)],

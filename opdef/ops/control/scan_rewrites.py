@@ -47,7 +47,7 @@ def invariants_once(op: PlannedOp) -> Results:
     # A loop of no steps must not raise what they would.
     if not (op.length and op.body.has_invariants):
         return None
-    return ops.scan(op.Init, op.Xs, op.body.with_invariants_computed(), op.length, op.reverse)
+    return ops.scan(op.Init, op.Xs, body=op.body.with_invariants_computed(), length=op.length, reverse=op.reverse)
 
 
 @plan_only("checkpoints")
@@ -84,14 +84,14 @@ def from_checkpoints(op: PlannedOp) -> Results:
     tails = [x[spans * span :] for x in read]
 
     def forward(carry: Operands, xs: Operands, length: int) -> tuple[Operands, Operands]:
-        return ops.scan(carry, xs[: len(first.Xs)], first.body, length, first.reverse)[:2]
+        return ops.scan(carry, xs[: len(first.Xs)], body=first.body, length=length, reverse=first.reverse)[:2]
 
     def both(carry: Operands, start: Operands, xs: Operands, length: int) -> tuple[Operands, Operands]:
         stacked = picked(forward(start, xs, length)[1], again.values())
         # A whole span that is still too large is cut up in turn.
         stacked = stacked if length == span else list(map(Checkpoints.call, stacked))
         entries = placed(op.Xs, [*again, *others], [*stacked, *xs[len(first.Xs) :]])
-        return ops.scan(carry, entries, op.body, length, op.reverse)[:2]
+        return ops.scan(carry, entries, body=op.body, length=length, reverse=op.reverse)[:2]
 
     start = forward(first.Init, tails, rest)[0] if first.reverse else first.Init
     end, saved = scan_over(lambda carry, xs: (forward(carry, xs, span)[0], carry), start, heads, spans, first.reverse)

@@ -26,11 +26,15 @@ from opdef import (
 from opdef.extend import (
     Array,
     Batch,
+    BodyLabels,
     Closure,
+    Combine,
     Gradients,
+    Labels,
     Mapped,
     PlannedOp,
     Samples,
+    axis_rule,
     batch_rule,
     body_tangents,
     rewrite,
@@ -40,6 +44,7 @@ from opdef.ops.control.carries import (
     check_carries,
     check_is_flag,
     copies,
+    from_zero,
     inputs_behind,
     metas,
     moving_results,
@@ -93,7 +98,7 @@ class WhileLoopGradOpMaker(GradOpMaker, op=WhileLoop):
             return ops.cond(values[count], lambda: op.body.apply(values[:count]), lambda: values[:count])
 
         body = Closure.of(step, [*metas(op.Init), TensorMeta((), is_taken.dtype)])
-        states = ops.scan(op.Init, [is_taken], body, length).states
+        states = ops.scan(op.Init, [is_taken], body=body, length=length).states
         sought = {x for x, flag in zip(op.body.captured, needed(op, "body", op.body.captured), strict=True) if flag}
         wanted = [*needed(op, "Init", op.Init), False, *(x in sought for x in body.captured)]
         found = scan_gradients(body, states, [is_taken], [op.grad("Carry"), [], []], wanted, length, False)
@@ -112,6 +117,15 @@ class WhileLoopGradOpMaker(GradOpMaker, op=WhileLoop):
         init = [*op.Init, *picked(given, carried)]
         carry = ops.while_loop(init, lambda *values: op.condition.apply(values[:count]), step).carry
         return {"Carry": placed([None] * count, carried, carry[count:])}
+
+
+@axis_rule(WhileLoop)
+def while_loop_labels(Init: list[TensorMeta], condition: Closure, body: Closure) -> Labels:
+    found = BodyLabels(body, carries=len(Init), condition=condition)
+    combines = [*from_zero(found.combines, len(Init)), Combine(None), Combine(None)]
+    return Labels(
+        Init=found.args, condition=found.of(condition), body=found.of(body), Carry=found.args, combine=combines
+    )
 
 
 @batch_rule(WhileLoop)
