@@ -1,6 +1,6 @@
 """`opdef run`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +19,7 @@ from opdef.files.disk import explaining_os_errors, replacing
 from opdef.files.json_format.values import encode
 from opdef.graph.printing import printable
 from opdef.runtime.executor import Executor
+from opdef.runtime.timing import StepTime
 
 
 @app.command()
@@ -57,7 +58,7 @@ def run(
     steps = executor.profile(program, values, names) if profile else None
     if as_json:
         report: dict[str, Any] = {"results": {name: _as_json(array, not out) for name, array in results.items()}}
-        say_json(report if steps is None else {**report, "profile": [step._asdict() for step in steps]})
+        say_json(report if steps is None else {**report, "profile": list(map(_step_as_json, steps))})
         return
     for name, array in results.items():
         say(f"{printable(name)}: {TensorMeta(array.shape, array.dtype)}" + ("" if out else f"\n{array}"))
@@ -82,11 +83,20 @@ def _as_json(array: NDArray[Any], with_value: bool) -> dict[str, Any]:
     return {**facts, "value": encode(array.tolist())} if with_value else facts
 
 
-def _say_profile(steps: Sequence[Any]) -> None:
+def _step_as_json(step: StepTime) -> dict[str, Any]:
+    inside = {"inside": [{**_step_as_json(one), "calls": one.calls} for one in step.inside]} if step.inside else {}
+    return step._asdict() | inside
+
+
+def _profile_rows(steps: Sequence[StepTime], total: float, indent: str = "") -> Iterator[tuple[str, ...]]:
+    for step in sorted(steps, key=lambda step: -step.seconds):
+        node = f"{indent}{step.calls} x {step.node}" if indent else step.node
+        yield node, step.op_type, step.kernel, f"{step.seconds * 1e3:9.3f}", f"{step.seconds / (total or 1):6.1%}"
+        yield from _profile_rows(step.inside, total, indent + "> ")
+
+
+def _say_profile(steps: Sequence[StepTime]) -> None:
     total = sum(step.seconds for step in steps)
-    rows = [
-        (step.node, step.op_type, step.kernel, f"{step.seconds * 1e3:9.3f}", f"{step.seconds / (total or 1):6.1%}")
-        for step in sorted(steps, key=lambda step: -step.seconds)
-    ]
+    rows = _profile_rows(steps, total)
     say()
     say_table(("Node", "Op", "Kernel", "Time (ms)", "Share"), [*rows, ("total", "", "", f"{total * 1e3:9.3f}", "")])

@@ -2060,9 +2060,9 @@ def scaled_pow(scale: OperandLike, x: OperandLike, y: OperandLike) -> Operand:
 
 @type_check_only
 class ScanResult(NamedTuple):
-    carry: list[Operand] | None
-    ys: list[Operand] | None
-    states: list[Operand] | None
+    carry: list[Operand]
+    ys: list[Operand]
+    states: list[Operand]
 
 def scan(
     init: Sequence[OperandLike] | None = None,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +21,6 @@ from opdef.runtime.feeds import FeedSignature
 from opdef.runtime.parts import Part
 from opdef.runtime.plan import Plan
 from opdef.runtime.scope import Scope, Snapshot
-from opdef.runtime.steps import Step
 
 PLANS_PER_PART = 32
 Signature: TypeAlias = tuple[tuple[str, tuple[int, ...], Device], ...]
@@ -70,42 +68,34 @@ class CutPlan(Plan):
         feeds: Mapping[str, Array],
         scope: Scope,
         check_nan_inf: bool,
-        clock: list[float] | None = None,
         snapshot: Snapshot | None = None,
     ) -> list[Array]:
         updates = bool(self._parts[-1].updates)
         with scope._updating if updates else contextlib.nullcontext():
             snapshot = scope._snapshot() if updates or snapshot is None else snapshot
-            return self._run(feeds, scope, check_nan_inf, clock, snapshot)
+            return self._run(feeds, scope, check_nan_inf, snapshot)
 
     def _run(
         self,
         feeds: Mapping[str, Array],
         scope: Scope,
         check_nan_inf: bool,
-        clock: list[float] | None,
         snapshot: Snapshot,
     ) -> list[Array]:
         arrays, known, sizes = dict(feeds), dict(self._fed), dict(self._sizes)
         # The parameters that were read enter the scope only if every part succeeds.
         read, held, folds = Scope(), _in_use.get(), not self._parts[-1].updates
-        steps: list[Step] = []
-        seconds: list[float] = []
         for part, cached in zip(self._parts, self._cached, strict=True):
             is_last = part is self._parts[-1]
             plans = cached(tuple(map(sizes.get, part.dim_names)), _signature(part, known), folds)
             plan = plans.for_next_run(snapshot, self._limit - held)
             plans.runs += 1
             self._check_fits(held + plan.peak_bytes)
-            times: list[float] | None = None if clock is None else []
             token = _in_use.set(held + plan.peak_bytes)
             try:
-                results = plan._run(arrays, scope if is_last else read, check_nan_inf, times, snapshot)
+                results = plan._run(arrays, scope if is_last else read, check_nan_inf, snapshot)
             finally:
                 _in_use.reset(token)
-            if times:
-                steps += plan.steps
-                seconds += [stop - start for start, stop in itertools.pairwise(times)]
             if is_last:
                 break
             sizes.update(plan.sizes)
@@ -120,9 +110,6 @@ class CutPlan(Plan):
                 del arrays[variable.name]
                 held -= _bytes(variable, known[variable])
         scope._commit(read._snapshot(), {})
-        if clock is not None:
-            self.steps = steps
-            clock.extend(itertools.accumulate(seconds, initial=0.0))
         return results
 
     def _check_fits(self, needed: int) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from opdef.core import registry
 from opdef.core.devices import HOST, Array, get_device
@@ -17,20 +17,13 @@ from opdef.core.threads import limit_blas_threads
 from opdef.graph.program import Program, Reference
 from opdef.runtime.cached_plan import CachedPlan, PlanFamily
 from opdef.runtime.feeds import prepare_feed
-from opdef.runtime.plan import Plan
 from opdef.runtime.remote import RemoteDevice, Request
 from opdef.runtime.scope import Scope
+from opdef.runtime.timing import StepTime, Timer
 
 PLAN_CACHE_SIZE = 64
 Feed: TypeAlias = Mapping[str, Any] | Mapping[Any, Any]
 FetchList: TypeAlias = Reference | Sequence[Reference]
-
-
-class StepTime(NamedTuple):
-    node: str
-    op_type: str
-    kernel: str
-    seconds: float
 
 
 class Executor:
@@ -73,20 +66,20 @@ class Executor:
         """
         if self._remote:
             return self._remote.run(_request(program, feed, fetch_list), self.scope, return_numpy)
-        return self._run(program, feed, fetch_list, return_numpy, None)[1]
+        return self._run(program, feed, fetch_list, return_numpy)
 
     def profile(
         self, program: Program, feed: Feed | None = None, fetch_list: FetchList | None = None
     ) -> list[StepTime]:
-        """Run as `run` does, and return the time of each step. A first run includes checks and compiling."""
+        """Run as `run` does, and return the time of each step. A first run includes checks and compiling.
+
+        Each has `node`, `op_type`, `kernel`, `seconds` and `calls`. That of a loop or a stretch has more `inside`.
+        """
         if self._remote:
             raise UnimplementedError(f'place="{self._place}" has no profile; profile one chunk of the feeds on "cpu"')
-        clock: list[float] = []
-        plan, _ = self._run(program, feed, fetch_list, True, clock)
-        return [
-            StepTime(str(step).partition("  # ")[0], step.op_type, step.kernel_name, stop - start)
-            for step, (start, stop) in zip(plan.steps, itertools.pairwise(clock), strict=True)
-        ]
+        timer = Timer()
+        self._run(program, feed, fetch_list, True, timer)
+        return timer.steps()
 
     def _run(
         self,
@@ -94,8 +87,8 @@ class Executor:
         feed: Feed | None,
         fetch_list: FetchList | None,
         return_numpy: bool,
-        clock: list[float] | None,
-    ) -> tuple[Plan, list[Any]]:
+        timer: Timer | None = None,
+    ) -> list[Any]:
         flags = current_flags()
         cached, arrays = self._prepare(program, feed, fetch_list, return_numpy, flags)
         snapshot, limit = self.scope._snapshot(), flags.memory_limit or self._default_memory_limit
@@ -107,10 +100,14 @@ class Executor:
                 f"the run needs {plan.peak_bytes:,} bytes at its peak, but memory_limit is {limit:,}{source}; "
                 "feed smaller batches or raise the limit"
             )
-        if flags.num_threads is None:
-            return plan, plan.run(arrays, self.scope, flags.check_nan_inf, clock, snapshot)
-        with limit_blas_threads(flags.num_threads):
-            return plan, plan.run(arrays, self.scope, flags.check_nan_inf, clock, snapshot)
+        if flags.num_threads is None and timer is None:
+            return plan.run(arrays, self.scope, flags.check_nan_inf, snapshot)
+        with contextlib.ExitStack() as around:
+            if flags.num_threads is not None:
+                around.enter_context(limit_blas_threads(flags.num_threads))
+            if timer:
+                around.enter_context(timer.running())
+            return plan.run(arrays, self.scope, flags.check_nan_inf, snapshot)
 
     def explain(
         self,

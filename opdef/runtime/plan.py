@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import textwrap
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from opdef.core.dims import DimLike
 from opdef.graph.variable import Variable
 from opdef.runtime.scope import Scope, Snapshot, read_parameter
 from opdef.runtime.steps import Step
+from opdef.runtime.timing import current_timer
 
 
 class Handover(enum.Enum):
@@ -71,24 +71,19 @@ class Plan:
         feeds: Mapping[str, Array],
         scope: Scope,
         check_nan_inf: bool,
-        clock: list[float] | None = None,
         snapshot: Snapshot | None = None,
     ) -> list[Array]:
-        """With `clock`, the time before the first step and after each one is appended to it.
-
-        A plan that has folded parameters needs the `snapshot` that it was seen to hold for.
-        """
+        """A plan that has folded parameters needs the `snapshot` that it was seen to hold for."""
         if not self.updates:
-            return self._run(feeds, scope, check_nan_inf, clock, scope._snapshot() if snapshot is None else snapshot)
+            return self._run(feeds, scope, check_nan_inf, scope._snapshot() if snapshot is None else snapshot)
         with scope._updating:
-            return self._run(feeds, scope, check_nan_inf, clock, scope._snapshot())
+            return self._run(feeds, scope, check_nan_inf, scope._snapshot())
 
     def _run(
         self,
         feeds: Mapping[str, Array],
         scope: Scope,
         check_nan_inf: bool,
-        clock: list[float] | None,
         snapshot: Snapshot,
     ) -> list[Array]:
         registers = self.registers.copy()
@@ -98,7 +93,7 @@ class Plan:
         for parameter, register, device in self.parameters:
             read[parameter.name] = value = read_parameter(parameter, snapshot)
             registers[register] = value.on(device)
-        self._run_steps(registers, check_nan_inf, clock)
+        self._run_steps(registers, check_nan_inf)
         results = [_hand_over(result, registers[result.register], feeds) for result in self.results]
         if read or self.updates:
             updated = {
@@ -113,18 +108,19 @@ class Plan:
         registers = self.registers.copy()
         for name, register, _ in self.feeds:
             registers[register] = feeds[name]
-        self._run_steps(registers, False, None)
+        self._run_steps(registers, False)
         return [registers[result.register] for result in self.results]
 
     # Non-finite values are ordinary results; `check_nan_inf` is the way to find where they arise.
     @np.errstate(all="ignore")
-    def _run_steps(self, registers: list[Any], check_nan_inf: bool, clock: list[float] | None) -> None:
-        verified = self.verified
-        if clock is not None:
-            clock.append(time.perf_counter())
+    def _run_steps(self, registers: list[Any], check_nan_inf: bool) -> None:
+        verified, timer = self.verified, current_timer.get()
         for step in self.steps:
             try:
-                if verified:
+                if timer:
+                    with timer.timing(step, self.place):
+                        (step.run if verified else step.run_checked)(registers)
+                elif verified:
                     step.run(registers)
                 else:
                     step.run_checked(registers)
@@ -137,9 +133,6 @@ class Plan:
                 raise failure from failure.__cause__
             for register in step.frees:
                 registers[register] = None
-            if clock is not None:
-                self.place.synchronize()
-                clock.append(time.perf_counter())
         self.verified = True
 
     def __str__(self) -> str:

@@ -309,3 +309,27 @@ def test_loops_print_draw_validate_and_save(tmp_path):
     assert 'label="body of scan"' in to_dot(loaded)
     for a, b in zip(opdef.Executor(optimize=False).run(loaded, feed), run(everything, W, XS), strict=True):
         np.testing.assert_allclose(a, b)
+
+
+def test_profile_and_explain_look_inside_loops_and_stretches():
+    class Halve(opdef.OpMaker, type="halve", differentiable=False):
+        X = opdef.Input("...", dtypes=["float64"])
+        Out = opdef.Output("...")
+
+    opdef.kernel(Halve)(lambda ctx, X: X / 2)
+
+    def f(xs):
+        return opdef.scan(lambda c, x: (Halve.call(c + x), None), xs[0], xs)[0]
+
+    executor, xs = opdef.Executor(optimize=False), np.ones((5, 2))
+    program = opdef.function(f).program(xs)
+    (loop,) = [step for step in executor.profile(program, {"xs": xs}) if step.op_type == "scan"]
+    assert [(step.op_type, step.calls) for step in loop.inside] == [("add", 5), ("halve", 5)]
+    assert 0 < sum(seconds for _, _, _, seconds in loop.inside) < loop.seconds
+    assert "halve(" in executor.explain(program, {"xs": xs})
+    rows = np.ones((2**18, 4))
+    (stretch,) = opdef.Executor().profile(
+        opdef.function(lambda x: Halve.call(Halve.call(x))).program(rows), {"x": rows}
+    )
+    assert [step.op_type for step in stretch.inside] == ["halve"] * 2
+    assert stretch.inside[0].calls > 1

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from opdef import (
     Body,
@@ -190,5 +193,7 @@ def used_results(op: PlannedOp) -> list[Operand] | None:
 
 @samples(Cond, only=True)
 def cond_samples(draw: Draw) -> Samples:
+    x = np.array([0.5, -1.5])
+    square, product = functools.partial(ops.square, x), functools.partial(ops.multiply, x, np.array(3.0))
     for flag in True, False:
-        yield {"Pred": flag, "true_body": lambda: ops.ones((2,)), "false_body": lambda: ops.zeros((2,))}
+        yield {"Pred": flag, "true_body": square, "false_body": product}

@@ -130,7 +130,10 @@ def batched_fixed_point(
 
 @samples(FixedPoint, only=True)
 def fixed_point_samples(draw: Draw) -> Samples:
-    yield {"Init": [draw(2), draw()], "body": lambda a, b: (a / 4 + b, b / 8 + 1)}
+    coupled = functools.partial(lambda c, a, b: (a / 4 + b * c, b / 8 + 1), draw(2))
+    yield {"Init": [draw(2), draw()], "body": coupled, "tol": None, "max_steps": 100}
+    halved = functools.partial(lambda c, z: z / 2 + c, draw(2, 3))
+    yield {"Init": [draw(2, 3)], "body": halved, "tol": 0.0, "batch_dims": 1}
 
 
 class CheckConverged(OpMaker, type="check_converged", internal=True, differentiable=False):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -271,6 +272,7 @@ def batched_scan(
 
 @samples(Scan, only=True)
 def scan_samples(draw: Draw) -> Samples:
-    yield {"Init": [draw(2)], "Xs": [draw(3, 2)], "body": lambda c, x: (c * x, c + x), "length": 3}
+    weighted = functools.partial(lambda w, c, x: (c * x, c + w * x), draw())
+    yield {"Init": [draw(2)], "Xs": [draw(3, 2)], "body": weighted, "length": 3}
     yield {"Init": [draw(), draw()], "body": lambda a, b: (b, a * b), "length": 2, "reverse": True}
     yield {"Init": [draw(2)], "Xs": [draw(0)], "body": lambda c, x: (c * x, c), "length": 0}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -198,5 +199,6 @@ def own_results(Carry: list[Operand], Steps: Operand, MostSteps: Operand) -> lis
 
 @samples(WhileLoop, only=True)
 def while_loop_samples(draw: Draw) -> Samples:
+    step = functools.partial(lambda w, x, i: (x * x + w, i + 1), draw())
     for first in 0, 2:
-        yield {"Init": [draw(2), first], "condition": lambda x, i: i < 2, "body": lambda x, i: (x * x, i + 1)}
+        yield {"Init": [draw(2), first], "condition": lambda x, i: i < 2, "body": step}

@@ -266,6 +266,9 @@ def _for_all(
     def aligned(x: Mapped | None, ndim: int = rank) -> Any:
         return x and (batch.full(x, ndim) if x.is_batched else x.value)
 
+    # Whatever has the batch, one input that the kernel reads must have it.
+    if (v := matrices["Eigenvectors"]) and not any(x and x.is_batched for x in (v, matrices.get("Out_GRAD"))):
+        matrices = matrices | {"Eigenvectors": Mapped(batch.full(v), True)}
     captured = [aligned(value) for value in f.captured] if f else []
     result: Operand = op.call(
         Eigenvalues=aligned(w),
