@@ -232,7 +232,10 @@ def trace(function: Callable[..., Any], arguments: Sequence[TensorMeta | Paramet
 
     It may return a tensor, or several in tuples, lists and dicts.
     """
-    tracer = Tracer()
+    return _trace(Tracer(writable=True), function, arguments)
+
+
+def _trace(tracer: Tracer, function: Callable[..., Any], arguments: Sequence[TensorMeta | Parameter]) -> Trace:
     inputs = [
         tracer.input(*given) if isinstance(given, Parameter) else tracer.input(f"arg_{position}", given)
         for position, given in enumerate(arguments)
@@ -240,6 +243,8 @@ def trace(function: Callable[..., Any], arguments: Sequence[TensorMeta | Paramet
     try:
         with building(tracer, imposed_origin()):
             outputs = [as_output(tracer, leaf) for leaf in trees.flatten(function(*inputs))[0]]
+        if writes := tracer.writes:
+            inputs, outputs = list(map(writes.as_given, inputs)), writes.without_copies(outputs)
         stand_ins = tracer.captured
     finally:
         tracer.close()
@@ -265,15 +270,18 @@ def _traced_again(
         return replay(builder_of([]), zip(inputs, operands, strict=True), sizes).run(nodes, outputs)
 
     with building(None):
-        return trace(
-            function, [Parameter(x.name, TensorMeta(substitute_shape(x.shape, sizes), x.dtype)) for x in inputs]
+        return _trace(
+            Tracer(),
+            function,
+            [Parameter(x.name, TensorMeta(substitute_shape(x.shape, sizes), x.dtype)) for x in inputs],
         ).graph
 
 
 def isolated(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, where it cannot see how its operands were made, nor that two are the same.
 
-    A `gradients` call inside it therefore gives partial derivatives, whatever surrounds the call.
+    A `gradients` call inside it therefore gives partial derivatives, whatever surrounds the call. Its operands cannot
+    be written to, so `x += y` binds the name anew.
     """
     leaves, structure = trees.flatten(args)
     places = [at for at, leaf in enumerate(leaves) if isinstance(leaf, Operand)]
@@ -286,6 +294,6 @@ def isolated(function: Callable[..., Any], *args: Any) -> Any:
         returned.extend(trees.flatten(function(*trees.unflatten(structure, leaves))))
         return [leaf for leaf in returned[0] if isinstance(leaf, Operand)]
 
-    graph, captured = trace(on_stand_ins, [Parameter(value.name, value.meta) for value in operands])
+    graph, captured = _trace(Tracer(), on_stand_ins, [Parameter(value.name, value.meta) for value in operands])
     results = iter(graph.replay([*operands, *captured]))
     return trees.unflatten(returned[1], [next(results) if isinstance(leaf, Operand) else leaf for leaf in returned[0]])

@@ -12,6 +12,7 @@ from opdef.core.array_methods import ArrayMethods
 from opdef.core.dims import Dim, product
 from opdef.core.dtypes import DType, as_dtype, is_complex, is_differentiable
 from opdef.core.errors import InvalidArgumentError, PreconditionNotMetError
+from opdef.core.indices import entries_of, get_at, is_plain
 from opdef.core.meta import TensorMeta
 from opdef.core.node import Builder, Node
 from opdef.core.registry import get_op
@@ -113,7 +114,7 @@ class Operand(ArrayMethods):
 
     @property
     def _memory(self) -> object:
-        """What an in-place write changes, which views share. None for all but eager tensors."""
+        """What an in-place write changes, which views share. None where there can be no such write."""
         return None
 
     @property
@@ -231,15 +232,15 @@ class Operand(ArrayMethods):
         return _weak_beside(self, result)
 
     def __getitem__(self, index: Any) -> Operand:
-        if isinstance(index, list | str) or getattr(index, "shape", None):
-            raise InvalidArgumentError(
-                f"an index is made of integers, slices, None and ..., not {index!r}; ops.take reads a list of positions"
-            )
-        return _apply("slice", self, index if isinstance(index, tuple) else (index,))
+        if isinstance(index, str):
+            raise InvalidArgumentError(f"an index is made of integers, slices, None, ... and arrays, not {index!r}")
+        part: Operand = _apply("slice", self, entries_of(index)) if is_plain(index) else get_at(self, index)
+        return part
 
     def __setitem__(self, index: Any, value: OperandLike) -> None:
         raise PreconditionNotMetError(
-            f"{self.name!r} is {self.builder.operand_kind}, which is written only once; build a new one with ops.where"
+            f"{self.name!r} is {self.builder.operand_kind}, which is written only once; "
+            "ops.set_at(x, index, values) gives a changed copy"
         )
 
     def __iter__(self) -> Iterator[Operand]:

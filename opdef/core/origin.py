@@ -40,3 +40,8 @@ def user_frame() -> tuple[FrameType, int]:
 def user_origin() -> Origin:
     frame, _ = user_frame()
     return Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+def is_called_by_opdef() -> bool:
+    """Whether the function that asks was called from opdef's own code."""
+    return sys._getframe(2).f_code.co_filename.startswith(PACKAGE_FOLDER)

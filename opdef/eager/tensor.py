@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from opdef.core.call import builder_of
-from opdef.core.dtypes import NAMES, is_differentiable, kind_rank
+from opdef.core.dtypes import NAMES, DType, is_differentiable, kind_rank
 from opdef.core.errors import InvalidArgumentError, OpdefError, PreconditionNotMetError
 from opdef.core.flags import flags
+from opdef.core.indices import selects_a_window, set_at
 from opdef.core.literals import to_array
 from opdef.core.meta import TensorMeta, format_shape, may_broadcast_to
 from opdef.core.node import Builder, building, current_origin, metas_of, set_default_builder
@@ -137,6 +138,8 @@ class Tensor(Operand):
         try:
             builder_of([self, value])
             with flags(use_stride_kernel=True, check_nan_inf=False):
+                if not selects_a_window(index):
+                    index, value = ..., self._with(index, value)
                 place = self[index]
             source = _source(value, place.meta)
             if _ViewKind.BROADCAST in self._kind:
@@ -149,6 +152,16 @@ class Tensor(Operand):
             self._storage.write(place.numpy(), source)
         except OpdefError as error:
             raise error.at("item assignment", current_origin()) from error.__cause__
+
+    def _with(self, index: Any, value: OperandLike) -> Operand:
+        """All of its elements after an assignment at an index that holds an array."""
+        if _ViewKind.DETACHED in self._kind and self._storage.value.requires_grad:
+            raise InvalidArgumentError(
+                f"{self.name!r} is a view that stops gradients, so an index that holds an array would cut off those "
+                "of all its elements; write into its .copy()"
+            )
+        changed: Operand = set_at(self, index, _fitting(value, self.dtype))
+        return changed
 
     @property
     def _kind(self) -> _ViewKind:
@@ -186,14 +199,18 @@ class Tensor(Operand):
         return self._current()
 
 
+def _fitting(given: OperandLike, dtype: DType) -> Tensor | NDArray[Any]:
+    if not isinstance(given, Tensor):
+        return to_array(given, "the value", dtype)
+    if kind_rank(given.dtype) > kind_rank(dtype):
+        raise InvalidArgumentError(f"{NAMES[given.dtype]} values do not fit {NAMES[dtype]}")
+    return given
+
+
 def _source(given: OperandLike, place: TensorMeta) -> Value:
     """What an assignment writes, once it is known to fit."""
-    if isinstance(given, Tensor):
-        if kind_rank(given.dtype) > kind_rank(place.dtype):
-            raise InvalidArgumentError(f"{NAMES[given.dtype]} values do not fit {NAMES[place.dtype]}")
-        source: Operand = given._current()
-    else:
-        source = TAPE.constant(to_array(given, "the value", place.dtype))
+    given = _fitting(given, place.dtype)
+    source: Operand = given._current() if isinstance(given, Tensor) else TAPE.constant(given)
     shape, surplus = source.shape, max(source.ndim - place.ndim, 0)
     if set(shape[:surplus]) - {1} or not may_broadcast_to(shape[surplus:], place.shape):
         raise InvalidArgumentError(

@@ -16,6 +16,7 @@ from opdef.core.literals import to_array
 from opdef.core.meta import unify_shapes
 from opdef.core.node import Builder, ancestors, building, current_origin
 from opdef.core.operand import Operand, OperandLike
+from opdef.core.tracing import Tracer, apart
 from opdef.grad.backward import backpropagate
 from opdef.graph.builder import Edit, ProgramBuilder
 
@@ -57,8 +58,12 @@ def differentiate(
                 f"{value.name!r} comes from outside the traced function, which cannot see what else depends on it; "
                 "pass it to the function as an argument"
             )
-    totals = _totals(builder, list(map(builder.adopt, targets)), inputs, given)
-    return [totals[value] if value in totals else _filled(builder, 0, value) for value in inputs]
+    targets = list(map(builder.adopt, targets))
+    if isinstance(builder, Tracer) and builder.writes:
+        for value in inputs:
+            builder.writes.check_source(value, targets)
+    totals = _totals(builder, targets, inputs, given)
+    return apart([totals[value] if value in totals else _filled(builder, 0, value) for value in inputs], ())
 
 
 @differentiate.register

@@ -6,6 +6,9 @@ from numpy.typing import DTypeLike
 
 from opdef.core.dims import DimLike
 from opdef.core.operand import Operand, OperandLike
+from opdef.ops.indexing.at import add_at as add_at
+from opdef.ops.indexing.at import get_at as get_at
+from opdef.ops.indexing.at import set_at as set_at
 from opdef.ops.indexing.sizes import shape_from as shape_from
 from opdef.ops.indexing.sizes import size_from as size_from
 from opdef.ops.indexing.unique import bincount as bincount
@@ -2085,6 +2088,17 @@ def scan(
         states: The carries before each step, which the gradient reads.
     """
 
+def scatter(a: OperandLike, indices: OperandLike, values: OperandLike, axis: int | None = None) -> Operand:
+    """A copy of `a` with `values` where `take` would read. An index out of range is refused.
+
+    Of the values for a repeated index the last one stays, and it alone gets a gradient.
+
+    Args:
+        indices: (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+        values: It broadcasts to the shape of `take(a, indices, axis)`.
+        axis: None counts positions in the flattened input.
+    """
+
 def scatter_add(a: OperandLike, indices: OperandLike, values: OperandLike, axis: int | None = None) -> Operand:
     """A copy of `a` with `values` added where `take` would read. A repeated index adds each time.
 
@@ -2112,6 +2126,14 @@ def searchsorted(a: OperandLike, v: OperandLike, side: Literal["left", "right"] 
 
     Returns:
         out: (shape [...]; int64)
+    """
+
+def set_slice(x: OperandLike, values: OperandLike, index: Any) -> Operand:
+    """A copy of `x` with `values` at a basic index.
+
+    Args:
+        values: It broadcasts to the shape of `x[index]`.
+        index: As for `slice`.
     """
 
 def sgd(param: OperandLike, gradient: OperandLike, lr: OperandLike, *, weight_decay: float = 0.0) -> Operand:

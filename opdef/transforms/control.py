@@ -76,7 +76,9 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
         flag, returned = _flag(pred, "pred"), list[_Tree]()
 
         def branch(function: Callable[..., Any]) -> list[Operand]:
-            tree = _Tree.of(function(*operands), "result")
+            leaves, structure = trees.flatten(operands)
+            own = [+leaf if isinstance(leaf, Operand) else leaf for leaf in leaves]
+            tree = _Tree.of(function(*trees.unflatten(structure, own)), "result")
             returned.append(tree.like(returned[0], "true_fun", "false_fun") if returned else tree)
             return returned[-1].values
 

@@ -19,6 +19,7 @@ from opdef.core.literals import to_array
 from opdef.core.meta import unify_shapes
 from opdef.core.node import current_origin
 from opdef.core.operand import Operand
+from opdef.core.tracing import apart
 from opdef.grad import forward
 from opdef.grad.backward import backpropagate
 from opdef.transforms.function import Function
@@ -159,7 +160,7 @@ def differentiating(
         names = [name for at in places for name in trees.paths(trees.flatten(args[at])[1], f"args.{at}")]
 
         def run(inputs: Sequence[Operand]) -> tuple[list[Operand], trees.Structure, Any]:
-            chosen = trees.unflatten(structure, inputs)
+            chosen = trees.unflatten(structure, apart(inputs, inputs))
             changed = dict(zip(places, [chosen] if is_one else chosen, strict=True))
             returned, aux = f(*(changed.get(at, arg) for at, arg in enumerate(args)), **kwargs), None
             if has_aux:

@@ -21,6 +21,7 @@ from opdef.core.literals import to_array
 from opdef.core.meta import UNKNOWN, Shape, TensorMeta, as_shape
 from opdef.core.node import active_builder, current_origin
 from opdef.core.operand import Operand
+from opdef.core.tracing import apart
 from opdef.graph.program import Program, program_of
 from opdef.runtime.executor import Executor
 from opdef.transforms.call import call_graph
@@ -107,7 +108,8 @@ class Function:
             return traced.results.filled(executor.run(program, dict(zip(names, fed, strict=True)), program.fetch_names))
         builder = builder_of([*fed, *traced.captured])
         operands = [x if isinstance(x, Operand) else builder.constant(to_array(x, "an argument")) for x in fed]
-        return traced.results.filled(call_graph(traced.graph, [*operands, *traced.captured]))
+        operands += traced.captured
+        return traced.results.filled(apart(call_graph(traced.graph, operands), operands))
 
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """A new Program for arguments like these. Its feeds are named after the parameters, as in `params.w`."""

@@ -73,14 +73,12 @@ class TestPythonProtocols:
         with pytest.raises(opdef.PreconditionNotMetError, match="cannot be pickled"):
             duplicate(x * 2)
 
-    @pytest.mark.parametrize(
-        "index", [[0, 1], np.array([0, 1]), (0, [0, 1]), np.array([True, False]), True, to_tensor([0, 1]), 1.0]
-    )
-    def test_only_basic_indices(self, index):
+    @pytest.mark.parametrize("index", [1.0, "0", (0, 1j), slice(0.5)])
+    def test_what_is_no_index(self, index):
         x = to_tensor(np.eye(2))
-        with pytest.raises(opdef.InvalidArgumentError, match="an index is made of integers, slices, None and"):
+        with pytest.raises(opdef.InvalidArgumentError, match="an index is made of integers, slices, None"):
             x[index]
-        with pytest.raises(opdef.InvalidArgumentError, match="an index is made of integers, slices, None and"):
+        with pytest.raises(opdef.InvalidArgumentError, match="an index is made of integers, slices, None"):
             x[index] = 0
 
 

@@ -71,7 +71,7 @@ def funmh(x: OperandLike, f: Callable[[Operand], Operand], UPLO: Triangle = "L")
         raise InvalidArgumentError(f"f must be made of ops, such as ops.exp, not NumPy's {f.__name__}")
     matrices = CheckHermitian.call(x)
     w, v = Eigh.call(matrices, UPLO)
-    values = f(w)
+    values = f(+w)  # A traced `f` may write into its argument.
     if not isinstance(values, Operand) or values.shape[-1:] != w.shape[-1:]:
         found = f"shape {format_shape(values.shape)}" if isinstance(values, Operand) else type(values).__name__
         raise InvalidArgumentError(

@@ -6,7 +6,7 @@ import math
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from opdef import InvalidArgumentError, max_dim, min_dim
-from opdef.extend import Accepts, Deferred, DimLike, Shape, as_dim, bounds, format_shape
+from opdef.extend import Accepts, Deferred, DimLabels, DimLike, Shape, as_dim, bounds, format_shape
 
 
 class Span(NamedTuple):
@@ -34,13 +34,16 @@ class Span(NamedTuple):
         return (max_dim(covered, 0) + abs(self.step) - 1) // abs(self.step)
 
 
+FULL = Span(None, None, 1)
+
+
 def _position(bound: DimLike, size: DimLike) -> DimLike:
     """A bound such as `N - 1` counts from the start and `-N` from the end; planning checks that it holds."""
     low, high = bounds(bound)
     return bound if low >= 0 or high == math.inf else size + bound
 
 
-def _parse_entry(entry: Any) -> Any:
+def parse_entry(entry: Any) -> Any:
     if entry is None or entry is ... or isinstance(entry, Span):
         return entry
     if isinstance(entry, str) and entry.strip() == "...":
@@ -66,7 +69,7 @@ Index: TypeAlias = tuple[Any, ...]
 _ENTRY_SCHEMA = {"type": ["integer", "string", "null"]}
 _Entry: TypeAlias = Annotated[
     Any,
-    Deferred("PlainValidator", _parse_entry),
+    Deferred("PlainValidator", parse_entry),
     Deferred("PlainSerializer", _entry_json),
     Deferred("WithJsonSchema", _ENTRY_SCHEMA),
 ]
@@ -87,7 +90,7 @@ def spelled_out(index: Index, shape: Shape) -> Index:
     if explicit > len(shape):
         raise InvalidArgumentError(f"the index has {explicit} entries, but X has shape {format_shape(shape)}")
     at = ellipses[0] if ellipses else len(index)
-    return index[:at] + (Span(None, None, 1),) * (len(shape) - explicit) + index[at + 1 :]
+    return index[:at] + (FULL,) * (len(shape) - explicit) + index[at + 1 :]
 
 
 def indexed_shape(shape: Shape, index: Index) -> Shape:
@@ -103,6 +106,15 @@ def indexed_shape(shape: Shape, index: Index) -> Shape:
         elif bounds(size - entry)[1] <= 0 or bounds(size + entry)[1] < 0:
             raise InvalidArgumentError(f"index {entry} is out of range for dim {axis} of shape {format_shape(shape)}")
     return tuple(result)
+
+
+def index_labels(index: Index, shape: Shape) -> tuple[DimLabels, DimLabels]:
+    """Those of a tensor and of its part at `index`. Only the dims that are taken in full have any."""
+    entries = [(entry, at if entry == FULL else None) for at, entry in enumerate(spelled_out(index, shape))]
+    return (
+        (..., *(label for entry, label in entries if entry is not None)),
+        (..., *(label for entry, label in entries if entry is None or isinstance(entry, Span))),
+    )
 
 
 def array_index(index: Index, shape: tuple[int, ...]) -> Index:

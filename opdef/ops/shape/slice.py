@@ -21,7 +21,6 @@ from opdef import (
 from opdef.extend import (
     DIFFERENTIABLE,
     Array,
-    DimLabels,
     Gradients,
     Labels,
     Samples,
@@ -30,10 +29,8 @@ from opdef.extend import (
     format_shape,
     unify_shapes,
 )
-from opdef.ops.shape.index import Index, IndexAttr, Span, array_index, indexed_shape, spelled_out
+from opdef.ops.shape.index import FULL, Index, IndexAttr, array_index, index_labels, indexed_shape
 from opdef.ops.views import view_kernel
-
-_FULL = Span(None, None, 1)
 
 
 class Slice(OpMaker, type="slice", linear_in=["X"]):
@@ -54,19 +51,10 @@ def slice_view(ctx: KernelContext, X: Array, *, index: Index) -> Array:
     return X[array_index(index, X.shape)]
 
 
-def _labels(index: Index, shape: Shape) -> tuple[DimLabels, DimLabels]:
-    """Those of a tensor and of its part at `index`. Only the dims that are taken in full have any."""
-    entries = [(entry, at if entry == _FULL else None) for at, entry in enumerate(spelled_out(index, shape))]
-    return (
-        (..., *(label for entry, label in entries if entry is not None)),
-        (..., *(label for entry, label in entries if entry is None or isinstance(entry, Span))),
-    )
-
-
 @axis_rule(Slice)
 def slice_labels(X: TensorMeta, *, index: Index) -> Labels:
-    whole, part = _labels(index, X.shape)
-    return Labels(X=whole, Out=part, batched={"index": (_FULL, *index)})
+    whole, part = index_labels(index, X.shape)
+    return Labels(X=whole, Out=part, batched={"index": (FULL, *index)})
 
 
 class SliceGradOpMaker(GradOpMaker, op=Slice):
@@ -104,8 +92,8 @@ def slice_grad(ctx: KernelContext, Out_GRAD: Array, *, index: Index, shape: tupl
 
 @axis_rule(SliceGrad)
 def slice_grad_labels(Out_GRAD: TensorMeta, *, index: Index, shape: Shape) -> Labels:
-    whole, part = _labels(index, shape)
-    return Labels(Out_GRAD=part, X_GRAD=whole, resized=["shape"], batched={"index": (_FULL, *index)})
+    whole, part = index_labels(index, shape)
+    return Labels(Out_GRAD=part, X_GRAD=whole, resized=["shape"], batched={"index": (FULL, *index)})
 
 
 class SliceGradGradOpMaker(GradOpMaker, op=SliceGrad):

@@ -60,7 +60,7 @@ def _taken_shape(shape: Shape, indices: Shape, axis: int | None) -> Shape:
     return (*shape[:axis], *indices, *shape[axis + 1 :])
 
 
-def _taken_labels(X: TensorMeta, Indices: TensorMeta, axis: int | None) -> tuple[DimLabels, DimLabels, DimLabels]:
+def taken_labels(X: TensorMeta, Indices: TensorMeta, axis: int | None) -> tuple[DimLabels, DimLabels, DimLabels]:
     """Those of the source, of the indices, and of what is taken."""
     positions = range(-Indices.ndim, 0)
     if axis is None:
@@ -85,7 +85,7 @@ def infer_take(X: TensorMeta, Indices: TensorMeta, *, axis: int | None) -> Tenso
 
 @axis_rule(Take)
 def take_labels(X: TensorMeta, Indices: TensorMeta, *, axis: int | None) -> Labels:
-    source, positions, taken = _taken_labels(X, Indices, axis)
+    source, positions, taken = taken_labels(X, Indices, axis)
     return Labels(X=source, Indices=positions, Out=taken)
 
 
@@ -154,7 +154,7 @@ def infer_scatter_add(X: TensorMeta, Indices: TensorMeta, Values: TensorMeta, *,
 
 @axis_rule(ScatterAdd)
 def scatter_add_labels(X: TensorMeta, Indices: TensorMeta, Values: TensorMeta, *, axis: int | None) -> Labels:
-    target, positions, taken = _taken_labels(X, Indices, axis)
+    target, positions, taken = taken_labels(X, Indices, axis)
     values = taken[len(taken) - Values.ndim :]
     return Labels(X=target, Indices=positions, Values=values, Out=target, combine=Combine("sum", if_zero=["X"]))
 
@@ -171,17 +171,23 @@ def scatter_add(ctx: KernelContext, X: Array, Indices: Array, Values: Array, *, 
 
 @batch_rule(ScatterAdd)
 def batch_scatter_add(batch: Batch, X: Mapped, Indices: Mapped, Values: Mapped, *, axis: int | None) -> Operand:
+    return scattered_in_batch(ScatterAdd, batch, X, Indices, Values, axis)
+
+
+def scattered_in_batch(
+    op: type[OpMaker], batch: Batch, X: Mapped, Indices: Mapped, Values: Mapped, axis: int | None
+) -> Operand:
     target, at = _along_in_batch(batch, X, axis)
     values = batch.full(Values, len(_taken_shape(X.meta.shape, Indices.meta.shape, axis)))
     if not Indices.is_batched:
-        return ops.reshape(ops.scatter_add(target, Indices.value, values, at), (batch.size, *X.meta.shape))
+        return ops.reshape(op.call(target, Indices.value, values, at), (batch.size, *X.meta.shape))
     # The entries lie end to end along the axis. Looking up their positions checks each index against its own entry.
     before, length, after = target.shape[1:at], target.shape[at], target.shape[at + 1 :]
     numbered = ops.reshape(ops.arange(batch.size * length), (batch.size, length))
     positions = ops.take_along_axis(numbered, ops.reshape(Indices.value, (batch.size, Indices.meta.size)), 1)
     target, values = (ops.transpose(x, (*range(1, at), 0, *range(at, x.ndim))) for x in (target, values))
     joined = ops.reshape(target, (*before, batch.size * length, *after))
-    total = ops.scatter_add(joined, ops.reshape(positions, Indices.value.shape), values, at - 1)
+    total = op.call(joined, ops.reshape(positions, Indices.value.shape), values, at - 1)
     entries = ops.transpose(ops.reshape(total, target.shape), (at - 1, *range(at - 1), *range(at, target.ndim)))
     return ops.reshape(entries, (batch.size, *X.meta.shape))
 
