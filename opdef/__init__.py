@@ -46,7 +46,7 @@ _plugins.built_in_packages += ["opdef.ops", "opdef.backends"]
 _numpy_hooks.homes.update(dispatch="opdef.transforms.numpy_api.dispatch", array_api="opdef.array_api")
 
 if TYPE_CHECKING:
-    from opdef import extend, ops, optim, testing
+    from opdef import array_api, extend, ops, optim, testing
     from opdef.files.programs import load, save, validate
     from opdef.runtime.executor import Executor
     from opdef.transforms.control import cond, fixed_point, scan, while_loop
@@ -67,7 +67,7 @@ else:
     }
 
     def __getattr__(name: str) -> Any:
-        if name in ("extend", "ops", "optim", "testing"):
+        if name in ("array_api", "extend", "ops", "optim", "testing"):
             with _loading():
                 return importlib.import_module(f"opdef.{name}")
         if name in _HOMES:
@@ -118,6 +118,7 @@ __all__ = [
     "UnimplementedError",
     "Variable",
     "append_backward",
+    "array_api",
     "complex_of",
     "composite",
     "cond",

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from opdef.core.errors import InvalidArgumentError, suggestion
 from opdef.core.numpy_hooks import serving
 
 if TYPE_CHECKING:
     from opdef.core.operand import Operand, OperandLike
 
 _Axes: TypeAlias = int | Sequence[int] | None
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
+
+def check_device(device: object) -> None:
+    if device not in (None, ArrayMethods.device):
+        raise InvalidArgumentError(f"device={device!r} is not supported: `place` says where a whole program runs")
 
 
 def _build(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Operand:
@@ -38,13 +45,16 @@ class ArrayMethods:
         return serving("dispatch").on_ufunc(self, ufunc, method, args, kwargs)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *API_VERSIONS):
+            raise InvalidArgumentError(
+                f"there is no version {api_version!r} of the array API{suggestion(api_version, API_VERSIONS)}"
+            )
         namespace: ModuleType = serving("array_api")
-        namespace._check_version(api_version)
         return namespace
 
-    def to_device(self, device: str, /, *, stream: None = None) -> Operand:
-        result: Operand = serving("array_api").asarray(self, device=device)
-        return result
+    def to_device(self, device: str, /, *, stream: None = None) -> Self:
+        check_device(device)
+        return self
 
     def all(self, axis: _Axes = None, *, keepdims: bool = False, **options: Any) -> Operand:
         return _build(np.all, self, axis, keepdims=keepdims, **options)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from opdef.core import call
+from opdef.core import advice, call
 from opdef.core.array_methods import ArrayMethods
 from opdef.core.dims import Dim, product
 from opdef.core.dtypes import DType, as_dtype, is_complex, is_differentiable
@@ -15,25 +15,10 @@ from opdef.core.errors import InvalidArgumentError, PreconditionNotMetError
 from opdef.core.indices import entries_of, get_at, is_plain
 from opdef.core.meta import TensorMeta
 from opdef.core.node import Builder, Node
+from opdef.core.origin import user_frame
 from opdef.core.registry import get_op
 
 OperandLike: TypeAlias = "Operand | Dim | ArrayLike"
-
-# What to write instead, by what Python or NumPy asked of an operand that has no value.
-_FOR_CONDITIONS = (
-    "In place of `if`, use np.where or opdef.cond; of `while`, opdef.while_loop; "
-    "of `and`, `or` and `not`, use &, | and ~; of max and min, np.maximum and np.minimum."
-)
-_FOR_NUMBERS = (
-    "Use x.astype in place of float(x) or int(x), and NumPy's functions in place of math's. "
-    "To assign it into an array, make that array with np.zeros(shape, like=x)."
-)
-_FOR_ARRAYS = (
-    "NumPy was asked for an array of it, and gives opdef no way to step in. "
-    "In place of np.array([a, b]) or np.sum([a, b]), write np.stack([a, b]), or np.block for a matrix of numbers; "
-    "of np.asarray(x), just x; of table[x], np.take(np.asarray(table, like=x), x, axis=0). "
-    "To assign it into an array, make that array with np.zeros(shape, like=x)."
-)
 
 
 def _binary(op_type: str) -> tuple[Callable[[Operand, OperandLike], Operand], ...]:
@@ -164,19 +149,19 @@ class Operand(ArrayMethods):
 
     def numpy(self) -> NDArray[Any]:
         """An eager tensor's memory, read-only. `np.array(tensor)` is a copy that can be written to."""
-        self._no_value(_FOR_ARRAYS)
+        self._no_value(advice.for_arrays(user_frame()[0]))
 
     def item(self) -> Any:
         """The one element of an eager tensor, as a Python number."""
-        return self._number(_FOR_NUMBERS)
+        return self._number(advice.FOR_NUMBERS)
 
     def tolist(self) -> Any:
         """An eager tensor's elements as nested lists of Python numbers."""
         return self.numpy().tolist()
 
-    def _number(self, advice: str) -> Any:
+    def _number(self, remedy: str) -> Any:
         if not self._has_value:
-            self._no_value(advice)
+            self._no_value(remedy)
         array = self.numpy()
         if array.size != 1:
             raise InvalidArgumentError(f"{self.name!r} is {self.meta}, not a single number")
@@ -251,13 +236,13 @@ class Operand(ArrayMethods):
             raise InvalidArgumentError(f"{self.name!r} is {self.meta}; only a known first dim can be iterated over")
         return int(self.shape[0])
 
-    def _no_value(self, advice: str) -> NoReturn:
+    def _no_value(self, remedy: str) -> NoReturn:
         raise PreconditionNotMetError(
-            f"{self.name!r} has no value until its program runs: fetch it with Executor.run. {advice}"
+            f"{self.name!r} has no value until its program runs: fetch it with Executor.run. {remedy}"
         )
 
     def __bool__(self) -> bool:
-        return bool(self._number(_FOR_CONDITIONS))
+        return bool(self._number(advice.FOR_CONDITIONS))
 
     def __int__(self) -> int:
         return int(self.item())
@@ -269,10 +254,10 @@ class Operand(ArrayMethods):
         return complex(self.item())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        self._no_value(_FOR_ARRAYS)
+        self._no_value(advice.for_arrays(user_frame()[0]))
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
-        self._no_value(_FOR_ARRAYS)
+        self._no_value(advice.for_arrays(user_frame()[0]))
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.numpy().__dlpack_device__()

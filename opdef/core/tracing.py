@@ -101,7 +101,7 @@ class Traced(Operand):
             return super().__setitem__(index, value)
         view = writes.view_of(value) if type(value) is _Outdated else None
         # The last step of `x[i] += v`, whose view has written to `x` already.
-        if view and view.base is self and view.index is index and view.write:
+        if view and view.base is self and view.given_index is index and view.write:
             return None
         tracer = builder_of([self])
         assert isinstance(tracer, Tracer)
@@ -113,9 +113,9 @@ class Traced(Operand):
             ).at("item assignment", current_origin())
         return writes.write(self, set_at(self, index, value))
 
-    def _no_value(self, advice: str) -> NoReturn:
+    def _no_value(self, remedy: str) -> NoReturn:
         raise PreconditionNotMetError(
-            f"{self.name!r} has no value while its function is traced. {advice} Arrays and floats that are passed to "
+            f"{self.name!r} has no value while its function is traced. {remedy} Arrays and floats that are passed to "
             "an opdef.function are traced; to use the value of one, bind it beforehand with functools.partial"
         )
 

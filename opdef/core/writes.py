@@ -29,7 +29,7 @@ class View(NamedTuple):
     read: Callable[[Operand], Operand] | None = None
     write: Callable[[Operand, Operand], Operand] | None = None
     """Gives the base with new contents for the view."""
-    index: object = None
+    given_index: object = None
 
 
 class Writes:

@@ -78,8 +78,8 @@ class Value(Operand):
         array = self.contents.array
         return None if array is None or self.requires_grad or self.overwritten_at else read_only(array)
 
-    def _no_value(self, advice: str) -> NoReturn:
-        raise PreconditionNotMetError(f"{self.name!r} has no value inside a gradient rule or composite. {advice}")
+    def _no_value(self, remedy: str) -> NoReturn:
+        raise PreconditionNotMetError(f"{self.name!r} has no value inside a gradient rule or composite. {remedy}")
 
     def fill(self, array: NDArray[Any], version: Version | None) -> None:
         self.contents.array, self.contents.version = array, version

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from opdef.core.node import Builder, building, current_origin, metas_of, set_def
 from opdef.core.operand import Operand, OperandLike
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
+from opdef.eager.conversions import warn_of_lost_gradient
 from opdef.eager.evaluation import evaluate, kernel_for, shares_memory
 from opdef.eager.storage import Storage
 from opdef.eager.tape import TAPE, Contents, TapeNode, Value, as_values
@@ -109,7 +111,14 @@ class Tensor(Operand):
         return np.lib.stride_tricks.as_strided(self._array, writeable=False)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if self.requires_grad:
+            warn_of_lost_gradient(sys._getframe(1))
         return np.array(self.numpy(), dtype, copy=copy)
+
+    def __float__(self) -> float:
+        if self.requires_grad:
+            warn_of_lost_gradient(sys._getframe(1))
+        return float(self.item())
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
         """Consumers may ignore DLPack's read-only flag, so memory that a gradient depends on is never shared."""

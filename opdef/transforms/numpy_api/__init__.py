@@ -13,4 +13,5 @@ from opdef.transforms.numpy_api import (  # noqa: F401  (each registers its func
     shapes,
     special,
     statistics,
+    writing,
 )

@@ -20,6 +20,7 @@ from opdef.core.origin import user_frame
 from opdef.eager.tensor import EAGER, Tensor
 from opdef.transforms.numpy_api.arguments import as_operand, as_operand_or_number, symbols_in
 from opdef.transforms.numpy_api.table import Function, by_name, name_of, prepared, servers
+from opdef.transforms.numpy_api.writing import writable
 
 # `array + operand` reaches us as `np.add(array, operand)`.
 _REFLECTED = {
@@ -120,7 +121,7 @@ def build(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any], li
     try:
         builder = builder_of([like, *symbols_in([*args, *kwargs.values()])])
         with building(None if builder is EAGER else builder, imposed_origin()):
-            kwargs = {name: value for name, value in kwargs.items() if value is not np._NoValue}  # type: ignore[attr-defined]
+            kwargs = {name: value for name, value in kwargs.items() if value is not np._NoValue}
             if isinstance(function, np.ufunc):
                 return _build_ufunc(function, args, **kwargs)
             if function.__name__ == "outer" and isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
@@ -169,12 +170,7 @@ def _target(out: Any) -> Operand:
     (target, *others) = out if isinstance(out, tuple) else (out,)
     if others:
         raise UnimplementedError("out is supported only for one result")
-    if not isinstance(target, Operand):
-        raise UnimplementedError(
-            "a NumPy array cannot hold the result. Write `a = a + x` in place of `a += x`, "
-            "or make the array with np.zeros_like(x) or np.zeros(shape, like=x)"
-        )
-    return target
+    return writable(target)
 
 
 def _written(result: Any, out: Any) -> Any:

@@ -111,7 +111,7 @@ def isclose(
 ) -> Operand:
     b = inexact(b) if isinstance(b, Operand) else b
     size = abs(b) if isinstance(b, Operand | int | float | complex) else b
-    close = ((abs(ops.subtract(a, b)) <= atol + rtol * size) & ops.isfinite(b)) | ops.equal(a, b)  # type: ignore[operator]
+    close = ((abs(ops.subtract(a, b)) <= atol + rtol * size) & ops.isfinite(b)) | ops.equal(a, b)
     return close | (ops.isnan(a) & ops.isnan(b)) if equal_nan else close
 
 

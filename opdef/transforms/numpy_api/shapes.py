@@ -131,7 +131,7 @@ _serve_at_least(np.atleast_3d, with_three_dims)
 
 @serves(np.broadcast_arrays)
 def broadcast_arrays(*args: Operand) -> tuple[Operand, ...]:
-    shape = functools.reduce(broadcast_shapes, (a.shape for a in args), ())
+    shape = functools.reduce(broadcast_shapes, [(), *(a.shape for a in args)])
     return tuple(a if a.shape == shape else ops.broadcast_to(a, shape) for a in args)
 
 
@@ -202,7 +202,7 @@ def sliding_window_view(x: Operand, window_shape: Any, axis: Any = None) -> Oper
 @serves(np.apply_along_axis)
 def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Operand, *args: Any, **kwargs: Any) -> Operand:
     axis, batch = normalize_axis(axis, arr.ndim), arr.ndim - 1
-    mapped = functools.reduce(
+    mapped: Callable[..., Operand] = functools.reduce(
         lambda f, _: vmap(f), range(batch), lambda line: as_operand(func1d(line, *args, **kwargs))
     )
     result = mapped(moveaxis(arr, axis, -1))
@@ -213,5 +213,6 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Operand, *args:
 def take(a: Operand, indices: Operand, axis: int | None = None, *, mode: str = "raise") -> Operand:
     require("mode", mode, "raise", "wrap", "clip")
     a, axis = flat_or_along(a, axis)
-    fitted = {"wrap": ops.remainder, "clip": lambda at, length: ops.clip(at, 0, length - 1)}.get(mode)
-    return ops.take(a, fitted(indices, a.shape[axis]) if fitted else indices, axis)
+    if mode != "raise":
+        indices = indices % a.shape[axis] if mode == "wrap" else ops.clip(indices, 0, a.shape[axis] - 1)
+    return ops.take(a, indices, axis)

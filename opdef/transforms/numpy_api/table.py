@@ -16,6 +16,7 @@ from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.functions import signature_of
 from opdef.core.numpy_hooks import resolved
 from opdef.core.operand import Operand
+from opdef.core.plugins import load_plugins
 from opdef.core.schema import OpSchema
 from opdef.transforms.numpy_api.arguments import as_operand, as_operand_or_number, in_loop_dtypes, inexact, promoted
 
@@ -50,7 +51,7 @@ def serves(*functions: Function | str) -> Callable[[F], F]:
 
 def servers(function: Function) -> list[OpSchema | Function]:
     """A user's op comes first."""
-    registry.load_plugins()
+    load_plugins()
     return _table(registry.generation, len(sys.modules)).get(function, [])
 
 
@@ -60,7 +61,8 @@ def _table(*state: int) -> dict[Function, list[OpSchema | Function]]:
     schemas = dict.fromkeys([*registry.all_ops(), *(registry.get_op(op.type) for op in registry.all_ops())])
     ordered = sorted(schemas, key=lambda schema: registry.is_builtin(schema.declared_by))
     table: dict[Function, list[OpSchema | Function]] = {}
-    for name, server in [*((name, schema) for schema in ordered for name in schema.numpy), *_composed.items()]:
+    named: list[tuple[Function | str, OpSchema | Function]] = [(name, op) for op in ordered for name in op.numpy]
+    for name, server in [*named, *_composed.items()]:
         if not isinstance(name, str) or name.rpartition(".")[0] in sys.modules:
             table.setdefault(resolved(name), []).append(server)
     return table

@@ -1,8 +1,7 @@
 """Every kind of index against NumPy. OPDEF_TEST_RANDOM_INDICES sets how many random ones are tried."""
 
-import os
-
 import operator
+import os
 
 import numpy as np
 import pytest

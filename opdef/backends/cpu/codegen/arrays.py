@@ -33,7 +33,7 @@ class Pointer(NamedTuple):
 
     def moved(self, by: Index) -> Pointer:
         if not isinstance(by, Value) or by.number is not None:
-            return Pointer(self.memory, self.base, self.offset + int(getattr(by, "number", by)))
+            return Pointer(self.memory, self.base, self.offset + int(by.number if isinstance(by, Value) else by))
         self.memory.is_addressed = True
         return Pointer(self.memory, _advanced(self.base, by), self.offset)
 

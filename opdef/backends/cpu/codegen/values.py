@@ -62,7 +62,7 @@ class Value(Instruction):
     __xor__ = __rxor__ = _binary("xor")
     __lshift__, __rshift__ = _binary("lshift"), _binary("rshift")
     __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
-    __eq__, __ne__ = _binary("eq"), _binary("ne")  # type: ignore[assignment]
+    __eq__, __ne__ = _binary("eq"), _binary("ne")
     __hash__ = Instruction.__hash__
 
     def __neg__(self) -> Any:

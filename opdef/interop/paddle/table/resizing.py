@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from opdef import ops
+from opdef.core.dim_parser import as_dim
 from opdef.core.dims import DimLike, bounds, max_dim, provably_differ
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.meta import Shape, TensorMeta, format_shape, is_concrete
@@ -46,7 +47,7 @@ def _scaled_as_in_paddle(dim: DimLike, factor: np.float32) -> DimLike:
     ratio, cells = Fraction(float(factor)).limit_denominator(4096), np.arange(_LARGEST_DIM + 1)
     if (np.floor(cells.astype(np.float32) * factor) != cells * ratio.numerator // ratio.denominator).any():
         raise UnimplementedError(f"scale {factor!s} needs a known image size, as Paddle rounds it unevenly in float32")
-    return dim * ratio.numerator // ratio.denominator
+    return as_dim(dim * ratio.numerator // ratio.denominator)
 
 
 def _may_shrink_to_one(old: Shape, new: Shape, scale: Any) -> list[bool]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from opdef.backends.cpu.codegen.arrays import Array, Variable, empty
 from opdef.backends.cpu.codegen.control import assign, exactly, indices, loop, unrolled
@@ -45,7 +46,7 @@ from opdef.backends.cpu.forms.linalg.systems import SOLVE, eliminate, solve_in_p
 from opdef.core.meta import TensorMeta
 from opdef.ops.linalg.det import Cofactors, Det, Slogdet
 
-DET = {"in_lanes": Limit(48, 48), "alone": Limit(48, 32), "nanoseconds": 15}
+DET: dict[str, Any] = {"in_lanes": Limit(48, 48), "alone": Limit(48, 32), "nanoseconds": 15}
 # Up to this size a cofactor is one difference of products. A longer expansion would lose the digits of a small one.
 MAX_EXPANDED = 3
 # The derivative of the cofactors, taken from the inverse, loses as many digits as the condition number has.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from opdef.backends.cpu.codegen.arrays import Array, empty, reserved
 from opdef.backends.cpu.codegen.calls import subroutine
@@ -46,7 +46,7 @@ TAYLOR_REACH = 0.7
 # A larger matrix needs the reference's balancing.
 MAX_HALVINGS = 100
 _POWERS = 4
-_LIMITS = {"in_lanes": Limit(32, 24), "alone": Limit(48, 32)}
+_LIMITS: dict[str, Any] = {"in_lanes": Limit(32, 24), "alone": Limit(48, 32)}
 
 
 @form(Expm, **_LIMITS, nanoseconds=150)

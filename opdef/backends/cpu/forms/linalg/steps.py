@@ -99,7 +99,7 @@ def total(terms: Iterable[Number], dtype: DType = DOUBLE) -> Number:
 
 
 def plus_products(start: Number, pairs: Iterable[tuple[Number, Number]]) -> Number:
-    return folded(lambda so_far, pair: times_plus(*pair, so_far), start, pairs)
+    return folded(lambda so_far, pair: times_plus(pair[0], pair[1], so_far), start, pairs)
 
 
 def greatest(sizes: Iterable[Number]) -> Number:

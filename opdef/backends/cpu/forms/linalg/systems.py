@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from opdef.backends.cpu.codegen.arrays import Array, empty
 from opdef.backends.cpu.codegen.control import assign, loop
@@ -43,7 +44,7 @@ from opdef.ops.linalg.cholesky import Cholesky
 from opdef.ops.linalg.eig import InvertEigenvectors
 from opdef.ops.linalg.solve import Inv, Solve, SolveTriangular, Transposition
 
-SOLVE = {"in_lanes": Limit(48, 48), "alone": Limit(48, 32), "nanoseconds": 40}
+SOLVE: dict[str, Any] = {"in_lanes": Limit(48, 48), "alone": Limit(48, 32), "nanoseconds": 40}
 # Far short of where the reference begins to refuse, since it is only an estimate that is held to this.
 MAX_CONDITION = 1e8
 # Likewise, short of where the reference warns of a matrix that was rounded to single precision.
