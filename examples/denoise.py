@@ -7,7 +7,6 @@ roots of the eigenvalues of each window's 3×3 covariance, beside the distance f
     python examples/denoise.py [PHOTOGRAPH]
 """
 
-import re
 import time
 from pathlib import Path
 from typing import Annotated
@@ -20,22 +19,21 @@ from PIL import Image, ImageOps
 from rich.progress import track
 
 import opdef
-from opdef import ops
 
 NOISE, SMOOTHING, STEP_SIZE = 0.1, 0.07, 0.12
 
 
-def build_step() -> tuple[opdef.Program, opdef.Operand]:
-    """One program for images of any size, and the variable that holds the next estimate."""
-    with opdef.program_guard(opdef.Program()) as program:
-        u = opdef.data("estimate", ["H", "W", 3], "float64")
-        noisy = opdef.data("noisy", ["H", "W", 3], "float64")
-        window = ops.stack([u[:-1, :-1], u[:-1, 1:], u[1:, :-1], u[1:, 1:]], axis=2)
-        centred = window - ops.mean(window, axis=2, keepdims=True)
-        eigenvalues, _ = ops.eigh(centred.mT @ centred)
-        loss = ops.sum((u - noisy) ** 2) / 2 + SMOOTHING * ops.sum(ops.sqrt(eigenvalues + 1e-4))
-        (gradient,) = opdef.gradients(loss, [u])
-        return program, u - STEP_SIZE * gradient
+def loss(u: NDArray[np.float64], noisy: NDArray[np.float64]) -> np.float64:
+    """Plain NumPy code, which runs by itself too."""
+    window = np.stack([u[:-1, :-1], u[:-1, 1:], u[1:, :-1], u[1:, 1:]], axis=2)
+    centred = window - window.mean(axis=2, keepdims=True)
+    eigenvalues, _ = np.linalg.eigh(centred.mT @ centred)
+    return np.sum((u - noisy) ** 2) / 2 + SMOOTHING * np.sum(np.sqrt(eigenvalues + 1e-4))
+
+
+def descend(estimate: NDArray[np.float64], noisy: NDArray[np.float64]) -> NDArray[np.float64]:
+    _, gradient = opdef.value_and_grad(loss)(estimate, noisy)
+    return estimate - STEP_SIZE * gradient
 
 
 def read_photograph(path: Path) -> NDArray[np.float64]:
@@ -63,19 +61,18 @@ def main(
     """Add noise to a photograph, remove it, and write the two side by side."""
     clean = read_photograph(photograph) if photograph else skimage.data.astronaut() / 255
     noisy = clean + NOISE * np.random.default_rng(0).standard_normal(clean.shape)
-    program, next_estimate = build_step()
-    executor, feed, seconds = opdef.Executor(place), {"estimate": noisy, "noisy": noisy}, []
+    step, estimate, seconds = opdef.function(descend, place=place), noisy, []
     for _ in track(range(steps), description="Denoising"):
         start = time.perf_counter()
-        (feed["estimate"],) = executor.run(program, feed, [next_estimate])
+        estimate = step(estimate, noisy)
         seconds.append(time.perf_counter() - start)
 
     matrices = (clean.shape[0] - 1) * (clean.shape[1] - 1)
-    kernels = re.findall(r"  # (\w+)", executor.explain(program, feed, [next_estimate]))
-    print(f"PSNR: {psnr(noisy, clean):.1f} dB before, {psnr(feed['estimate'], clean):.1f} dB after")
-    print(f"{matrices:,} eigh and eigh_grad a step, in {np.median(seconds) * 1e3:.0f} ms (first: {seconds[0]:.1f} s)")
-    print(f"kernels: {', '.join(dict.fromkeys(kernels))}")
-    Image.fromarray(skimage.img_as_ubyte(np.hstack([noisy, feed["estimate"]]).clip(0, 1))).save(out)
+    print(f"PSNR: {psnr(noisy, clean):.1f} dB before, {psnr(estimate, clean):.1f} dB after")
+    print(
+        f"{matrices:,} eigendecompositions and their gradients a step, in {np.median(seconds) * 1e3:.0f} ms (first: {seconds[0]:.1f} s)"
+    )
+    Image.fromarray(skimage.img_as_ubyte(np.hstack([noisy, estimate]).clip(0, 1))).save(out)
     print(f"wrote {out}")
 
 

@@ -4,6 +4,7 @@ from math import e, inf, nan, pi  # noqa: F401
 
 from opdef.array_api import fft, linalg  # noqa: F401
 from opdef.array_api.dtypes import *  # noqa: F403
+from opdef.array_api.dtypes import __array_namespace_info__  # noqa: F401
 from opdef.array_api.functions import *  # noqa: F403
 from opdef.core.array_methods import API_VERSIONS as _API_VERSIONS
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import FrameType
 
-FOR_CONDITIONS = (
+_FOR_CONDITIONS = (
     "In place of `if`, use np.where or opdef.cond; of `while`, opdef.while_loop; "
     "of `and`, `or` and `not`, use &, | and ~; of max and min, np.maximum and np.minimum."
 )
@@ -40,6 +40,13 @@ def library_call(frame: FrameType | None) -> tuple[str, int] | None:
 
 def for_library(name: str) -> str:
     return f"{name} makes a NumPy array of its argument. {_FOR_LIBRARY[name.partition('.')[0]]}"
+
+
+def for_conditions(asking: FrameType) -> str:
+    if (call := library_call(asking)) is None:
+        return _FOR_CONDITIONS
+    switch = " Try sklearn.set_config(assume_finite=True)." if call[0].startswith("sklearn") else ""
+    return f"{call[0]} branches on the values of its argument.{switch}"
 
 
 def for_arrays(asking: FrameType) -> str:

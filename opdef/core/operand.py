@@ -242,7 +242,7 @@ class Operand(ArrayMethods):
         )
 
     def __bool__(self) -> bool:
-        return bool(self._number(advice.FOR_CONDITIONS))
+        return bool(self._number("" if self._has_value else advice.for_conditions(user_frame()[0])))
 
     def __int__(self) -> int:
         return int(self.item())

@@ -158,5 +158,5 @@ class SetSliceGradOpMaker(GradOpMaker, op=SetSlice):
 def set_slice_samples(draw: Draw) -> Samples:
     for index in SAMPLE_INDICES:
         shape = indexed_shape((3, 4), SetSlice.schema.attrs["index"].parse(index))
-        yield {"X": draw(3, 4), "Values": draw(*shape), "index": index}
+        yield {"X": draw(3, 4), "Values": draw(*map(int, shape)), "index": index}
     yield {"X": draw(3, 4), "Values": draw(1, 2), "index": (":", "1:3")}

@@ -246,7 +246,7 @@ def _range(entry: slice, size: DimLike) -> Operand:
         return ops.minimum(ops.maximum(ops.where(bound < 0, bound + size, bound), low), high)
 
     start, stop = position(entry.start, low if step > 0 else high), position(entry.stop, high if step > 0 else low)
-    return start + ops.arange(ops.size_from(ops.maximum(-((start - stop) // step), 0))) * step
+    return ops.add(start, ops.arange(ops.size_from(ops.maximum(-((start - stop) // step), 0))) * step)
 
 
 def _within(ndim: int, values: Operand) -> Operand:

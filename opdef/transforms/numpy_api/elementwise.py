@@ -106,19 +106,15 @@ def nan_to_num(
 
 
 @serves(np.isclose)
-def isclose(
-    a: OperandLike, b: OperandLike, rtol: OperandLike = 1e-5, atol: OperandLike = 1e-8, equal_nan: bool = False
-) -> Operand:
+def isclose(a: OperandLike, b: OperandLike, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Operand:
     b = inexact(b) if isinstance(b, Operand) else b
     size = abs(b) if isinstance(b, Operand | int | float | complex) else b
-    close = ((abs(ops.subtract(a, b)) <= atol + rtol * size) & ops.isfinite(b)) | ops.equal(a, b)
+    close: Operand = ((abs(ops.subtract(a, b)) <= atol + rtol * size) & ops.isfinite(b)) | ops.equal(a, b)
     return close | (ops.isnan(a) & ops.isnan(b)) if equal_nan else close
 
 
 @serves(np.allclose)
-def allclose(
-    a: OperandLike, b: OperandLike, rtol: OperandLike = 1e-5, atol: OperandLike = 1e-8, equal_nan: bool = False
-) -> Operand:
+def allclose(a: OperandLike, b: OperandLike, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Operand:
     return ops.all(isclose(a, b, rtol, atol, equal_nan))
 
 

@@ -61,7 +61,8 @@ def mean(
     if where is None:
         return ops.mean(a, axis, dtype, keepdims=keepdims)
     a, dtype = _widened(a, dtype)
-    return (ops.sum(ops.where(where, a, 0), axis, keepdims=keepdims) / _count(a, axis, keepdims, where)).astype(dtype)
+    total = ops.sum(ops.where(where, a, 0), axis, keepdims=keepdims)
+    return ops.divide(total, _count(a, axis, keepdims, where)).astype(dtype)
 
 
 @serves(np.var)
@@ -190,11 +191,11 @@ def cov(
     x = x.astype(common_dtype(x.dtype, float64) if dtype is None else dtype)
     lost = int(not bias) if ddof is None else ddof
     factors = [w.astype(real_dtype(x.dtype)) for w in (fweights, aweights) if w is not None]
-    weights = functools.reduce(operator.mul, factors) if factors else None
+    weights: Any = functools.reduce(operator.mul, factors) if factors else None
     centre, total = average(x, 1, weights, returned=True, keepdims=True)
-    freedom = total.real - (lost if aweights is None else lost * ops.sum(weights * factors[-1]) / total.real)  # type: ignore[operator]
+    freedom = total.real - (lost if aweights is None else ops.sum(weights * factors[-1]) * lost / total.real)
     centred = x - centre
-    result = centred @ (centred if weights is None else centred * weights).mH / ops.maximum(freedom, 0)
+    result: Operand = centred @ (centred if weights is None else centred * weights).mH / ops.maximum(freedom, 0)
     return result[0, 0] if result.shape == (1, 1) else result
 
 
