@@ -7,6 +7,8 @@ import pytest
 import typer
 from PIL import Image
 
+import opdef
+
 EXAMPLE = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "denoise.py"))
 
 
@@ -15,7 +17,10 @@ def test_the_astronaut_reaches_pytorchs_psnr_on_the_tuned_path(tmp_path, capsys)
     printed = capsys.readouterr().out
     assert "20.0 dB before, 28.4 dB after" in printed
     assert "261,121" in printed
-    assert re.search("lanes_eigh, .*lanes_eigh_grad", printed)
+    image = np.zeros((512, 512, 3))
+    program = opdef.function(EXAMPLE["descend"]).program(image, image)
+    plan = opdef.Executor().explain(program, {"estimate": image, "noisy": image})
+    assert re.search("(?s)lanes_eigh .*lanes_eigh_grad", plan)
     with Image.open(tmp_path / "out.png") as picture:
         assert picture.size == (1024, 512)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import concurrent.futures.thread
+import concurrent.futures
 import contextlib
 import contextvars
 import functools
@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from opdef.core.blas import allowed_threads, limit_blas_threads
 from opdef.core.flags import current_flags
+from opdef.core.locks import imported
 from opdef.core.machine import cpu_count
 
 __all__ = ["limit_blas_threads", "map_ranges", "most_threads", "thread_count"]
@@ -80,7 +81,8 @@ def map_ranges(work: Callable[[int, int], T], count: int, grain: int, most: int 
 
 @functools.lru_cache(maxsize=2)
 def _pool(threads: int) -> concurrent.futures.Executor:
-    return concurrent.futures.ThreadPoolExecutor(threads, thread_name_prefix="opdef")
+    pool: concurrent.futures.Executor = imported("concurrent.futures.thread").ThreadPoolExecutor(threads, "opdef")
+    return pool
 
 
 if hasattr(os, "register_at_fork"):

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from opdef.core.attr_types import DIM_SCHEMA
 from opdef.core.attrs import AttrField
 from opdef.core.dtypes import NAMES
 from opdef.core.errors import OpdefError
@@ -79,9 +80,15 @@ def op_schema(op: OpSchema) -> dict[str, Any]:
     )
 
 
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+
+
 def attr_schema(attr: AttrField) -> dict[str, Any]:
     generated = attr.adapter.json_schema(schema_generator=_Generator)
     schema: dict[str, Any] = encode(_inlined(generated, generated.pop("$defs", {})))
+    if schema.get("type") == DIM_SCHEMA["type"]:
+        # A dim brings a schema of its own, in which pydantic leaves the bounds out.
+        schema |= {_BOUNDS[name]: bound for name, bound in attr.constraints.items() if name in _BOUNDS}
     if attr.doc:
         schema["description"] = attr.doc
     if not attr.required:

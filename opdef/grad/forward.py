@@ -31,7 +31,7 @@ def tangents(
     """
     if len(inputs) != len(input_tangents):
         raise InvalidArgumentError(f"there are {len(inputs)} inputs, but {len(input_tangents)} tangents")
-    if any(value._memory is not None for value in inputs):
+    if any(value._has_value for value in inputs):
         raise InvalidArgumentError("eager tensors do not show how they were made; use opdef.jvp")
     moving: dict[Operand, Operand] = {}
     for value, tangent in zip(inputs, input_tangents, strict=True):

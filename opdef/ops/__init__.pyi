@@ -359,7 +359,7 @@ def check_converged(x: OperandLike, residual: OperandLike, allowed: OperandLike,
         out: (shape [*S])
     """
 
-def check_extra_columns(columns_grad: OperandLike, columns: OperandLike) -> Operand:
+def check_extra_columns(columns_grad: OperandLike, columns: OperandLike, tangent: bool = False) -> Operand:
     """Passes on the gradient of the columns that fill a factor of `svd` or `qr` out to a square.
 
     Any basis of their span would serve, so it warns if the loss uses one of several. It refuses a loss that
@@ -368,6 +368,7 @@ def check_extra_columns(columns_grad: OperandLike, columns: OperandLike) -> Oper
     Args:
         columns_grad: (shape [..., M, K]; float32, float64, complex64, complex128)
         columns: (shape [..., M, K]; float32, float64, complex64, complex128)
+        tangent: What is passed on is how the columns move, which is at right angles to all.
 
     Returns:
         out: (shape [..., M, K])

@@ -24,7 +24,11 @@ from opdef.testing.trial import Trial
 KERNEL_CHECKS = ("shape", "dtype", "inputs unchanged", "aliasing")
 MAY_BE_UNIMPLEMENTED = (*GRADIENT_CHECKS.values(), "jvp", "symbolic shapes")
 # A wrong gradient has a wrong gradient of its own.
-_FOLLOWS_FROM = {GRADIENT_CHECKS[2]: [GRADIENT_CHECKS[1]], "jvp": list(GRADIENT_CHECKS.values())}
+_FOLLOWS_FROM = {
+    GRADIENT_CHECKS[2]: [GRADIENT_CHECKS[1]],
+    "jvp": list(GRADIENT_CHECKS.values()),
+    "vmap": ["batch independence"],
+}
 
 
 def check_op(
@@ -143,11 +147,12 @@ class _Checker:
             return f". Refuse an invalid input with opdef.InvalidArgumentError, or {remedy}"
         if check == "dtype":
             return ". On the CPU, np.asarray(result, dtype) converts it"
+        hint = ""
         if check == "kernels agree" and not trial.is_repeatable:
-            return ". It differs from run to run: if the kernel has state or draws random numbers, say pure=False"
+            hint += ". It differs from run to run: if the kernel has state or draws random numbers, say pure=False"
         if check in ("kernels agree", "gradient") and len(self._schema.outputs) > 1 and not self._schema.invariants:
-            return ". If an output has an arbitrary sign, phase or order, declare @opdef.invariants"
-        return ""
+            hint += ". If an output has an arbitrary sign, phase or order, declare @opdef.invariants"
+        return hint
 
 
 def _describe(error: Exception) -> str:

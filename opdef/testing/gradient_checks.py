@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -61,8 +62,8 @@ class Backward:
             self.targets = differentiable(observed(graph.call, graph.outputs)) if targets is None else targets
         self.sources = sources_of(graph.call.schema, graph.inputs) if sources is None else sources
         self.graph = graph
-        self.slopes: dict[str, Slopes] = {}
-        """For each source, the finite differences that its gradient agreed with."""
+        self.slopes: dict[str, Iterator[Slopes]] = {}
+        """For each source, the finite differences that its gradient agreed with, and then those of further steps."""
         self._built: dict[tuple[str | None, ...], dict[str, Operand]] = {}
         self._computed: dict[Operand, Values] = {}
         is_sized = all(is_concrete(target.shape) for target in self.targets.values())
@@ -128,7 +129,8 @@ def against_finite_differences(backward: Backward, floor: float = 0) -> set[str]
     accuracy = _ACCURACY[precision.itemsize]
     for source in backward.sources:
         complaints: list[str | None] = []
-        for direction, changes, step in _differences(backward, source, accuracy.steps):
+        differences = _differences(backward, source, accuracy.steps)
+        for direction, changes, step in differences:
             found = (
                 _disagreement(
                     backward,
@@ -144,7 +146,8 @@ def against_finite_differences(backward: Backward, floor: float = 0) -> set[str]
             )
             complaints.append(next(filter(None, found), None))
             if complaints[-1] is None:
-                backward.slopes[source] = Slopes(direction, changes, accuracy.tolerance, noise / step)
+                taken = itertools.chain([(direction, changes, step)], differences)
+                backward.slopes[source] = (Slopes(*one[:2], accuracy.tolerance, noise / one[2]) for one in taken)
                 break
         if complaints and complaints[-1]:
             raise Fault(str(complaints[0]))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
+from opdef.core.meta import is_concrete
 from opdef.core.operand import Operand
 from opdef.core.slots import Slots, regrouped
 from opdef.graph.building import data, program_guard
@@ -25,7 +26,9 @@ def check_vmap(graph: Graph, expected: Slots[Values]) -> bool:
     """All inputs mapped, with a symbolic batch size, and then each alone."""
     call, feed = graph.call, graph.call.arrays
     names = list(feed)
-    if not names or call.schema.updating_outputs:
+    # Results whose sizes depend on values cannot be stacked.
+    is_sized = all(is_concrete(value.shape) for group in graph.outputs for value in group)
+    if not (names and is_sized) or call.schema.updating_outputs:
         return False
     others = [_other_values(call, number) for number in range(1, _DISTINCT_ENTRIES)]
     belong_together = has_only_samples(call.schema)
@@ -38,9 +41,7 @@ def check_vmap(graph: Graph, expected: Slots[Values]) -> bool:
                 results = graph.results(changed=changed)
             except InvalidArgumentError:
                 continue
-            # Results whose sizes depend on values cannot always be stacked.
-            if map_slots(meta_of, results) == map_slots(meta_of, expected):
-                entries.append((feed | changed, results))
+            entries.append((feed | changed, results))
         # A batch is most easily mistaken for a dim of its own size.
         sizes = (size for name in (*mapped, *names) for size in feed[name].shape if 1 < size <= _MOST_ENTRIES)
         entries = list(itertools.islice(itertools.cycle(entries), next(sizes, 2)))

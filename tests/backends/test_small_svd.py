@@ -73,8 +73,7 @@ def test_the_gradient_at_hard_points_is_the_reference_one(rng, dtype, shape, dia
         assert_as_reference("lanes_svd_grad", gradient_of(loss), x, rtol=2 * tolerance(dtype))
 
 
-def test_a_loss_on_the_phase_is_refused_as_in_the_reference(rng):
+def test_a_loss_on_the_phase(rng):
     x, c = random(rng, (COUNT, 3, 3), "complex128"), np.zeros((COUNT, 3, 3))
     c[21] = 1
-    error, _ = assert_as_reference("lanes_svd_grad", gradient_of(lambda u, s, vh, c: u.imag * c), x, c)
-    assert "phase of a singular vector of the matrix at batch index [21]" in error
+    assert_as_reference("lanes_svd_grad", gradient_of(lambda u, s, vh, c: u.imag * c), x, c)

@@ -262,7 +262,7 @@ def test_bad_arguments_are_refused(compute, call, message):
         (lambda op: {"X": op.grad("out")}, "did you mean 'Out'"),
         (lambda op: {"X": op.y}, "reads op.y, which is no slot or attr; did you mean 'Y'"),
         (lambda op: {"X": op.Y if op.X else None}, "has no value"),
-        (lambda op: {"X": np.cos(op.X)}, "the gradient rule raised TypeError"),
+        (lambda op: {"X": op.X.shape["N"]}, "the gradient rule raised TypeError"),
         (lambda op: {"X": 1 / 0}, "the gradient rule raised ZeroDivisionError"),
         (lambda op: {"X": opdef.to_tensor([1.0, 1.0])}, "is an eager tensor"),
         (lambda op: {"X": op.X * opdef.to_tensor(1.0)}, "is an eager tensor"),

@@ -14,7 +14,7 @@ def test_a_sound_op_passes_every_check():
     report = check_op(square(dtypes=opdef.INEXACT))
     assert set(report.passed) == {
         *("runs", "shape", "dtype", "inputs unchanged", "aliasing", "kernels agree", "layout", "batch independence"),
-        *("gradient", "second gradient", "symbolic shapes", "save and load", "eager"),
+        *("gradient", "second gradient", "symbolic shapes", "save and load", "eager", "jvp", "vmap"),
     }
 
 

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from traceback import extract_stack
+
 import numpy as np
 import pytest
 
@@ -104,8 +106,13 @@ def test_a_rule_that_branches_on_a_size():
     assert "another gradient" in only_failure(op, "symbolic shapes").message
 
 
+def in_eager_mode(there, elsewhere):
+    """A rule sees only stand-ins, so it has to look at its callers."""
+    return there if any("gradients.py" in f.filename and "eager" in f.filename for f in extract_stack()) else elsewhere
+
+
 def test_a_rule_that_differs_in_eager_mode():
-    only_failure(square(slope=lambda op: (2 if isinstance(op.X, opdef.Variable) else 2.02) * op.X), "eager")
+    only_failure(square(slope=lambda op: in_eager_mode(2.02, 2) * op.X), "eager")
 
 
 @pytest.mark.parametrize(
@@ -113,7 +120,7 @@ def test_a_rule_that_differs_in_eager_mode():
     [
         (lambda op: 2.02 * op.X, "gradient"),
         (lambda op: 2.02 * op.X - 0.02 * ops.stop_gradient(op.X), "second gradient"),
-        (lambda op: (2 if isinstance(op.X, opdef.Variable) else 2.02) * op.X, "eager"),
+        (lambda op: in_eager_mode(2.02, 2) * op.X, "eager"),
     ],
 )
 def test_a_quick_check_on_two_places_finds_them_too(slope, check, strict_place):

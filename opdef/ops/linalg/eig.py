@@ -28,6 +28,7 @@ from opdef.ops.linalg.batches import first_marked, nan_where, without_non_finite
 from opdef.ops.linalg.grading import rows_put_back, similar_with_large_rows_first
 from opdef.ops.linalg.invariants import projectors, unordered
 from opdef.ops.linalg.norm import unit_of
+from opdef.ops.linalg.phases import without_turning
 from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_standard_phase
 
@@ -60,7 +61,8 @@ def eig(ctx: KernelContext, X: Array) -> tuple[Array, Array]:
 
 class EigGradOpMaker(GradOpMaker, op=Eig):
     def apply(self, op: ForwardOp) -> Gradients:
-        return {"X": EigGrad.call(op.Eigenvalues, op.Eigenvectors, op.grad("Eigenvalues"), op.grad("Eigenvectors"))}
+        w, v = op.Eigenvalues, op.Eigenvectors
+        return {"X": EigGrad.call(w, v, op.grad("Eigenvalues"), without_turning(v, op.grad("Eigenvectors")))}
 
 
 class EigGrad(OpMaker, type="eig_grad", kernel_dtype="Eigenvectors_GRAD", internal=True):

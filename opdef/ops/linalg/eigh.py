@@ -26,6 +26,7 @@ from opdef.ops.linalg.batches import nan_where
 from opdef.ops.linalg.grading import large_rows_first, rows_put_back
 from opdef.ops.linalg.hermitian import Triangle, hermitian
 from opdef.ops.linalg.invariants import projectors
+from opdef.ops.linalg.phases import without_turning
 from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_real_diagonal, with_standard_phase
 
@@ -56,7 +57,9 @@ def eigh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> tuple[Array, Array]
 class EighGradOpMaker(GradOpMaker, op=Eigh):
     def apply(self, op: ForwardOp) -> Gradients:
         w, v = op.Eigenvalues, op.Eigenvectors
-        return {"X": EighGrad.call(w, v, op.grad("Eigenvalues"), op.grad("Eigenvectors"), **op.attrs)}
+        return {
+            "X": EighGrad.call(w, v, op.grad("Eigenvalues"), without_turning(v, op.grad("Eigenvectors")), **op.attrs)
+        }
 
 
 class EighGrad(OpMaker, type="eigh_grad", kernel_dtype="Eigenvectors_GRAD"):

@@ -18,10 +18,11 @@ from opdef import (
     ops,
     real_of,
 )
-from opdef.extend import Gradients, common_dtype, real_dtype
+from opdef.extend import Closure, Gradients, body_gradients, common_dtype, is_complex, real_dtype
 from opdef.ops.linalg.eigh import eigh_invariants
 from opdef.ops.linalg.hermitian import Triangle
 from opdef.ops.linalg.norm import unit_of
+from opdef.ops.linalg.phases import against_turning, pivots, turning
 from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps
 
 
@@ -42,7 +43,7 @@ class EighGeneralized(OpMaker, type="eigh_generalized"):
 def eigh_generalized(A: Operand, B: Operand, *, UPLO: Triangle) -> tuple[Operand, Operand]:
     # Rounding the steps to single precision would cost as many digits as B's condition number has.
     a, b = (x.astype(common_dtype(x.dtype, np.dtype(float))) for x in (A, B))
-    lower = ops.cholesky(b) if UPLO == "L" else ops.cholesky(b, upper=True).mH
+    lower = _lower_factor(b, UPLO)
     half = ops.solve_triangular(lower, ops.hermitian(a, UPLO), lower=True)
     values, vectors = ops.eigh(ops.solve_triangular(lower, half.mH, lower=True))
     return values.astype(real_dtype(A.dtype)), ops.solve_triangular(lower, vectors, "C", lower=True).astype(A.dtype)
@@ -52,14 +53,28 @@ class EighGeneralizedGradOpMaker(GradOpMaker, op=EighGeneralized):
     """A's gradient is V Z Vᴴ, as for `eigh`. B's weighs Z by the mean of two eigenvalues, and rescales the vectors."""
 
     def apply(self, op: ForwardOp) -> Gradients:
-        w, v = op.Eigenvalues, op.Eigenvectors
-        projection = v.mH @ op.grad("Eigenvectors")
+        w, v, v_grad = op.Eigenvalues, op.Eigenvectors, op.grad("Eigenvectors")
+        projection, through_phases = v.mH @ v_grad, ops.zero_gradient(op.B.shape, v.dtype)
+        if is_complex(v.dtype) and not v_grad.known_zero:
+            # It is Lᴴ V that has the standard phase, for the Cholesky factor L.
+            b = Closure.of(lambda b: _lower_factor(b, op.UPLO), [op.B.meta])
+            lower = b(op.B)
+            standard = lower.mH @ v
+            correction = against_turning(standard, pivots(standard), turning(v, v_grad))
+            projection = projection + standard.mH @ correction
+            projection = ops.where(ops.eye(w.shape[-1], dtype=bool), projection.real, projection)
+            lower_grad = ops.sum_to(v @ correction.mH, lower.shape)
+            (through_phases,), _ = body_gradients(b, [op.B], [lower_grad])
         mixing = projection - projection.mH
         sensitivity = None if projection.known_zero else _sensitivity(ops.hermitian(op.A, op.UPLO), op.B, w, v)
         stretch = CheckSpectralGradient.call(op.grad("Eigenvalues"), w, projection, mixing, sensitivity)
         core = ops.diag_embed(stretch) + DivideByGaps.call(mixing, w, sensitivity) / 2
         weighed = core * (w[..., None, :] / 2 + w[..., None] / 2) + (projection + projection.mH) / 4
-        return {"A": v @ core @ v.mH, "B": -(v @ weighed @ v.mH)}
+        return {"A": v @ core @ v.mH, "B": through_phases - ops.sum_to(v @ weighed @ v.mH, op.B.shape)}
+
+
+def _lower_factor(b: Operand, UPLO: Triangle) -> Operand:
+    return ops.cholesky(b) if UPLO == "L" else ops.cholesky(b, upper=True).mH
 
 
 def _sensitivity(a: Operand, b: Operand, w: Operand, v: Operand) -> Operand:

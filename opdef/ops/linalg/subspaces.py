@@ -4,6 +4,7 @@ import numpy as np
 
 from opdef import (
     INEXACT,
+    Attr,
     DegenerateSpectrumWarning,
     Draw,
     ForwardOp,
@@ -19,6 +20,7 @@ from opdef import (
 )
 from opdef.extend import Array, DimLike, Gradients, Samples, is_complex
 from opdef.ops.linalg.batches import first_marked, passed_on
+from opdef.ops.linalg.phases import without_turning
 from opdef.ops.linalg.spectrum import asymmetry_tolerance, phase_error, with_real_diagonal
 
 
@@ -32,7 +34,9 @@ def outside_span(basis: Operand, vectors: Operand) -> Operand | None:
     return rest if any_left == 1 else rest * any_left
 
 
-def leading_columns(unitary: Operand, gradient: Operand, count: DimLike) -> tuple[Operand, Operand]:
+def leading_columns(
+    unitary: Operand, gradient: Operand, count: DimLike, standard_phase: bool = False
+) -> tuple[Operand, Operand]:
     """The first `count` columns of a full factor, and their gradient with that of the extra columns folded in.
 
     The extra columns move only so as to stay orthogonal to the leading ones.
@@ -40,7 +44,8 @@ def leading_columns(unitary: Operand, gradient: Operand, count: DimLike) -> tupl
     if unitary.shape[-1] == count:
         return unitary, gradient
     leading, extra = unitary[..., :count], unitary[..., count:]
-    extra_gradient = CheckExtraColumns.call(gradient[..., count:], extra)
+    extra_gradient = without_turning(extra, gradient[..., count:]) if standard_phase else gradient[..., count:]
+    extra_gradient = CheckExtraColumns.call(extra_gradient, extra)
     return leading, gradient[..., :count] - extra @ (extra_gradient.mH @ leading)
 
 
@@ -54,10 +59,11 @@ class CheckExtraColumns(OpMaker, type="check_extra_columns", linear_in=["Columns
     Columns_GRAD = Input("... M K", dtypes=INEXACT)
     Columns = Input("... M K", dtypes=INEXACT)
     Out = Output("... M K")
+    tangent: bool = Attr(False, doc="What is passed on is how the columns move, which is at right angles to all.")
 
 
 @kernel(CheckExtraColumns, backend="any")
-def check_extra_columns(ctx: KernelContext, Columns_GRAD: Array, Columns: Array) -> Array:
+def check_extra_columns(ctx: KernelContext, Columns_GRAD: Array, Columns: Array, *, tangent: bool) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
     xp = ctx.xp
@@ -65,11 +71,12 @@ def check_extra_columns(ctx: KernelContext, Columns_GRAD: Array, Columns: Array)
     if Columns.shape[-1] > 1 and (matrix := first_marked(ctx, largest > 0)):
         ctx.warn(
             f"the loss uses the extra columns of a full factor of {matrix}, which are an arbitrary basis of the "
-            "space that the others leave out. The gradient is exact only if the loss depends on their span alone; "
+            "space that the others leave out. The derivative is exact only if the loss depends on their span alone; "
             'to leave them out, pass full_matrices=False to svd or mode="reduced" to qr',
             DegenerateSpectrumWarning,
         )
-    refuse_turning(ctx, xp.sum(xp.conj(Columns) * Columns_GRAD, axis=-2), largest, "an extra column")
+    if not tangent:
+        refuse_turning(ctx, xp.sum(xp.conj(Columns) * Columns_GRAD, axis=-2), largest, "an extra column")
     return passed_on(ctx, Columns_GRAD)
 
 
@@ -83,7 +90,7 @@ def refuse_turning(ctx: KernelContext, along: Array, largest: Array, vector: str
 
 class CheckExtraColumnsGradOpMaker(GradOpMaker, op=CheckExtraColumns):
     def apply(self, op: ForwardOp) -> Gradients:
-        return {"Columns_GRAD": op.grad("Out"), "Columns": None}
+        return {"Columns_GRAD": CheckExtraColumns.call(op.grad("Out"), op.Columns, tangent=True), "Columns": None}
 
 
 @samples(CheckExtraColumns, only=True)

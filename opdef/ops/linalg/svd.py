@@ -24,9 +24,10 @@ from opdef import (
     real_of,
     samples,
 )
-from opdef.extend import Array, Gradients, Labels, Samples, axis_rule, real_dtype
+from opdef.extend import Array, DimLike, Gradients, Labels, Samples, axis_rule, is_complex, real_dtype
 from opdef.ops.linalg.batches import first_marked, identities, nan_where, passed_on
 from opdef.ops.linalg.grading import rows_put_back, with_large_lines_first
+from opdef.ops.linalg.phases import turning, without_turning
 from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.spectrum import (
     DivideByGaps,
@@ -39,6 +40,8 @@ from opdef.ops.linalg.spectrum import (
     with_real_diagonal,
 )
 from opdef.ops.linalg.subspaces import leading_columns, outside_span, refuse_turning
+from opdef.ops.shape.index import Span, spelled_out
+from opdef.ops.shape.slice import Slice
 
 
 class Svdvals(OpMaker, type="svdvals", numpy="numpy.linalg.svdvals"):
@@ -113,9 +116,37 @@ def svd(ctx: KernelContext, X: Array, *, full_matrices: bool) -> tuple[Array, Ar
 class SvdGradOpMaker(GradOpMaker, op=Svd):
     def apply(self, op: ForwardOp) -> Gradients:
         count = op.S.shape[-1]
-        u, u_grad = leading_columns(op.U, op.grad("U"), count)
-        v, v_grad = leading_columns(op.Vh.mH, op.grad("Vh").mH, count)
+        u, u_grad = _leading(op.U, op.grad("U"), count, _reads_past(op, op.U, -1))
+        v, v_grad = _leading(op.Vh.mH, op.grad("Vh").mH, count, _reads_past(op, op.Vh, -2))
+        if is_complex(u.dtype):
+            u_grad = without_turning(u, u_grad, turning(v, v_grad))
         return {"X": SvdGrad.call(u, op.S, v, u_grad, op.grad("S"), v_grad)}
+
+
+def _reads_past(op: ForwardOp, factor: Operand, axis: int) -> bool:
+    """Whether the loss may use the extra vectors of a factor, which lie along `axis`."""
+    count, size = op.S.shape[-1], factor.shape[axis]
+    for reader, _ in op.terms(factor):
+        if reader is None or reader.schema is not Slice.schema:
+            return True
+        entry = [entry for entry in spelled_out(reader.attrs["index"], factor.shape) if entry is not None][axis]
+        if entry == Span(None, count, 1):
+            continue
+        if not all(
+            isinstance(part, int | None) for part in (count, size, *(entry if isinstance(entry, Span) else [entry]))
+        ):
+            return True
+        if np.any(np.arange(size)[slice(*entry) if isinstance(entry, Span) else entry] >= count):
+            return True
+    return False
+
+
+def _leading(unitary: Operand, gradient: Operand, count: DimLike, with_extra: bool) -> tuple[Operand, Operand]:
+    if unitary.shape[-1] == count:
+        return unitary, gradient
+    if not with_extra:
+        return unitary[..., :count], gradient[..., :count]
+    return leading_columns(unitary, gradient, count, standard_phase=True)
 
 
 class SingularGradients(OpMaker):

@@ -16,6 +16,8 @@ from tests.runtime.test_random_programs import PROGRAMS, RandomProgram
 # The others are all cut by their `...` patterns, a promise that check_op tests.
 WITH_RULES = [s for s in registry.all_ops() if not is_batched(s) or s.type in ("matmul", "dot", "solve", "lstsq")]
 MOST_CALLS = 4
+# For `while_loop` it is the gradient, which holds a value for each step.
+SIZED_BY_VALUES = ["bins", "empty_of_sizes", "nonzero", "unique_all", "while_loop"]
 
 
 def halved(array):
@@ -38,7 +40,12 @@ def test_op_and_its_gradient(schema):
     for call in calls[:MOST_CALLS]:
         graph = Graph(call)
         fetches = with_gradients(graph)
-        results = graph.run(fetches, {name: halved(array) for name, array in graph.feed.items()}, "dask", True)
+        chunked = {name: halved(array) for name, array in graph.feed.items()}
+        if schema.type in SIZED_BY_VALUES:
+            with pytest.raises(opdef.UnimplementedError, match='place="dask" needs every size before a run starts'):
+                graph.run(fetches, chunked, "dask", True)
+            return
+        results = graph.run(fetches, chunked, "dask", True)
         for result, wanted in zip(results, graph.run(fetches), strict=True):
             np.testing.assert_allclose(result, wanted, rtol=1e-9, atol=1e-9, err_msg=str(call), strict=True)
 

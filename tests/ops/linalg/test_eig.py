@@ -79,11 +79,6 @@ def test_a_gradient_on_tied_vectors_warns(place):
         assert np.isfinite(gradient(lambda x: abs(ops.eig(x)[1]) ** 4, np.eye(2), place=place)).all()
 
 
-def test_a_loss_that_depends_on_the_phase_is_refused(place, rng):
-    with pytest.raises(opdef.InvalidArgumentError, match=r"eig_grad: .*phase"):
-        gradient(lambda x: ops.eig(x)[1].imag, random(rng, (3, 3), "complex128"), place=place)
-
-
 @pytest.mark.parametrize("defective", [[[1, 1, 0], [0, 1, 0], [0, 0, 2]], [[0, 1, 0], [0, 0, 1], [0, 0, 0]]])
 def test_a_defective_matrix_is_refused_by_its_index(place, defective):
     with pytest.raises(opdef.InvalidArgumentError, match=r"batch index \[1\] is defective"):

@@ -166,9 +166,13 @@ def test_a_second_derivative_at_a_tie_warns(run):
         run(gradient_of(lambda x: first(x)[..., 0, 1]), np.zeros((2, 2)))
 
 
-def test_a_loss_that_depends_on_the_phase_is_refused(run, rng):
+def test_the_gradient_op_by_itself_refuses_a_gradient_that_turns_a_phase(run, rng):
+    def turned(x):
+        w, v = ops.eigh(x)
+        return ops.eigh_grad(w, v, w, 1j * v)
+
     with pytest.raises(opdef.InvalidArgumentError, match=r"(?s)eigh_grad: .*phase.*test_eigh.py"):
-        run(gradient_of(lambda x: ops.eigh(x)[1].imag), hermitian(rng, (3, 3), "complex128"))
+        run(turned, hermitian(rng, (3, 3), "complex128"))
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

@@ -129,12 +129,6 @@ def test_second_derivative_at_a_tie_warns():
         gradient(lambda x: opdef.gradients(ops.svdvals(x) ** 2, x)[0][0, 1], np.eye(2))
 
 
-@pytest.mark.parametrize("column", [0, 2])
-def test_a_loss_that_depends_on_a_phase_is_refused(rng, column):
-    with pytest.raises(opdef.InvalidArgumentError, match="complex phase"):
-        gradient(lambda x: ops.svd(x).U[2, column].imag, random(rng, (3, 2), "complex128"))
-
-
 def test_without_compute_uv_the_result_is_the_values_alone(rng):
     a = random(rng, (2, 3, 4), "complex128")
     assert_allclose(run(lambda x: ops.svd(x, compute_uv=False), a), np.linalg.svd(a, compute_uv=False), strict=True)
