@@ -39,11 +39,12 @@ from opdef.core.meta import (
 )
 from opdef.core.no_answer import first_marked, nan_where, no_answer
 from opdef.core.operand import OperandLike
-from opdef.core.pieces import in_whole_batch
+from opdef.core.pieces import in_whole_batch, without_warnings
 from opdef.core.plain_functions import plain_function
 from opdef.core.rewrites import PlannedOp, plan_only, real_scalar, rewrite
 from opdef.core.samples import Samples
 from opdef.core.slots import DTypeRule
+from opdef.core.spectrum import Spectrum
 from opdef.eager.history import with_history
 from opdef.files.entries import ForeignOp, reads, writes
 from opdef.grad.bodies import body_gradients
@@ -77,6 +78,7 @@ __all__ = [
     "PlannedOp",
     "Samples",
     "Shape",
+    "Spectrum",
     "TangentOp",
     "accumulator_dtype",
     "all_but",
@@ -112,5 +114,6 @@ __all__ = [
     "trace",
     "unify_shapes",
     "with_history",
+    "without_warnings",
     "writes",
 ]

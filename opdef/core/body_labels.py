@@ -51,6 +51,7 @@ class BodyLabels:
         bodies: They take the same arguments, and any of them may give the results.
         carries: This many of the results go back in as the first arguments.
         condition: It takes those arguments too, and every piece must get the same answer from it.
+        along: Only the dims of the argument at this position get labels.
 
     Attributes:
         args: The labels of each argument. `results` has those of each result.
@@ -58,7 +59,9 @@ class BodyLabels:
             summed is right only if it starts at zero.
     """
 
-    def __init__(self, *bodies: Closure, carries: int = 0, condition: Closure | None = None) -> None:
+    def __init__(
+        self, *bodies: Closure, carries: int = 0, condition: Closure | None = None, along: int | None = None
+    ) -> None:
         first = bodies[0].graph
         self._graphs = [body.graph for body in (*bodies, condition) if body]
         self._nodes = [node for graph in dict.fromkeys(self._graphs) for node in graph.nodes]
@@ -70,6 +73,7 @@ class BodyLabels:
         self._carried = list(zip(first.outputs[:carries], first.inputs, strict=False))
         self._flags = condition.graph.outputs if condition else ()
         self._arguments = list(zip(*(graph.inputs[:count] for graph in self._graphs), strict=True))
+        self._cut = [x for graph in self._graphs for x in graph.inputs] if along is None else [first.inputs[along]]
         summed = self._choose_labels() if self._is_sized() else set()
         self.args = list(map(self._of_value, first.inputs[:count]))
         self.results = list(map(self._of_value, first.outputs))
@@ -120,7 +124,7 @@ class BodyLabels:
     def _choose_labels(self) -> set[Operand]:
         """Label the families that can be cut together, the longest first. Returns the values that are then sums."""
         whole = self._whole_families()
-        families = {family: None for graph in self._graphs for x in graph.inputs for family in self._families(x)}
+        families = {family: None for x in self._cut for family in self._families(x)}
         results = [values[0] for values in self._same_results]
         decided: dict[Operand, bool] = {}
         for family in sorted((x for x in families if x not in whole), key=lambda dim: (-dim.size, dim.axis)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from opdef.core.devices import HOST, Array, Device
 from opdef.core.dtypes import DType, accumulator_dtype, as_dtype, common_dtype, float64, is_differentiable
 from opdef.core.errors import (
+    DegenerateSpectrumWarning,
     InvalidArgumentError,
     OpdefError,
     PreconditionNotMetError,
@@ -126,14 +128,22 @@ class KernelContext:
     def warn(self, message: str, category: type[Warning]) -> None:
         """Warn, naming the op and the line that built it."""
         warning = category(located(message, self._shown_type, self._origin))
-        warn_user((self._schema, self._origin, category), warning)
+        # Ties are met by each derivative that passes them.
+        kind = None if category is DegenerateSpectrumWarning else self._schema
+        warn_user((kind, self._origin and self._origin[:2], category), warning)
+
+
+warned_in_run: ContextVar[set[object] | None] = ContextVar("opdef_warned", default=None)
+"""The sources that have warned since a run set this, and that stay silent until it ends."""
 
 
 def warn_user(source: object, warning: Warning) -> None:
     """Inside a piece, the first warning of each source is held back for whoever puts the pieces together."""
     if piece := current_piece():
         piece.warnings.setdefault(source, warning)
-    else:
+    elif (warned := warned_in_run.get()) is None or source not in warned:
+        if warned is not None:
+            warned.add(source)
         warnings.warn(warning, stacklevel=user_frame()[1])
 
 

@@ -65,6 +65,11 @@ class Node:
         return [value for group in self.results for value in group]
 
 
+def next_serial() -> int:
+    """Above that of each node so far, and below that of each later one."""
+    return next(_serials)
+
+
 def ancestors(values: Iterable[Operand], follow: Callable[[Node], Iterable[Operand]]) -> list[Node]:
     """The nodes behind `values`, in an order in which they can run."""
     found: set[Node] = set()

@@ -22,7 +22,8 @@ class OpMaker:
     own subclasses. `replace=True` takes the place of another op of the same type. Raise `version`
     when saved nodes would change their meaning, and convert them with `@opdef.upgrade`. With
     `numpy=np.cbrt`, that NumPy function builds the op when it is given variables. The other keywords are the
-    op's traits: `differentiable`, `promote`, `kernel_dtype`, `linear_in`, `in_place`, `pure`, `internal`.
+    op's traits: `differentiable`, `promote`, `kernel_dtype`, `linear_in`, `moves`, `spectrum`, `in_place`, `pure`
+    and `internal`.
     """
 
     schema: ClassVar[OpSchema]

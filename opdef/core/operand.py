@@ -98,6 +98,11 @@ class Operand(ArrayMethods):
         return None
 
     @property
+    def _is_lost(self) -> bool:
+        """Whether an in-place write has replaced its elements, so that a gradient cannot read them."""
+        return False
+
+    @property
     def _memory(self) -> object:
         """What an in-place write changes, which views share. None where there can be no such write."""
         return None

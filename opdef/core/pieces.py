@@ -34,6 +34,11 @@ def running_piece(indices: range) -> Iterator[Piece]:
         _current.reset(token)
 
 
+def without_warnings() -> contextlib.AbstractContextManager[object]:
+    """For a kernel that runs its body on trial values: what kernels warn of inside is dropped."""
+    return running_piece(range(0))
+
+
 def current_piece() -> Piece | None:
     return _current.get()
 

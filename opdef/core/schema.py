@@ -7,13 +7,14 @@ import keyword
 from collections import Counter, namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, cast
 
 from opdef.core.attrs import AttrField
 from opdef.core.dims import names_in
 from opdef.core.dtypes import DType
 from opdef.core.errors import InvalidArgumentError, suggestion
 from opdef.core.slots import DTypeRule, Input, Output, Slot, Slots
+from opdef.core.spectrum import Spectrum
 
 if TYPE_CHECKING:
     from opdef.core.bodies import Body
@@ -37,6 +38,10 @@ class Traits:
     """Groups of inputs, as "X" or "X Y". When a whole group is known zeros, so are the outputs."""
     skips_zero: Sequence[str] = ()
     """Inputs of a binary op which, when they are known zeros, leave the other input unchanged."""
+    moves: Literal["copies", "pads", "adds"] | None = None
+    """Each element of a result is one of the floating inputs' elements; or else a filler, or a sum of them."""
+    spectrum: Spectrum | None = None
+    """The results are a decomposition, whose derivatives are taken to their limits where its values tie."""
     all_zeros: bool = False
     """The outputs are known zeros."""
     in_place: bool = False
@@ -53,6 +58,10 @@ class Traits:
         for name in ("linear_in", "skips_zero"):
             if isinstance(value := getattr(self, name), str):
                 raise InvalidArgumentError(f"{name} is a list: write {name}=[{value!r}]")
+        if self.moves not in (None, "copies", "pads", "adds"):
+            raise InvalidArgumentError(f"moves is 'copies', 'pads' or 'adds', not {self.moves!r}")
+        if not isinstance(self.spectrum, Spectrum | None):
+            raise InvalidArgumentError(f"spectrum takes an opdef.extend.Spectrum, not {self.spectrum!r}")
         if self.promote is not None and not callable(self.promote):
             raise InvalidArgumentError(f"promote is a function such as numpy.result_type, not {self.promote!r}")
 
@@ -251,6 +260,9 @@ class OpSchema:
                 raise InvalidArgumentError(f"output {output.name} needs a dtype, as there is no input to follow")
         for name in [*self.traits.skips_zero, *" ".join(self.traits.linear_in).split()]:
             self.input_index(name)
+        if spectrum := self.traits.spectrum:
+            for name in spectrum.values, *spectrum.vectors:
+                self.output_index(name)
         if self.traits.skips_zero and (
             len(self.inputs) != 2 or any(slot.optional or slot.variadic for slot in self.inputs)
         ):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from opdef.core.call import expand_composite
 from opdef.core.checked import check_finite, run_checked
-from opdef.core.context import KernelContext, as_opdef_error
+from opdef.core.context import KernelContext, as_opdef_error, warned_in_run
 from opdef.core.devices import HOST
 from opdef.core.errors import OpdefError, PreconditionNotMetError
 from opdef.core.flags import current_flags
@@ -43,6 +43,14 @@ def evaluate(values: Sequence[Value]) -> None:
         # Latest first: steps run in the order of their recording, and a composite's parts before its results.
         steps.sort(key=lambda step: (*step.node.place, math.inf), reverse=True)
         _schedule_releases(steps, values)
+    token = warned_in_run.set(set())
+    try:
+        _run_steps(steps)
+    finally:
+        warned_in_run.reset(token)
+
+
+def _run_steps(steps: list[_Step]) -> None:
     while steps:
         step = steps.pop()
         if step.kernel:

@@ -49,7 +49,7 @@ class Window:
         return False
 
 
-class Write(OpMaker, linear_in=["X Y"]):
+class Write(OpMaker, linear_in=["X Y"], moves="copies"):
     """X with Y in a window."""
 
     X = Input()
@@ -58,7 +58,7 @@ class Write(OpMaker, linear_in=["X Y"]):
     window: Any = Attr()
 
 
-class Read(OpMaker, linear_in=["X"]):
+class Read(OpMaker, linear_in=["X"], moves="copies"):
     """What X holds in a window."""
 
     X = Input()

@@ -74,6 +74,10 @@ class Value(Operand):
         return self.contents.version.ended_at if self.contents.version else None
 
     @property
+    def _is_lost(self) -> bool:
+        return self.overwritten_at is not None
+
+    @property
     def constant_value(self) -> NDArray[Any] | None:
         array = self.contents.array
         return None if array is None or self.requires_grad or self.overwritten_at else read_only(array)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from opdef.core.call import builder_of, call_named, expand_composite, promoted
 from opdef.core.closed import isolated
@@ -11,14 +13,14 @@ from opdef.core.context import as_opdef_error
 from opdef.core.dtypes import accumulator_dtype, is_complex, is_differentiable
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.meta import may_broadcast_to
-from opdef.core.node import Builder, Node, ancestors, building, current_origin, metas_of
+from opdef.core.node import Builder, Node, ancestors, building, current_origin, metas_of, next_serial
 from opdef.core.operand import Operand
 from opdef.core.registry import is_builtin
 from opdef.core.slots import Slots
-from opdef.grad.grad_op_maker import ForwardOp
-
-Contributions: TypeAlias = list[tuple[Operand, Operand]]
-"""Pairs of a value and one term of its gradient."""
+from opdef.grad.grad_op_maker import Arrived, Contributions, ForwardOp, GradOpMaker
+from opdef.grad.kinks import Kinks
+from opdef.grad.masks import Masks, acts_elementwise
+from opdef.grad.ties import Decompositions, Progress
 
 
 def backpropagate(
@@ -30,38 +32,120 @@ def backpropagate(
 ) -> dict[Operand, Operand]:
     """The gradient of every value between `sources` and the seeded ones, where it is not known zero.
 
-    The walk does not look behind the values in `boundary`. `differentiate` takes the place of `through_node`.
+    The walk does not look behind the values in `boundary`. `differentiate` takes the place of `through_node` for
+    the nodes that have a rule. Only the gradients of `sources` are sure to be zero outside their masks.
     """
-    path, needed = path_between([target for target, _ in seeds], sources, set(boundary))
-    sums: dict[Operand, Operand] = {}
-    totals: dict[Operand, Operand] = {}
+    walk = _Walk(builder, differentiate or through_node)
+    totals = walk.run(seeds, sources, boundary)
+    return totals | {value: walk.masks.clean(totals[value]) for value in sources if value in totals}
 
-    def receive(contributions: Contributions) -> None:
-        for value, gradient in contributions:
-            if value in needed and not gradient.known_zero:
-                term = _fit(gradient, value)
-                # Added at once, so that a run holds one term at a time.
-                sums[value] = sums[value].astype(accumulator_dtype(value.dtype)) + term if value in sums else term
 
-    def complete(values: Iterable[Operand]) -> dict[Operand, Operand]:
-        found = {value: sums.pop(value).astype(value.dtype) for value in values if value in sums}
-        totals.update(found)
-        return found
+class _Walk:
+    """One backward pass, with those through the composites that it meets."""
 
-    receive(seeds)
-    for node in reversed(path):
-        origin = node.origin or current_origin()
-        with building(builder, origin.in_gradient_of(node.schema.type)):
-            try:
-                if arrived := complete(node.all_results()):
-                    receive((differentiate or through_node)(builder, node, arrived, needed))
-            except Warning:
-                raise
-            except Exception as error:
-                failure = as_opdef_error(error, "the gradient rule" if node.schema.grad_maker else "its composite")
-                raise failure.at(node.schema.type, origin) from failure.__cause__
-    complete(list(sums))
-    return totals
+    def __init__(self, builder: Builder, differentiate: Callable[..., Contributions]) -> None:
+        self._builder, self._differentiate = builder, differentiate
+        self.is_transposed = differentiate is not through_node
+        self.masks = Masks(next_serial())
+        self.clean = self.masks.clean
+        self._kinks = Kinks(self.masks)
+
+    def anew(self, builder: Builder) -> _Walk:
+        return _Walk(builder, through_node)
+
+    def run(
+        self, seeds: Contributions, sources: Collection[Operand], boundary: Collection[Operand]
+    ) -> dict[Operand, Operand]:
+        targets = [target for target, _ in seeds]
+        path, needed = path_between(targets, sources, set(boundary))
+        masks, decompositions = self.masks, Decompositions(path, targets)
+        sums: dict[Operand, Operand] = {}
+        totals: dict[Operand, Operand] = {}
+
+        terms: dict[tuple[Operand, Node | None], Operand] = {}
+
+        def receive(contributions: Contributions, reader: Node | None = None) -> None:
+            for value, gradient in contributions:
+                if value in needed and not gradient.known_zero:
+                    term = gradient if gradient.meta == value.meta else _fit(masks.clean(gradient), value)
+                    if decompositions.groups:
+                        earlier = terms.get((value, reader))
+                        terms[value, reader] = term if earlier is None else masks.add(earlier, term, operator.add)
+                    # Added at once, so that a run holds one term at a time.
+                    sums[value] = masks.add(sums[value], term, _plus) if value in sums else term
+
+        def complete(values: Iterable[Operand]) -> dict[Operand, Operand]:
+            found = {value: sums.pop(value) for value in values if value in sums}
+            found |= {x: masks.clean(total).astype(x.dtype) for x, total in found.items() if total.dtype != x.dtype}
+            totals.update(found)
+            return found
+
+        receive(seeds)
+        for node in reversed(path):
+            origin = node.origin or current_origin()
+            with building(self._builder, origin.in_gradient_of(node.schema.type)):
+                try:
+                    arrived, group = complete(node.all_results()), decompositions.groups.get(node)
+                    if group and node.serial == min(one.serial for one in group):
+                        found = decompositions.through(self, self._builder, group, Progress(needed, totals, terms))
+                        receive(found, node)
+                    elif arrived and not group:
+                        receive(self.by_rule(node, arrived, needed), node)
+                except Warning:
+                    raise
+                except Exception as error:
+                    failure = as_opdef_error(error, "the gradient rule" if node.schema.grad_maker else "its composite")
+                    raise failure.at(node.schema.type, origin) from failure.__cause__
+        complete(list(sums))
+        return totals
+
+    def by_rule(self, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]) -> Contributions:
+        schema, maker = node.schema, node.schema.grad_maker
+        if not maker:
+            return self.through_composite(node, arrived, needed)
+        is_elementwise = acts_elementwise(schema)
+        if not (is_elementwise and len(arrived) == 1 and is_builtin(maker)):
+            arrived = {value: self.masks.clean(gradient) for value, gradient in arrived.items()}
+
+        def rule(given: Mapping[Operand, Operand]) -> Contributions:
+            return self._differentiate(self._builder, node, Arrived(given, self.masks.flags_of), needed)
+
+        if maker.of_square is GradOpMaker.of_square:
+            contributions = rule(arrived)
+        else:
+            of_square = functools.partial(_by_rule, "of_square", self._builder, node, needed=needed)
+            contributions = self._kinks.through_length(node, arrived[node.all_results()[0]], rule, of_square)
+        if schema.traits.moves in ("copies", "pads"):
+            self._kinks.note_move(arrived, rule, contributions)
+        elif is_elementwise:
+            for _, gradient in contributions:
+                self.masks.inherit(node, arrived.values(), gradient)
+        return contributions
+
+    def through_composite(self, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]) -> Contributions:
+        if not node.schema.composite:
+            raise UnimplementedError(
+                f"there is no gradient: add a GradOpMaker with op={node.schema.declared_by.__name__} or a composite, "
+                "or say differentiable=False"
+            )
+        operands = promoted(node.schema, node.operands)
+        twins = expand_composite(self._builder, node.schema, operands, node.attrs, metas_of(node.results))
+        flat, boundary = [twin for group in twins for twin in group], {*node.all_operands()}
+        parts = ancestors(set(flat) - boundary, lambda part: set(part.read_operands()) - boundary)
+        if not all(part.is_pure for part in (node, *parts)):
+            raise UnimplementedError(
+                "its composite is not pure, and a gradient through it would run it a second time; add a GradOpMaker, "
+                "or write a Python function in place of the op"
+            )
+        pairs = dict(zip(node.all_results(), flat, strict=True))
+        self._kinks.twins.update(pairs)
+        sources = [value for value in dict.fromkeys(node.read_operands()) if value in needed]
+        totals = self.run([(pairs[result], gradient) for result, gradient in arrived.items()], sources, boundary)
+        return [(value, totals[value]) for value in sources if value in totals]
+
+
+def _plus(total: Operand, term: Operand) -> Operand:
+    return total.astype(accumulator_dtype(term.dtype)) + term
 
 
 def path_between(
@@ -86,24 +170,17 @@ def through_node(
     builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]
 ) -> Contributions:
     if node.schema.grad_maker:
-        # A built-in rule calls `gradients` only inside a function that it traces, and is spared the cost.
-        return (_by_rule if is_builtin(node.schema.grad_maker) else _by_isolated_rule)(builder, node, arrived, needed)
-    if node.schema.composite:
-        return _through_composite(builder, node, arrived, needed)
-    raise UnimplementedError(
-        f"there is no gradient: add a GradOpMaker with op={node.schema.declared_by.__name__} or a composite, "
-        "or say differentiable=False"
-    )
+        return _by_rule("apply", builder, node, arrived, needed)
+    walk = _Walk(builder, through_node)
+    return [(value, walk.masks.clean(gradient)) for value, gradient in walk.through_composite(node, arrived, needed)]
 
 
-def _by_rule(builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]) -> Contributions:
-    op = ForwardOp(builder, node, arrived, needed)
-    return _checked(node, op, node.schema.grad_maker().apply(op))
-
-
-def _by_isolated_rule(
-    builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]
+def _by_rule(
+    method: str, builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]
 ) -> Contributions:
+    # A built-in rule calls `gradients` only inside a function that it traces, and is spared the cost of isolation.
+    if is_builtin(node.schema.grad_maker):
+        return _called(method, builder, node, arrived, needed)
     originals = node.all_operands()
 
     def rule(operands: Slots[Operand], results: Slots[Operand], grads: list[Operand | None]) -> list[Operand | None]:
@@ -111,30 +188,19 @@ def _by_isolated_rule(
         twin.results = results
         wanted = {new for old, new in zip(originals, twin.all_operands(), strict=True) if old in needed}
         seeds = {value: grad for value, grad in zip(twin.all_results(), grads, strict=True) if grad is not None}
-        found = dict(_by_rule(builder_of([]), twin, seeds, wanted))
+        found = dict(_called(method, builder_of([]), twin, seeds, wanted))
         return [found.get(value) for value in twin.all_operands()]
 
     gradients = isolated(rule, node.operands, node.results, [arrived.get(value) for value in node.all_results()])
     return [(value, gradient) for value, gradient in zip(originals, gradients, strict=True) if gradient is not None]
 
 
-def _through_composite(
-    builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]
+def _called(
+    method: str, builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]
 ) -> Contributions:
-    operands = promoted(node.schema, node.operands)
-    twins = expand_composite(builder, node.schema, operands, node.attrs, metas_of(node.results))
-    flat, boundary = [twin for group in twins for twin in group], {*node.all_operands()}
-    parts = ancestors(set(flat) - boundary, lambda part: set(part.read_operands()) - boundary)
-    if not all(part.is_pure for part in (node, *parts)):
-        raise UnimplementedError(
-            "its composite is not pure, and a gradient through it would run it a second time; add a GradOpMaker, "
-            "or write a Python function in place of the op"
-        )
-    pairs = zip(node.all_results(), flat, strict=True)
-    sources = [value for value in dict.fromkeys(node.read_operands()) if value in needed]
-    seeds = [(twin, arrived[result]) for result, twin in pairs if result in arrived]
-    totals = backpropagate(builder, seeds, sources, boundary)
-    return [(value, totals[value]) for value in sources if value in totals]
+    op = ForwardOp(builder, node, arrived, needed)
+    returned = getattr(node.schema.grad_maker(), method)(op)
+    return [] if returned is None and method == "of_square" else _checked(node, op, returned)
 
 
 def _checked(node: Node, op: ForwardOp, returned: Any) -> Contributions:
@@ -173,8 +239,6 @@ def _may_be_gradient(gradient: object, value: Operand) -> bool:
 
 def _fit(gradient: Operand, value: Operand) -> Operand:
     """Undo the promotion and broadcasting of `value`."""
-    if gradient.meta == value.meta:
-        return gradient
     if not is_complex(value.dtype):
         gradient = gradient.real
     if gradient.shape != value.shape:

@@ -40,7 +40,7 @@ def tangents(
         if tangent.dtype != value.dtype or unify_shapes(tangent.shape, value.shape) is None:
             raise InvalidArgumentError(f"the tangent of {value.name!r} must be {value.meta}, but it is {tangent.meta}")
         moving[value] = moving[value] + tangent if value in moving else tangent
-    path, moved = path_between(targets, moving.keys(), set(inputs))
+    _, moved = path_between(targets, moving.keys(), set(inputs))
     ends = [value for value in dict.fromkeys(targets) if value in moved]
 
     # The first pass is never run, so both are built on a copy.
@@ -48,7 +48,10 @@ def tangents(
     try:
         with building(scratch, imposed_origin()):
             copy = _Copy(scratch, ((value, scratch.adopt(value)) for value in inputs))
-            seeds = [(end, scratch.input(f"{end.name}@GRAD", end.meta)) for end in copy.run(path, ends)]
+            seeds = [
+                (end, scratch.input(f"{end.name}@GRAD", end.meta))
+                for end in copy.run(_nodes_between(inputs, moved, ends), ends)
+            ]
             sources = [copy.values[value] for value in moving]
             first = backpropagate(scratch, seeds, sources, differentiate=for_transposing)
             pushed = [(first[x], scratch.adopt(t)) for x, t in zip(sources, moving.values(), strict=True) if x in first]
@@ -62,6 +65,18 @@ def tangents(
     built = _AtZero(builder_of([*targets, *moving.values()]), originals, zeros).build(scratch, list(found.values()))
     results = {end: tangent for end, tangent in zip(found, built, strict=True) if not tangent.known_zero}
     return [results.get(value) for value in targets]
+
+
+def _nodes_between(inputs: Sequence[Operand], moved: set[Operand], ends: Sequence[Operand]) -> list[Node]:
+    """Those that move, and the comparisons that a gradient rule made of them: at a tie they may be made again."""
+    given, changing, found = set(inputs), set(moved), []
+    for node in ancestors(set(ends) - given, lambda node: set(node.read_operands()) - given):
+        results = node.all_results()
+        is_of_rule = node.origin and node.origin.gradient_of and not changing.isdisjoint(node.read_operands())
+        if is_of_rule or not moved.isdisjoint(results):
+            changing.update(results)
+            found.append(node)
+    return found
 
 
 class _Copy(Replay):

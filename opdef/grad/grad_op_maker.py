@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from typing import Any, TypeAlias
 
 from opdef.core import registry
@@ -16,6 +16,16 @@ from opdef.core.operand import Operand
 
 Gradients: TypeAlias = Mapping[str, Any]
 """For each input slot, its gradient: an operand, a list for a variadic slot, or None for zero."""
+Contributions: TypeAlias = list[tuple[Operand, Operand]]
+"""Pairs of a value and one term of its gradient."""
+
+
+class Arrived(dict[Operand, Operand]):
+    """The gradients of a node's results, from a pass that knows their masks."""
+
+    def __init__(self, gradients: Mapping[Operand, Operand], flags_of: Callable[[Operand], Operand | None]) -> None:
+        super().__init__(gradients)
+        self.flags_of = flags_of
 
 
 class ForwardOp:
@@ -42,6 +52,12 @@ class ForwardOp:
                 for value in self._node.results[index]
             ]
         )
+
+    def reached(self, slot: str) -> Operand | None:
+        """Bools that are false for the elements of an output that the loss leaves out. None if none are known."""
+        (value,) = self._node.results[self._node.schema.output_index(slot)]
+        is_known = isinstance(self._gradients, Arrived) and value in self._gradients
+        return self._gradients.flags_of(self._gradients[value]) if is_known else None  # type: ignore[attr-defined]
 
     def needs(self, slot: str, position: int | None = None) -> bool:
         """Whether an input's gradient is wanted. A rule may ignore this: the rest is pruned.
@@ -110,6 +126,8 @@ class GradOpMaker:
             raise InvalidArgumentError(f"{cls.__name__} must define apply(self, op)").at(schema.type, None)
         if not schema.traits.differentiable:
             raise InvalidArgumentError("an op with differentiable=False takes no GradOpMaker").at(schema.type, None)
+        if cls.of_square is not GradOpMaker.of_square and not schema.has_one_result:
+            raise InvalidArgumentError("of_square is for an op with one result").at(schema.type, None)
         registry.check_may_replace(schema.grad_maker, cls, f"the gradient of {schema.type}", replace)
         schema.grad_maker = cls
 
@@ -127,5 +145,13 @@ class GradOpMaker:
 
         Without this method it is derived from `apply`. Define it where that is wasteful, or where `apply` uses an op
         that has no gradient. A tangent may have any shape that broadcasts to its output's.
+        """
+        raise NotImplementedError
+
+    def of_square(self, op: ForwardOp) -> Gradients | None:
+        """For an op whose result is a length, with a kink where that is 0: what `apply` is for half its square.
+
+        A second derivative at the kink is then exact where the loss squares the length, and warns elsewhere.
+        None says that the square has a kink too.
         """
         raise NotImplementedError

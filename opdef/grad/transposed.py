@@ -18,9 +18,9 @@ from opdef.core.operand import Operand
 from opdef.core.registry import is_builtin
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
-from opdef.grad.backward import Contributions, path_between, through_node
+from opdef.grad.backward import path_between, through_node
 from opdef.grad.bodies import body_gradients
-from opdef.grad.grad_op_maker import ForwardOp, Gradients, GradOpMaker, TangentOp
+from opdef.grad.grad_op_maker import Contributions, ForwardOp, Gradients, GradOpMaker, TangentOp
 
 
 def has_forward_rule(schema: OpSchema) -> bool:

@@ -39,6 +39,16 @@ class Writing:
     note: str
 
 
+_LEFT_OUT: dict[str, Callable[..., Any]] = {
+    "limit_at_ties": lambda out, Plain, *inputs, **attrs: Plain,
+    "tie_shifts": lambda out, *inputs, **attrs: ops.zeros(*out.result),
+    "extrapolate": lambda out, *inputs: [ops.zeros(*meta) for meta in out._results[-1][0]],
+    "at_kink": lambda out, Value, *inputs: Value,
+    "check_kink": lambda out, *inputs: ops.zeros(*out.result),
+}
+"""What no other format has: a written gradient is the rule's own at a tie, and warns of nothing."""
+
+
 class Constant(Operand):
     __slots__ = ("array",)
     array: NDArray[Any]
@@ -193,6 +203,8 @@ class ForeignWriter(Builder):
         written = schema.writers[self.framework](*inputs, **attrs) if self.framework in schema.writers else None
         if isinstance(written, ForeignOp):
             return self.foreign_op(written)
+        if written is None and table_key(schema) in _LEFT_OUT:
+            return _LEFT_OUT[schema.type](self, *inputs, **attrs)
         if written is None and table_key(schema) in self.table:
             return self.table[schema.type].write(self, *inputs, **attrs)
         return written

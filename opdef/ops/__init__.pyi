@@ -234,6 +234,19 @@ def argsort(a: OperandLike, axis: int | None = -1) -> Operand:
         axis: None sorts the flattened input.
     """
 
+def at_kink(value: OperandLike, smooth: OperandLike, x: OperandLike, unknown: OperandLike) -> Operand:
+    """`value`, with the derivatives of `smooth`, which equals it. Where `unknown` holds, one in `x` warns.
+
+    Args:
+        value: (shape [...]; float16, bfloat16, float32, float64, complex64, complex128)
+        smooth: (shape [...]; float16, bfloat16, float32, float64, complex64, complex128)
+        x: (shape [...]; float16, bfloat16, float32, float64, complex64, complex128)
+        unknown: (shape [...]; bool)
+
+    Returns:
+        out: (shape [...])
+    """
+
 def avg_pool2d(
     x: OperandLike,
     window: int | tuple[int, int],
@@ -395,6 +408,17 @@ def check_hermitian(x: OperandLike) -> Operand:
 
     Returns:
         out: (shape [..., N, N])
+    """
+
+def check_kink(x: OperandLike, unknown: OperandLike) -> Operand:
+    """Zeros, with a warning if `x` is not zero somewhere that `unknown` holds.
+
+    Args:
+        x: (shape [...]; float16, bfloat16, float32, float64, complex64, complex128)
+        unknown: (shape [...]; bool)
+
+    Returns:
+        out: (shape [...])
     """
 
 def check_singular_gradient(
@@ -759,7 +783,12 @@ def eig(a: OperandLike) -> EigResult:
     """
 
 def eig_grad(
-    eigenvalues: OperandLike, eigenvectors: OperandLike, eigenvalues_grad: OperandLike, eigenvectors_grad: OperandLike
+    eigenvalues: OperandLike,
+    eigenvectors: OperandLike,
+    eigenvalues_grad: OperandLike,
+    eigenvectors_grad: OperandLike,
+    *,
+    checked: bool = True,
 ) -> Operand | None:
     """The complex gradient of `eig`: V⁻ᴴ (diag(dw) + K) Vᴴ. A real input gets its real part.
 
@@ -771,6 +800,7 @@ def eig_grad(
         eigenvectors: (shape [..., N, N]; complex64, complex128)
         eigenvalues_grad: (shape [..., N]; complex64, complex128)
         eigenvectors_grad: (shape [..., N, N]; complex64, complex128)
+        checked: Warn of a tie that matters, and refuse a loss that depends on a phase.
 
     Returns:
         x_grad: (shape [..., N, N])
@@ -825,6 +855,8 @@ def eigh_grad(
     eigenvalues_grad: OperandLike,
     eigenvectors_grad: OperandLike,
     UPLO: Literal["L", "U"] = "L",
+    *,
+    checked: bool = True,
 ) -> Operand | None:
     """The Hermitian gradient of `eigh`: V (diag(dw) + K) Vᴴ.
 
@@ -837,6 +869,7 @@ def eigh_grad(
         eigenvalues_grad: (shape [..., N]; the real dtype of Eigenvectors)
         eigenvectors_grad: (shape [..., N, N]; float32, float64, complex64, complex128)
         UPLO: The forward op's. The gradient is the same for either triangle.
+        checked: Warn of a tie that matters, and refuse a loss that depends on a phase.
 
     Returns:
         x_grad: (shape [..., N, N]; the dtype of Eigenvectors)
@@ -973,6 +1006,16 @@ def expm_derivative(x: OperandLike, direction: OperandLike) -> Operand:
 
     Returns:
         out: (shape [..., N, N])
+    """
+
+def extrapolate(shifts: OperandLike, values: OperandLike, body: Callable[..., Any]) -> list[Operand]:
+    """The body's results at `values`, found from those at points up to `shifts` away.
+
+    The body must give zeros for the matrices that are not shifted, so that it need not run if none is.
+
+    Args:
+        shifts: (float32, float64)
+        values: (float32, float64, complex64, complex128)
     """
 
 def eye(N: DimLike | str, M: DimLike | str | None = None, k: int = 0, dtype: DTypeLike = "float64") -> Operand:
@@ -1378,6 +1421,39 @@ def less_equal(x1: OperandLike, x2: OperandLike) -> Operand:
 
     Returns:
         out: (shape [...]; bool)
+    """
+
+def limit_at_ties(
+    plain: Sequence[OperandLike],
+    values: OperandLike,
+    valuesgrad: OperandLike | None = None,
+    vectors: Sequence[OperandLike] | None = None,
+    vectorgrads: Sequence[OperandLike] | None = None,
+    seeds: Sequence[OperandLike] | None = None,
+    body: Callable[..., Any] | None = None,
+    axes: Sequence[Literal[-1, -2]] = (),
+    singular: bool = False,
+    order: int = 1,
+    nested: bool = False,
+    handed_to: str | None = None,
+) -> list[Operand]:
+    """The gradients that a decomposition's rule gave, with their limits for the matrices whose values are close.
+
+    It warns where there is none. Without a body, only the values have a gradient, which is checked and passed on.
+
+    Args:
+        plain: What the rule gave. (float16, bfloat16, float32, float64, complex64, complex128)
+        values: (float32, float64, complex64, complex128)
+        valuesgrad: (float32, float64, complex64, complex128)
+        vectors: (float32, float64, complex64, complex128)
+        vectorgrads: (float32, float64, complex64, complex128)
+        seeds: (float16, bfloat16, float32, float64, complex64, complex128)
+        body: Gives `Plain` and `VectorGrads` again, and is linear in `Seeds`.
+        axes: For each of `Vectors`, the dim that counts them.
+        singular: The values are singular values.
+        order: Which derivative this is.
+        nested: The gradients that arrive have been divided by the same gaps.
+        handed_to: What may get the vectors as they are, for the warning.
     """
 
 def linear_recurrence(a: OperandLike, b: OperandLike, axis: int = -1) -> Operand:
@@ -2424,7 +2500,14 @@ def sum_to(x: OperandLike, shape: DimLike | Sequence[DimLike | str]) -> Operand:
     """
 
 def svd_grad(
-    u: OperandLike, s: OperandLike, v: OperandLike, u_grad: OperandLike, s_grad: OperandLike, v_grad: OperandLike
+    u: OperandLike,
+    s: OperandLike,
+    v: OperandLike,
+    u_grad: OperandLike,
+    s_grad: OperandLike,
+    v_grad: OperandLike,
+    *,
+    checked: bool = True,
 ) -> Operand | None:
     """The gradient of `svd`: U (diag(dS) + K) Vᴴ, plus what dU and dV have outside the span of U and V, over S.
 
@@ -2439,6 +2522,7 @@ def svd_grad(
         u_grad: (shape [..., M, K]; float32, float64, complex64, complex128)
         s_grad: (shape [..., K]; the real dtype of U)
         v_grad: (shape [..., N, K]; float32, float64, complex64, complex128)
+        checked: Warn of a tie that matters, and refuse a loss that depends on a phase.
 
     Returns:
         x_grad: (shape [..., M, N])
@@ -2507,6 +2591,32 @@ def threefry(key: OperandLike, counter: OperandLike) -> ThreefryResult:
     Returns:
         high: (shape [...])
         low: (shape [...])
+    """
+
+def tie_shifts(
+    values: OperandLike,
+    vectors: Sequence[OperandLike],
+    seeds: Sequence[OperandLike] | None = None,
+    *,
+    body: Callable[..., Any],
+    axes: Sequence[Literal[-1, -2]] = (),
+    singular: bool = False,
+    order: int = 1,
+    nested: bool = False,
+    handed_to: str | None = None,
+    count: int = 1,
+) -> Operand:
+    """What `limit_at_ties` adds to each value at its longest step, whatever its `Seeds` are.
+
+    Args:
+        values: (float32, float64, complex64, complex128)
+        vectors: (float32, float64, complex64, complex128)
+        axes: For each of `Vectors`, the dim that counts them.
+        singular: The values are singular values.
+        order: Which derivative this is.
+        nested: The gradients that arrive have been divided by the same gaps.
+        handed_to: What may get the vectors as they are, for the warning.
+        count: How many of the body's results are the rule's gradients.
     """
 
 @type_check_only

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from opdef.core import registry
+from opdef.core.context import warned_in_run
 from opdef.core.devices import HOST, Array, get_device
 from opdef.core.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from opdef.core.flags import Flags, current_flags
@@ -100,14 +101,18 @@ class Executor:
                 f"the run needs {plan.peak_bytes:,} bytes at its peak, but memory_limit is {limit:,}{source}; "
                 "feed smaller batches or raise the limit"
             )
-        if flags.num_threads is None and timer is None:
-            return plan.run(arrays, self.scope, flags.check_nan_inf, snapshot)
-        with contextlib.ExitStack() as around:
-            if flags.num_threads is not None:
-                around.enter_context(limit_blas_threads(flags.num_threads))
-            if timer:
-                around.enter_context(timer.running())
-            return plan.run(arrays, self.scope, flags.check_nan_inf, snapshot)
+        token = warned_in_run.set(set())
+        try:
+            if flags.num_threads is None and timer is None:
+                return plan.run(arrays, self.scope, flags.check_nan_inf, snapshot)
+            with contextlib.ExitStack() as around:
+                if flags.num_threads is not None:
+                    around.enter_context(limit_blas_threads(flags.num_threads))
+                if timer:
+                    around.enter_context(timer.running())
+                return plan.run(arrays, self.scope, flags.check_nan_inf, snapshot)
+        finally:
+            warned_in_run.reset(token)
 
     def explain(
         self,

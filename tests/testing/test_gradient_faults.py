@@ -1,8 +1,7 @@
 """Each op here has one fault in its gradient. The checker must name that check and no other."""
 
-from typing import Literal
-
 from traceback import extract_stack
+from typing import Literal
 
 import numpy as np
 import pytest

@@ -42,7 +42,7 @@ from opdef.ops.shape.slice import SAMPLE_INDICES
 from opdef.ops.shape.take import checked_positions, infer_scatter_add, scattered_in_batch, taken_labels
 
 
-class Scatter(OpMaker, type="scatter", linear_in=["X Values"]):
+class Scatter(OpMaker, type="scatter", linear_in=["X Values"], moves="copies"):
     """A copy of `a` with `values` where `take` would read. An index out of range is refused.
 
     Of the values for a repeated index the last one stays, and it alone gets a gradient.
@@ -102,7 +102,7 @@ def scatter_samples(draw: Draw) -> Samples:
     yield {"X": draw(3, 2), "Indices": np.array(1), "Values": draw(), "axis": 0}
 
 
-class SetSlice(OpMaker, type="set_slice", linear_in=["X Values"], internal=True):
+class SetSlice(OpMaker, type="set_slice", linear_in=["X Values"], internal=True, moves="copies"):
     """A copy of `x` with `values` at a basic index."""
 
     X = Input()

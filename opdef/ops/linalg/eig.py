@@ -7,6 +7,7 @@ import numpy as np
 from opdef import (
     COMPLEX,
     INEXACT,
+    Attr,
     DegenerateSpectrumWarning,
     Draw,
     ForwardOp,
@@ -23,7 +24,7 @@ from opdef import (
     ops,
     samples,
 )
-from opdef.extend import Array, Gradients, Samples, epsilon, no_answer
+from opdef.extend import Array, Gradients, Samples, Spectrum, epsilon, no_answer
 from opdef.ops.linalg.batches import first_marked, nan_where, without_non_finite
 from opdef.ops.linalg.grading import rows_put_back, similar_with_large_rows_first
 from opdef.ops.linalg.invariants import projectors, unordered
@@ -33,7 +34,7 @@ from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_standard_phase
 
 
-class Eig(OpMaker, type="eig", numpy="numpy.linalg.eig"):
+class Eig(OpMaker, type="eig", numpy="numpy.linalg.eig", spectrum=Spectrum("Eigenvalues", {"Eigenvectors": -1})):
     """Eigenvalues and right eigenvectors of square matrices, complex even for a real spectrum.
 
     A matrix with NaN or infinity gives NaN, for that matrix alone.
@@ -62,7 +63,8 @@ def eig(ctx: KernelContext, X: Array) -> tuple[Array, Array]:
 class EigGradOpMaker(GradOpMaker, op=Eig):
     def apply(self, op: ForwardOp) -> Gradients:
         w, v = op.Eigenvalues, op.Eigenvectors
-        return {"X": EigGrad.call(w, v, op.grad("Eigenvalues"), without_turning(v, op.grad("Eigenvectors")))}
+        v_grad = without_turning(v, op.grad("Eigenvectors"))
+        return {"X": EigGrad.call(w, v, op.grad("Eigenvalues"), v_grad, checked=False)}
 
 
 class EigGrad(OpMaker, type="eig_grad", kernel_dtype="Eigenvectors_GRAD", internal=True):
@@ -77,18 +79,25 @@ class EigGrad(OpMaker, type="eig_grad", kernel_dtype="Eigenvectors_GRAD", intern
     Eigenvalues_GRAD = Input("... N", dtypes=COMPLEX)
     Eigenvectors_GRAD = Input("... N N", dtypes=COMPLEX)
     X_GRAD = Output("... N N", optional=True)
+    checked: bool = Attr(
+        True, keyword_only=True, doc="Warn of a tie that matters, and refuse a loss that depends on a phase."
+    )
 
 
 @composite(EigGrad)
 def eig_grad(
-    Eigenvalues: Operand, Eigenvectors: Operand, Eigenvalues_GRAD: Operand, Eigenvectors_GRAD: Operand
+    Eigenvalues: Operand, Eigenvectors: Operand, Eigenvalues_GRAD: Operand, Eigenvectors_GRAD: Operand, *, checked: bool
 ) -> Operand:
     w, v = Eigenvalues, Eigenvectors
     left: Operand = InvertEigenvectors.call(v).mH
     projection = v.mH @ Eigenvectors_GRAD
     sensitivity = None if Eigenvectors_GRAD.known_zero else _sensitivity(w, v, left)
     mixing = projection - v.mH @ (v * ops.diagonal(projection, 0, -2, -1).real[..., None, :])
-    stretch: Operand = CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection, mixing, sensitivity)
+    stretch: Operand = (
+        CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection, mixing, sensitivity)
+        if checked
+        else Eigenvalues_GRAD
+    )
     rotation: Operand = DivideByGaps.call(mixing, w.conj(), sensitivity)
     return (left * stretch[..., None, :] + left @ rotation) @ v.mH
 

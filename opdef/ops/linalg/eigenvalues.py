@@ -16,7 +16,7 @@ from opdef import (
     ops,
     real_of,
 )
-from opdef.extend import Array
+from opdef.extend import Array, Spectrum
 from opdef.ops.linalg.batches import nan_where
 from opdef.ops.linalg.grading import large_rows_first
 from opdef.ops.linalg.hermitian import Triangle, hermitian
@@ -24,7 +24,9 @@ from opdef.ops.linalg.invariants import unordered
 from opdef.ops.linalg.scaling import in_range, rescaled
 
 
-class Eigvalsh(OpMaker, type="eigvalsh", numpy="numpy.linalg.eigvalsh"):
+class Eigvalsh(
+    OpMaker, type="eigvalsh", numpy="numpy.linalg.eigvalsh", spectrum=Spectrum("Eigenvalues", part_of="eigh")
+):
     """The eigenvalues of Hermitian matrices. The gradient is that of `eigh`.
 
     A matrix with NaN or infinity in the triangle that is read gives NaN, for that matrix alone.
@@ -49,7 +51,7 @@ def eigvalsh_by_eigh(X: Operand, *, UPLO: Triangle) -> Operand:
     return ops.eigh(X, UPLO).eigenvalues
 
 
-class Eigvals(OpMaker, type="eigvals", numpy="numpy.linalg.eigvals"):
+class Eigvals(OpMaker, type="eigvals", numpy="numpy.linalg.eigvals", spectrum=Spectrum("Eigenvalues", part_of="eig")):
     """The eigenvalues of square matrices, complex even for a real spectrum. The gradient is that of `eig`."""
 
     X = Input("... N N", dtypes=INEXACT, arg="a")

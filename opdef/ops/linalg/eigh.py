@@ -21,7 +21,7 @@ from opdef import (
     same_as,
     samples,
 )
-from opdef.extend import Array, Gradients, Samples
+from opdef.extend import Array, Gradients, Samples, Spectrum
 from opdef.ops.linalg.batches import nan_where
 from opdef.ops.linalg.grading import large_rows_first, rows_put_back
 from opdef.ops.linalg.hermitian import Triangle, hermitian
@@ -31,7 +31,7 @@ from opdef.ops.linalg.scaling import in_range, rescaled
 from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps, with_real_diagonal, with_standard_phase
 
 
-class Eigh(OpMaker, type="eigh", numpy="numpy.linalg.eigh"):
+class Eigh(OpMaker, type="eigh", numpy="numpy.linalg.eigh", spectrum=Spectrum("Eigenvalues", {"Eigenvectors": -1})):
     """Eigenvalues and eigenvectors of Hermitian matrices.
 
     A matrix with NaN or infinity in the triangle that is read gives NaN, for that matrix alone.
@@ -57,9 +57,9 @@ def eigh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> tuple[Array, Array]
 class EighGradOpMaker(GradOpMaker, op=Eigh):
     def apply(self, op: ForwardOp) -> Gradients:
         w, v = op.Eigenvalues, op.Eigenvectors
-        return {
-            "X": EighGrad.call(w, v, op.grad("Eigenvalues"), without_turning(v, op.grad("Eigenvectors")), **op.attrs)
-        }
+        v_grad = without_turning(v, op.grad("Eigenvectors"))
+        # `spectrum=` above takes care of ties.
+        return {"X": EighGrad.call(w, v, op.grad("Eigenvalues"), v_grad, op.UPLO, checked=False)}
 
 
 class EighGrad(OpMaker, type="eigh_grad", kernel_dtype="Eigenvectors_GRAD"):
@@ -75,6 +75,9 @@ class EighGrad(OpMaker, type="eigh_grad", kernel_dtype="Eigenvectors_GRAD"):
     Eigenvectors_GRAD = Input("... N N", dtypes=INEXACT)
     X_GRAD = Output("... N N", dtype=same_as(Eigenvectors), optional=True)
     UPLO: Triangle = Attr("L", doc="The forward op's. The gradient is the same for either triangle.")
+    checked: bool = Attr(
+        True, keyword_only=True, doc="Warn of a tie that matters, and refuse a loss that depends on a phase."
+    )
 
 
 @composite(EighGrad)
@@ -85,12 +88,14 @@ def eigh_grad(
     Eigenvectors_GRAD: Operand,
     *,
     UPLO: Triangle,
+    checked: bool,
 ) -> Operand:
     w, v = Eigenvalues, Eigenvectors
     projection = v.mH @ Eigenvectors_GRAD
     mixing = projection - projection.mH
-    # The check passes dw on. It warns of a tie that matters, and refuses a loss that depends on a phase.
-    stretch: Operand = CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection, mixing)
+    stretch: Operand = (
+        CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection, mixing) if checked else Eigenvalues_GRAD
+    )
     rotation: Operand = DivideByGaps.call(mixing, w) / 2
     return (v * stretch[..., None, :] + v @ rotation) @ v.mH
 

@@ -1,5 +1,7 @@
 """The generalised Hermitian eigenproblem."""
 
+from typing import Any
+
 import numpy as np
 
 from opdef import (
@@ -18,15 +20,15 @@ from opdef import (
     ops,
     real_of,
 )
-from opdef.extend import Closure, Gradients, body_gradients, common_dtype, is_complex, real_dtype
+from opdef.extend import Closure, Gradients, Spectrum, body_gradients, common_dtype, is_complex, real_dtype
 from opdef.ops.linalg.eigh import eigh_invariants
 from opdef.ops.linalg.hermitian import Triangle
 from opdef.ops.linalg.norm import unit_of
-from opdef.ops.linalg.phases import against_turning, pivots, turning
-from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps
+from opdef.ops.linalg.phases import against_turning, turning
+from opdef.ops.linalg.spectrum import DivideByGaps
 
 
-class EighGeneralized(OpMaker, type="eigh_generalized"):
+class EighGeneralized(OpMaker, type="eigh_generalized", spectrum=Spectrum("Eigenvalues", {"Eigenvectors": -1})):
     """The eigenvalues `w` and eigenvectors `v` for which `a @ v` is `b @ v * w`, as from `scipy.linalg.eigh(a, b)`.
 
     A `b` that is not positive definite is refused. Ties, phases, NaN and infinity are treated as in `eigh`.
@@ -54,23 +56,20 @@ class EighGeneralizedGradOpMaker(GradOpMaker, op=EighGeneralized):
 
     def apply(self, op: ForwardOp) -> Gradients:
         w, v, v_grad = op.Eigenvalues, op.Eigenvectors, op.grad("Eigenvectors")
-        projection, through_phases = v.mH @ v_grad, ops.zero_gradient(op.B.shape, v.dtype)
+        projection = v.mH @ v_grad
+        through_phases: Any = ops.zero_gradient(v.shape, v.dtype)
         if is_complex(v.dtype) and not v_grad.known_zero:
             # It is Lᴴ V that has the standard phase, for the Cholesky factor L.
-            b = Closure.of(lambda b: _lower_factor(b, op.UPLO), [op.B.meta])
-            lower = b(op.B)
-            standard = lower.mH @ v
-            correction = against_turning(standard, pivots(standard), turning(v, v_grad))
+            factor, b = Closure.of(lambda b: _lower_factor(b, op.UPLO), [v.meta]), ops.broadcast_to(op.B, v.shape)
+            standard = factor(b).mH @ v
+            correction = against_turning(standard, turning(v, v_grad))
             projection = projection + standard.mH @ correction
-            projection = ops.where(ops.eye(w.shape[-1], dtype=bool), projection.real, projection)
-            lower_grad = ops.sum_to(v @ correction.mH, lower.shape)
-            (through_phases,), _ = body_gradients(b, [op.B], [lower_grad])
+            (through_phases,), _ = body_gradients(factor, [b], [v @ correction.mH])
         mixing = projection - projection.mH
         sensitivity = None if projection.known_zero else _sensitivity(ops.hermitian(op.A, op.UPLO), op.B, w, v)
-        stretch = CheckSpectralGradient.call(op.grad("Eigenvalues"), w, projection, mixing, sensitivity)
-        core = ops.diag_embed(stretch) + DivideByGaps.call(mixing, w, sensitivity) / 2
+        core = ops.diag_embed(op.grad("Eigenvalues")) + DivideByGaps.call(mixing, w, sensitivity) / 2
         weighed = core * (w[..., None, :] / 2 + w[..., None] / 2) + (projection + projection.mH) / 4
-        return {"A": v @ core @ v.mH, "B": through_phases - ops.sum_to(v @ weighed @ v.mH, op.B.shape)}
+        return {"A": v @ core @ v.mH, "B": ops.subtract(through_phases, v @ weighed @ v.mH)}
 
 
 def _lower_factor(b: Operand, UPLO: Triangle) -> Operand:

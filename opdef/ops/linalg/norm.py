@@ -108,6 +108,9 @@ class VectorNormGradOpMaker(GradOpMaker, op=VectorNorm):
             norms = VectorNorm.call(x, axis=op.axis, keepdims=True, ord=op.ord)
         return {"X": grad * _slopes(x, norms, op.axis, op.ord)}
 
+    def of_square(self, op: ForwardOp) -> Gradients | None:
+        return {"X": with_reduced_dims(op.grad("Out"), op.X.shape, op.axis) * op.X} if op.ord == 2 else None
+
 
 def _slopes(x: Operand, norms: Operand, axis: Axes, ord: float) -> Operand:
     if ord == 2:

@@ -69,7 +69,7 @@ class QrGradOpMaker(GradOpMaker, op=Qr):
 
     def apply(self, op: ForwardOp) -> Gradients:
         count = min_dim(*op.X.shape[-2:])
-        q, q_grad = leading_columns(op.Q, op.grad("Q"), count)
+        q, q_grad = leading_columns(op.Q, op.grad("Q"), count, op.reached("Q") if op.mode == "complete" else None)
         r, r_grad = op.R[..., :count, :], ops.triu(op.grad("R")[..., :count, :])
         # The result is the same for any scale. With this one, products of R and its gradient stay in range.
         scale = QrScale.call(r[..., :count])[..., None, None]

@@ -16,6 +16,7 @@ from opdef import (
     Output,
     kernel,
     min_dim,
+    ops,
     samples,
 )
 from opdef.extend import Array, DimLike, Gradients, Samples, is_complex
@@ -35,7 +36,7 @@ def outside_span(basis: Operand, vectors: Operand) -> Operand | None:
 
 
 def leading_columns(
-    unitary: Operand, gradient: Operand, count: DimLike, standard_phase: bool = False
+    unitary: Operand, gradient: Operand, count: DimLike, reached: Operand | None, standard_phase: bool = False
 ) -> tuple[Operand, Operand]:
     """The first `count` columns of a full factor, and their gradient with that of the extra columns folded in.
 
@@ -46,6 +47,10 @@ def leading_columns(
     leading, extra = unitary[..., :count], unitary[..., count:]
     extra_gradient = without_turning(extra, gradient[..., count:]) if standard_phase else gradient[..., count:]
     extra_gradient = CheckExtraColumns.call(extra_gradient, extra)
+    if reached is not None:
+        # A forward derivative meets this before the check, which is then silent on columns that nothing reads.
+        is_read = ops.any(ops.broadcast_to(reached, unitary.shape)[..., count:], -2, keepdims=True)
+        extra_gradient = extra_gradient * is_read.astype(extra.dtype)
     return leading, gradient[..., :count] - extra @ (extra_gradient.mH @ leading)
 
 

@@ -24,7 +24,7 @@ from opdef import (
     real_of,
     samples,
 )
-from opdef.extend import Array, DimLike, Gradients, Labels, Samples, axis_rule, is_complex, real_dtype
+from opdef.extend import Array, Gradients, Labels, Samples, Spectrum, axis_rule, is_complex, real_dtype
 from opdef.ops.linalg.batches import first_marked, identities, nan_where, passed_on
 from opdef.ops.linalg.grading import rows_put_back, with_large_lines_first
 from opdef.ops.linalg.phases import turning, without_turning
@@ -40,11 +40,11 @@ from opdef.ops.linalg.spectrum import (
     with_real_diagonal,
 )
 from opdef.ops.linalg.subspaces import leading_columns, outside_span, refuse_turning
-from opdef.ops.shape.index import Span, spelled_out
-from opdef.ops.shape.slice import Slice
 
 
-class Svdvals(OpMaker, type="svdvals", numpy="numpy.linalg.svdvals"):
+class Svdvals(
+    OpMaker, type="svdvals", numpy="numpy.linalg.svdvals", spectrum=Spectrum("S", singular=True, part_of="svd")
+):
     """The singular values of each matrix. One with NaN or infinity gives NaN, for itself alone."""
 
     X = Input("... M N", dtypes=INEXACT)
@@ -66,7 +66,7 @@ def svdvals_by_svd(X: Operand) -> Operand:
     return values
 
 
-class Svd(OpMaker, type="svd"):
+class Svd(OpMaker, type="svd", spectrum=Spectrum("S", {"U": -1, "Vh": -2}, singular=True)):
     """Orthonormal `U` and `Vh`, and singular values `S`, for which `(U * S[..., None, :]) @ Vh` is the matrix.
 
     A matrix with NaN or infinity gives NaN, for that matrix alone.
@@ -115,38 +115,14 @@ def svd(ctx: KernelContext, X: Array, *, full_matrices: bool) -> tuple[Array, Ar
 
 class SvdGradOpMaker(GradOpMaker, op=Svd):
     def apply(self, op: ForwardOp) -> Gradients:
-        count = op.S.shape[-1]
-        u, u_grad = _leading(op.U, op.grad("U"), count, _reads_past(op, op.U, -1))
-        v, v_grad = _leading(op.Vh.mH, op.grad("Vh").mH, count, _reads_past(op, op.Vh, -2))
+        count, rows = op.S.shape[-1], op.reached("Vh") if op.full_matrices else None
+        columns = op.reached("U") if op.full_matrices else None
+        u, u_grad = leading_columns(op.U, op.grad("U"), count, columns, standard_phase=True)
+        rows = rows if rows is None else ops.broadcast_to(rows, op.Vh.shape).mT
+        v, v_grad = leading_columns(op.Vh.mH, op.grad("Vh").mH, count, rows, standard_phase=True)
         if is_complex(u.dtype):
             u_grad = without_turning(u, u_grad, turning(v, v_grad))
-        return {"X": SvdGrad.call(u, op.S, v, u_grad, op.grad("S"), v_grad)}
-
-
-def _reads_past(op: ForwardOp, factor: Operand, axis: int) -> bool:
-    """Whether the loss may use the extra vectors of a factor, which lie along `axis`."""
-    count, size = op.S.shape[-1], factor.shape[axis]
-    for reader, _ in op.terms(factor):
-        if reader is None or reader.schema is not Slice.schema:
-            return True
-        entry = [entry for entry in spelled_out(reader.attrs["index"], factor.shape) if entry is not None][axis]
-        if entry == Span(None, count, 1):
-            continue
-        if not all(
-            isinstance(part, int | None) for part in (count, size, *(entry if isinstance(entry, Span) else [entry]))
-        ):
-            return True
-        if np.any(np.arange(size)[slice(*entry) if isinstance(entry, Span) else entry] >= count):
-            return True
-    return False
-
-
-def _leading(unitary: Operand, gradient: Operand, count: DimLike, with_extra: bool) -> tuple[Operand, Operand]:
-    if unitary.shape[-1] == count:
-        return unitary, gradient
-    if not with_extra:
-        return unitary[..., :count], gradient[..., :count]
-    return leading_columns(unitary, gradient, count, standard_phase=True)
+        return {"X": SvdGrad.call(u, op.S, v, u_grad, op.grad("S"), v_grad, checked=False)}
 
 
 class SingularGradients(OpMaker):
@@ -169,11 +145,16 @@ class SvdGrad(SingularGradients, type="svd_grad", internal=True):
     """
 
     X_GRAD = Output("... M N", optional=True)
+    checked: bool = Attr(
+        True, keyword_only=True, doc="Warn of a tie that matters, and refuse a loss that depends on a phase."
+    )
 
 
 @composite(SvdGrad)
-def svd_grad(U: Operand, S: Operand, V: Operand, U_GRAD: Operand, S_GRAD: Operand, V_GRAD: Operand) -> Operand:
-    stretch: Operand = CheckSingularGradient.call(U, S, V, U_GRAD, S_GRAD, V_GRAD)
+def svd_grad(
+    U: Operand, S: Operand, V: Operand, U_GRAD: Operand, S_GRAD: Operand, V_GRAD: Operand, *, checked: bool
+) -> Operand:
+    stretch: Operand = CheckSingularGradient.call(U, S, V, U_GRAD, S_GRAD, V_GRAD) if checked else S_GRAD
     left, right = U.mH @ U_GRAD, V.mH @ V_GRAD
     together, opposed = left + right, left - right
     rotation: Operand = DivideByGaps.call(together - together.mH, S) / 2

@@ -47,7 +47,7 @@ def within(k: int, rows: int, columns: int) -> int:
     return max(-rows, min(k, columns))
 
 
-class Triangular(OpMaker, linear_in=["X"]):
+class Triangular(OpMaker, linear_in=["X"], moves="pads"):
     X = Input("... M N", arg="m")
     Out = Output("... M N")
     k: int = Attr(0, doc="The last diagonal that is kept: 0 is the main one, and positive ones lie above it.")
@@ -112,7 +112,7 @@ def eye_samples(draw: Draw) -> Samples:
     yield {"N": 0, "M": 2, "k": -1, "dtype": draw.dtype}
 
 
-class DiagEmbed(OpMaker, type="diag_embed", linear_in=["X"]):
+class DiagEmbed(OpMaker, type="diag_embed", linear_in=["X"], moves="pads"):
     """Square matrices with the last dim of `x` on a diagonal, and zeros elsewhere."""
 
     X = Input("*S N")

@@ -52,7 +52,7 @@ for comparison in (Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual):
     namespace_kernel(comparison)
 
 
-class Where(OpMaker, type="where", promote=common_dtype, kernel_dtype="X", linear_in=["X Y"]):
+class Where(OpMaker, type="where", promote=common_dtype, kernel_dtype="X", linear_in=["X Y"], moves="copies"):
     """`x` where `condition` holds, and `y` elsewhere."""
 
     Condition = Input("...", dtypes=BOOL)

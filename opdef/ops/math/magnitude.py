@@ -31,6 +31,9 @@ class AbsGradOpMaker(GradOpMaker, op=Abs):
         direction = over_length(op.X, ops.where(op.Out == 0, 1, op.Out)) if is_complex(op.X.dtype) else ops.sign(op.X)
         return {"X": op.grad("Out") * direction}
 
+    def of_square(self, op: ForwardOp) -> Gradients:
+        return {"X": op.grad("Out") * op.X}
+
 
 class Sign(OpMaker, type="sign", numpy="numpy.sign"):
     """`x / abs(x)` for each element, and 0 for 0. The gradient of a real input, or at 0, is 0."""

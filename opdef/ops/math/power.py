@@ -176,3 +176,6 @@ class HypotGradOpMaker(GradOpMaker, op=Hypot):
         length = Hypot.call(widened(op.X), widened(op.Y)) if op.Out.dtype in HALF else op.Out
         length = ops.where(length == 0, 1, length)
         return {"X": op.grad("Out") * (op.X / length), "Y": op.grad("Out") * (op.Y / length)}
+
+    def of_square(self, op: ForwardOp) -> Gradients:
+        return {"X": op.grad("Out") * op.X, "Y": op.grad("Out") * op.Y}

@@ -144,7 +144,7 @@ class MeanGradOpMaker(GradOpMaker, op=Mean):
         return {"X": ops.broadcast_to(with_reduced_dims(share, op.X.shape, op.axis), op.X.shape)}
 
 
-class SumTo(OpMaker, type="sum_to", linear_in=["X"]):
+class SumTo(OpMaker, type="sum_to", linear_in=["X"], moves="adds"):
     """The sum over the dims along which `shape` was broadcast: the adjoint of `broadcast_to`."""
 
     X = Input(dtypes=DIFFERENTIABLE)

@@ -19,7 +19,7 @@ from opdef.extend import Array, Gradients, Labels, Samples, Shape, axis_rule, fo
 from opdef.ops.views import view_kernel
 
 
-class BroadcastTo(OpMaker, type="broadcast_to", numpy="numpy.broadcast_to", linear_in=["X"]):
+class BroadcastTo(OpMaker, type="broadcast_to", numpy="numpy.broadcast_to", linear_in=["X"], moves="copies"):
     """A view that repeats the input to fill `shape`."""
 
     X = Input(arg="array")

@@ -62,7 +62,7 @@ def matrices_and_diagonals(ndim: int, first: int, second: int) -> tuple[DimLabel
     return matrices, (*(label for label in matrices if label is not None), None)
 
 
-class Diagonal(OpMaker, type="diagonal", numpy="numpy.diagonal", linear_in=["X"]):
+class Diagonal(OpMaker, type="diagonal", numpy="numpy.diagonal", linear_in=["X"], moves="copies"):
     """A view of a diagonal: the other dims in order, then the diagonal."""
 
     X = Input(arg="a")
@@ -98,7 +98,7 @@ class DiagonalGradOpMaker(GradOpMaker, op=Diagonal):
         return {"X": FillDiagonalTensor.call(zeros, grad, op.offset, op.axis1, op.axis2)}
 
 
-class FillDiagonalTensor(OpMaker, type="fill_diagonal_tensor", linear_in=["X Y"], in_place=True):
+class FillDiagonalTensor(OpMaker, type="fill_diagonal_tensor", linear_in=["X Y"], in_place=True, moves="copies"):
     """A copy of `x` with `y` on a diagonal."""
 
     X = Input(dtypes=FILL_DTYPES)

@@ -17,7 +17,7 @@ def stop_gradient(ctx: KernelContext, X: Array) -> Array:
     return X
 
 
-class MatchShape(OpMaker, type="match_shape", internal=True):
+class MatchShape(OpMaker, type="match_shape", internal=True, moves="copies"):
     """The input, once it is known to have the shape of `like`."""
 
     X = Input("*S")

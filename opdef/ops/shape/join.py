@@ -22,7 +22,7 @@ from opdef import (
 from opdef.extend import Array, Gradients, Samples, Shape, TangentOp, format_shape, normalize_axis, unify_shapes
 
 
-class Join(OpMaker, linear_in=["X"]):
+class Join(OpMaker, linear_in=["X"], moves="copies"):
     X = Input(variadic=True, arg="arrays")
     Out = Output()
     axis: Axis = Attr(0)

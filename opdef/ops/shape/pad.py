@@ -38,7 +38,7 @@ def _as_pairs(widths: Any) -> Any:
     return tuple(row * 2 if len(row) == 1 else row for row in rows)
 
 
-class Pad(OpMaker, type="pad", numpy="numpy.pad"):
+class Pad(OpMaker, type="pad", numpy="numpy.pad", moves="pads"):
     """The input with new elements before and after it in each dim."""
 
     X = Input(arg="array")

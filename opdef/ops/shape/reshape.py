@@ -21,7 +21,7 @@ from opdef.extend import Array, Gradients, Labels, Samples, Shape, as_shape, axi
 from opdef.ops.views import view_kernel
 
 
-class Reshape(OpMaker, type="reshape", numpy="numpy.reshape", linear_in=["X"]):
+class Reshape(OpMaker, type="reshape", numpy="numpy.reshape", linear_in=["X"], moves="copies"):
     """The elements, read in row-major order, in another shape. A view where the strides allow."""
 
     X = Input(arg="a")

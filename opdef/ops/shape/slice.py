@@ -33,7 +33,7 @@ from opdef.ops.shape.index import FULL, Index, IndexAttr, array_index, index_lab
 from opdef.ops.views import view_kernel
 
 
-class Slice(OpMaker, type="slice", linear_in=["X"]):
+class Slice(OpMaker, type="slice", linear_in=["X"], moves="copies"):
     """The view `x[index]`."""
 
     X = Input()
@@ -62,7 +62,7 @@ class SliceGradOpMaker(GradOpMaker, op=Slice):
         return {"X": SliceGrad.call(op.grad("Out"), op.index, op.X.shape)}
 
 
-class SliceGrad(OpMaker, type="slice_grad", linear_in=["Out_GRAD"], internal=True):
+class SliceGrad(OpMaker, type="slice_grad", linear_in=["Out_GRAD"], internal=True, moves="pads"):
     """Zeros of `shape`, with the input at `index`."""
 
     Out_GRAD = Input(dtypes=DIFFERENTIABLE)

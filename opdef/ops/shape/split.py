@@ -29,7 +29,7 @@ from opdef.ops.views import view_kernel
 MAX_SECTIONS = 65_536
 
 
-class Split(OpMaker, type="split", numpy="numpy.split", linear_in=["X"]):
+class Split(OpMaker, type="split", numpy="numpy.split", linear_in=["X"], moves="copies"):
     """A list of views that cut the input along a dim."""
 
     X = Input(arg="ary")

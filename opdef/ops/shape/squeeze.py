@@ -34,7 +34,7 @@ from opdef.extend import (
 from opdef.ops.views import view_kernel
 
 
-class ExpandDims(OpMaker, type="expand_dims", numpy="numpy.expand_dims", linear_in=["X"]):
+class ExpandDims(OpMaker, type="expand_dims", numpy="numpy.expand_dims", linear_in=["X"], moves="copies"):
     """A view with new dims of size 1."""
 
     X = Input(arg="a")
@@ -49,7 +49,7 @@ def infer_expand_dims(X: TensorMeta, *, axis: int | Sequence[int]) -> TensorMeta
     return TensorMeta(tuple(1 if index in new else next(old) for index in range(ndim)), X.dtype)
 
 
-class Squeeze(OpMaker, type="squeeze", numpy="numpy.squeeze", linear_in=["X"]):
+class Squeeze(OpMaker, type="squeeze", numpy="numpy.squeeze", linear_in=["X"], moves="copies"):
     """A view without some dims of size 1."""
 
     X = Input(arg="a")

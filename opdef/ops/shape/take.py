@@ -69,7 +69,7 @@ def taken_labels(X: TensorMeta, Indices: TensorMeta, axis: int | None) -> tuple[
     return all_but([axis], X.ndim), positions, (..., *range(axis), *positions, *range(axis + 1, X.ndim))
 
 
-class Take(OpMaker, type="take", numpy="numpy.take", linear_in=["X"]):
+class Take(OpMaker, type="take", numpy="numpy.take", linear_in=["X"], moves="copies"):
     """The entries at `indices` along a dim. An index out of range is refused."""
 
     X = Input(arg="a")
@@ -129,7 +129,7 @@ def take_samples(draw: Draw) -> Samples:
     yield {"X": draw(0, 2), "Indices": np.zeros(0, "int64"), "axis": 0}
 
 
-class ScatterAdd(OpMaker, type="scatter_add", linear_in=["X Values"]):
+class ScatterAdd(OpMaker, type="scatter_add", linear_in=["X Values"], moves="adds"):
     """A copy of `a` with `values` added where `take` would read. A repeated index adds each time.
 
     Half precision accumulates in float32, and many repeats in double precision. An index out of range is refused.
@@ -203,7 +203,7 @@ def scatter_add_samples(draw: Draw) -> Samples:
     yield {"X": draw(2, 3), "Indices": np.array([[2, 0], [2, 1]]), "Values": draw(2), "axis": 1}
 
 
-class TakeAlongAxis(OpMaker, type="take_along_axis", numpy="numpy.take_along_axis", linear_in=["X"]):
+class TakeAlongAxis(OpMaker, type="take_along_axis", numpy="numpy.take_along_axis", linear_in=["X"], moves="copies"):
     """For each line along a dim, the entries at that line's own `indices`. An index out of range is refused."""
 
     X = Input(arg="arr")

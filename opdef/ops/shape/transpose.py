@@ -20,7 +20,7 @@ from opdef.extend import Array, Gradients, Labels, Samples, axis_rule, normalize
 from opdef.ops.views import view_kernel
 
 
-class Transpose(OpMaker, type="transpose", numpy="numpy.transpose", linear_in=["X"]):
+class Transpose(OpMaker, type="transpose", numpy="numpy.transpose", linear_in=["X"], moves="copies"):
     """A view with the dims in another order."""
 
     X = Input(arg="a")

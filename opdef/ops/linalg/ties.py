@@ -1,0 +1,374 @@
+"""The ops that take a decomposition's gradient to its limit at a tie. `grad/ties.py` builds them."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from opdef import (
+    INEXACT,
+    Attr,
+    Body,
+    DegenerateSpectrumWarning,
+    Draw,
+    ForwardOp,
+    GradOpMaker,
+    Input,
+    KernelContext,
+    OpdefError,
+    Operand,
+    OpMaker,
+    Output,
+    ResourceExhaustedError,
+    TensorMeta,
+    infer_shape,
+    kernel,
+    ops,
+    samples,
+)
+from opdef.extend import (
+    DIFFERENTIABLE,
+    Array,
+    Batch,
+    BodyLabels,
+    Closure,
+    Gradients,
+    Labels,
+    Mapped,
+    Samples,
+    axis_rule,
+    batch_rule,
+    first_marked,
+    real_dtype,
+    without_warnings,
+)
+from opdef.ops.linalg.extrapolate import extrapolated_gradients
+from opdef.ops.linalg.spectrum import asymmetry_tolerance
+from opdef.ops.linalg.tie_search import Evaluation, Outcome, Search, Values, accuracy_of
+
+
+class AtTies(OpMaker, internal=True, kernel_dtype="Values"):
+    axes: Sequence[Literal[-1, -2]] = Attr((), doc="For each of `Vectors`, the dim that counts them.")
+    singular: bool = Attr(False, doc="The values are singular values.")
+    order: int = Attr(1, ge=1, doc="Which derivative this is.")
+    nested: bool = Attr(False, doc="The gradients that arrive have been divided by the same gaps.")
+    handed_to: str | None = Attr(None, doc="What may get the vectors as they are, for the warning.")
+
+
+def _arguments_of_limit(
+    Plain: Any, Values: Any, ValuesGrad: Any, Vectors: Any, VectorGrads: Any, Seeds: Any, **_: object
+) -> list[TensorMeta]:
+    return [Values, *Vectors, *Seeds]
+
+
+class LimitAtTies(AtTies, type="limit_at_ties", linear_in=["Plain Seeds"]):
+    """The gradients that a decomposition's rule gave, with their limits for the matrices whose values are close.
+
+    It warns where there is none. Without a body, only the values have a gradient, which is checked and passed on.
+    """
+
+    Plain = Input(variadic=True, dtypes=DIFFERENTIABLE, mixed_dtypes=True, doc="What the rule gave.")
+    Values = Input(dtypes=INEXACT, mixed_dtypes=True)
+    ValuesGrad = Input(dtypes=INEXACT, mixed_dtypes=True, optional=True)
+    Vectors = Input(variadic=True, optional=True, dtypes=INEXACT, mixed_dtypes=True)
+    VectorGrads = Input(variadic=True, optional=True, dtypes=INEXACT, mixed_dtypes=True)
+    Seeds = Input(variadic=True, optional=True, dtypes=DIFFERENTIABLE, mixed_dtypes=True)
+    body = Body(
+        _arguments_of_limit, optional=True, doc="Gives `Plain` and `VectorGrads` again, and is linear in `Seeds`."
+    )
+    Out = Output(variadic=True)
+
+
+@infer_shape(LimitAtTies)
+def infer_limit_at_ties(
+    Plain: list[TensorMeta],
+    Values: Any,
+    ValuesGrad: Any,
+    Vectors: Any,
+    VectorGrads: Any,
+    Seeds: Any,
+    body: Any,
+    **_: Any,
+) -> list[TensorMeta]:
+    return Plain
+
+
+@kernel(LimitAtTies, backend="any")
+def limit_at_ties(
+    ctx: KernelContext,
+    Plain: list[Array],
+    Values: Array,
+    ValuesGrad: Array | None,
+    Vectors: list[Array],
+    VectorGrads: list[Array],
+    Seeds: list[Array],
+    body: Closure | None,
+    **attrs: Any,
+) -> list[Array]:
+    results = [ctx.xp.asarray(gradient, copy=True) for gradient in Plain]
+    if body is None:
+        if ValuesGrad is not None and _may_be_close(ctx, Values, 0, singular=False):
+            _warn(ctx, Values.shape[:-1], _told_apart(ctx.to_host(Values), ctx.to_host(ValuesGrad)), **attrs)
+    elif search := _searched(ctx, Values, Vectors, Seeds, body, [*Plain, *VectorGrads], **attrs):
+        chosen = search.outcome == Outcome.LIMIT
+        for at, limit in enumerate(search.limits if chosen.any() else ()):
+            merged = np.array(ctx.to_host(Plain[at])).reshape(limit.shape)
+            merged[chosen] = limit[chosen]
+            results[at] = ctx.asarray(merged.reshape(Plain[at].shape))
+    return results
+
+
+def _may_be_close(ctx: KernelContext, values: Array, width: float, singular: bool) -> bool:
+    """The quick test, which is all that most runs pay."""
+    xp = ctx.xp
+    if 0 in values.shape:
+        return False
+    if ctx.dtype_of(values).kind == "c":
+        sizes = xp.abs(values)
+        # Close values have close projections on any line.
+        values, largest = xp.sort(xp.real(values * (0.8 + 0.6j)), axis=-1), xp.max(sizes, axis=-1, keepdims=True)
+    else:
+        largest = xp.maximum(xp.abs(values[..., :1]), xp.abs(values[..., -1:]))
+    reach = width * xp.clip(largest, 1, None)
+    return bool(xp.any(xp.abs(values[..., 1:] - values[..., :-1]) <= reach) or (singular and xp.any(values <= reach)))
+
+
+def _told_apart(values: Values, grads: Values) -> Values:
+    """Only exact ties are held to equal gradients: across a gap of rounding, a steep loss has unequal ones."""
+    values, grads = (x.reshape(-1, x.shape[-1]) for x in (values, grads))
+    tolerance = asymmetry_tolerance(values.dtype) * abs(grads).max(-1)[:, None, None]
+    differ = (values[:, None] == values[..., None]) & (abs(grads[:, None] - grads[..., None]) > tolerance)
+    return np.where(differ.any((1, 2)), Outcome.DEPENDS_ON_BASIS, Outcome.PLAIN)
+
+
+def _searched(
+    ctx: KernelContext,
+    values: Array,
+    vectors: list[Array],
+    seeds: Sequence[Array] | None,
+    body: Closure,
+    plain: list[Array] | None,
+    **attrs: Any,
+) -> Search | None:
+    """None if no values are close. Without `seeds` and `plain`, the search is for any gradients that may arrive."""
+    accuracy, batch, axes = accuracy_of(ctx.dtype_of(values)), values.shape[:-1], attrs["axes"]
+    width = accuracy.narrow_if_nested if attrs["nested"] else accuracy.narrow
+    if not _may_be_close(ctx, values, width, attrs["singular"]) or any(0 in v.shape for v in vectors):
+        return None
+    if seeds is None:
+        seeds = [
+            _probe(x.meta) for x in body.graph.inputs[1 + len(vectors) : len(body.graph.inputs) - len(body.captured)]
+        ]
+    count = len(plain) - len(axes) if plain else attrs["count"]
+
+    def flat(x: Array) -> Values:
+        return ctx.to_host(x).reshape(math.prod(batch), *x.shape[len(batch) :])
+
+    def as_columns(matrices: Sequence[Values]) -> list[Values]:
+        return [x if axis == -1 else x.mT.conj() for x, axis in zip(matrices, axes, strict=True)]
+
+    def split(found: Sequence[Array]) -> Evaluation:
+        ours = list(map(flat, found[: count + len(axes)]))
+        return Evaluation(ours[:count], as_columns(ours[count:]), list(map(ctx.to_host, found[len(ours) :])))
+
+    def evaluate(shifted: Values, columns: list[Values]) -> Evaluation | None:
+        try:
+            with without_warnings():
+                return split(
+                    body.apply([*(x.reshape(*batch, *x.shape[1:]) for x in (shifted, *as_columns(columns))), *seeds])
+                )
+        except ResourceExhaustedError:
+            raise
+        except OpdefError:  # A long step may leave the domain of the loss.
+            return None
+
+    given = flat(values), as_columns(list(map(flat, vectors)))
+    others = [np.zeros(0)] * (len(body.graph.outputs) - count - len(axes))
+    if (at_zero := split([*plain, *map(ctx.asarray, others)]) if plain else evaluate(*given)) is None:
+        return None
+    search = Search(*given, evaluate, at_zero, attrs["singular"], attrs["nested"])
+    search.run()
+    _warn(ctx, batch, search.outcome, **attrs)
+    return search
+
+
+def _probe(meta: TensorMeta) -> Values:
+    real, imaginary = np.random.default_rng(0).uniform(0.5, 1.5, (2, *map(int, meta.shape)))
+    return np.asarray(real + 1j * imaginary if meta.dtype.kind == "c" else real).astype(meta.dtype)
+
+
+def _warn(
+    ctx: KernelContext,
+    batch: tuple[int, ...],
+    outcome: Values,
+    *,
+    singular: bool,
+    order: int,
+    handed_to: str | None,
+    **_: Any,
+) -> None:
+    worst = outcome.max(initial=Outcome.PLAIN)
+    if worst <= Outcome.LIMIT:
+        return
+    matrix = first_marked(ctx, ctx.asarray((outcome == worst).reshape(batch)))
+    kind = "tied singular values, or one of zero" if singular else "tied eigenvalues"
+    derivative = {1: "first derivative", 2: "second derivative"}.get(order, f"derivative of order {order}")
+    if handed_to:
+        verdict = (
+            f"their vectors, which are one basis among many, are handed on to {handed_to}. So opdef cannot establish "
+            f"the {derivative}, and there is none unless the choice cancels later. Hand on something like `V @ V.mH`"
+        )
+    elif worst == Outcome.DEPENDS_ON_BASIS:
+        verdict = f"the loss tells them or their vectors apart. So its {derivative} does not exist there"
+    else:
+        verdict = (
+            f"opdef cannot establish the {derivative} there. The loss is not smooth as they part, or it reads them "
+            "from the matrix itself, as `diag(V.mH @ A @ V)` does"
+        )
+    ctx.warn(
+        f"{matrix} has {kind}, and {verdict}. The result leaves out the terms that divide by their gap",
+        DegenerateSpectrumWarning,
+    )
+
+
+class LimitAtTiesGradOpMaker(GradOpMaker, op=LimitAtTies):
+    """The limit is a weighted sum of the body's results, for steps that suit any `Seeds`."""
+
+    def apply(self, op: ForwardOp) -> Gradients:
+        grads, unread = (
+            op.grad("Out"),
+            dict.fromkeys(["Values", "ValuesGrad", "Vectors", "VectorGrads", "Seeds", "body"]),
+        )
+        if op.body is None:
+            return unread | {"Plain": grads}
+        shifts = TieShifts.call(op.Values, op.Vectors, op.Seeds, op.body, count=len(grads), **op.attrs)
+        is_limit = ops.any(shifts != 0, -1)
+        chosen = [is_limit[(..., *[None] * (grad.ndim - is_limit.ndim))] for grad in grads]
+        wanted = [op.needs("Values")]
+        for slot, group in ("Vectors", op.Vectors), ("Seeds", op.Seeds), ("body", op.body.captured):
+            wanted += [op.needs(slot, at) for at in range(len(group))]
+        seeds = [
+            None if grad.known_zero else ops.where(flags, grad, 0) for flags, grad in zip(chosen, grads, strict=True)
+        ]
+        seeds += [None] * (len(op.body.graph.outputs) - len(seeds))
+        values, *found = extrapolated_gradients(shifts, [op.Values, *op.Vectors, *op.Seeds], op.body, seeds, wanted)
+        first, second = len(op.Vectors), len(op.Vectors) + len(op.Seeds)
+        plain = [
+            grad if grad.known_zero else ops.where(flags, 0, grad) for flags, grad in zip(chosen, grads, strict=True)
+        ]
+        return unread | {
+            "Plain": plain,
+            "Values": values,
+            "Vectors": found[:first],
+            "Seeds": found[first:second],
+            "body": found[second:],
+        }
+
+
+class TieShifts(AtTies, type="tie_shifts", differentiable=False):
+    """What `limit_at_ties` adds to each value at its longest step, whatever its `Seeds` are."""
+
+    Values = Input(dtypes=INEXACT, mixed_dtypes=True)
+    Vectors = Input(variadic=True, dtypes=INEXACT, mixed_dtypes=True)
+    Seeds = Input(variadic=True, optional=True, shape_only=True, mixed_dtypes=True)
+    body = Body(lambda Values, Vectors, Seeds, **_: [Values, *Vectors, *Seeds])
+    Out = Output()
+    count: int = Attr(1, ge=1, doc="How many of the body's results are the rule's gradients.")
+
+
+@infer_shape(TieShifts)
+def infer_tie_shifts(Values: TensorMeta, Vectors: Any, Seeds: Any, body: Closure, **_: Any) -> TensorMeta:
+    return TensorMeta(Values.shape, real_dtype(Values.dtype))
+
+
+@kernel(TieShifts, backend="any")
+def tie_shifts(
+    ctx: KernelContext, Values: Array, Vectors: list[Array], Seeds: Any, body: Closure, **attrs: Any
+) -> Array:
+    search = _searched(ctx, Values, Vectors, None, body, None, **attrs)
+    return ctx.asarray(search.shifts.reshape(Values.shape)) if search else ctx.zeros(*ctx.out)
+
+
+def _labels(body: Closure, vectors: int, **slots: slice | int) -> Labels:
+    """`slots` says where the labels of each further slot are among those of the body's arguments and results."""
+    found = BodyLabels(body, along=0)
+    every = [*found.args, *found.results]
+    return Labels(
+        Values=every[0],
+        Vectors=every[1 : 1 + vectors],
+        Seeds=found.args[1 + vectors :],
+        body=found.of(body),
+        **{name: every[place] for name, place in slots.items()},  # type: ignore[arg-type]
+    )
+
+
+@axis_rule(LimitAtTies)
+def limit_at_ties_labels(
+    Plain: Any, Values: TensorMeta, ValuesGrad: Any, Vectors: Any, VectorGrads: Any, Seeds: Any, body: Any, **_: Any
+) -> Labels:
+    if body is None:
+        whole = [(..., *[None] * (x.ndim - Values.ndim + 1)) for x in Plain]
+        return Labels(Plain=whole, Values="... _", ValuesGrad="... _", Out=whole)
+    start = 1 + len(Vectors) + len(Seeds)
+    plain, end = slice(start, start + len(Plain)), start + len(Plain) + len(Vectors)
+    return _labels(body, len(Vectors), Plain=plain, VectorGrads=slice(plain.stop, end), Out=plain)
+
+
+@axis_rule(TieShifts)
+def tie_shifts_labels(Values: Any, Vectors: Any, Seeds: Any, body: Closure, **_: Any) -> Labels:
+    return _labels(body, len(Vectors), Out=0)
+
+
+def _for_all(batch: Batch, body: Closure, *arguments: Operand) -> list[Operand]:
+    return [batch.full(x) for x in body.apply([Mapped(value, True) for value in arguments])]
+
+
+@batch_rule(LimitAtTies)
+def batched_limit_at_ties(
+    batch: Batch,
+    Plain: Any,
+    Values: Mapped,
+    ValuesGrad: Any,
+    Vectors: Any,
+    VectorGrads: Any,
+    Seeds: Any,
+    body: Any,
+    **attrs: Any,
+) -> list[Operand]:
+    plain, vectors, grads, seeds = ([batch.full(x) for x in group] for group in (Plain, Vectors, VectorGrads, Seeds))
+    values_grad, whole = ValuesGrad and batch.full(ValuesGrad), body and functools.partial(_for_all, batch, body)
+    return list(LimitAtTies.call(plain, batch.full(Values), values_grad, vectors, grads, seeds, whole, **attrs))
+
+
+@batch_rule(TieShifts)
+def batched_tie_shifts(batch: Batch, Values: Mapped, Vectors: Any, Seeds: Any, body: Closure, **attrs: Any) -> Any:
+    if not any(x.is_batched for x in (Values, *Vectors, *body.captured)):
+        # Only the seeds differ, as the columns of a Jacobian do.
+        seeds = [ops.zero_gradient(*x.meta) for x in Seeds]
+
+        def one(*arguments: Operand) -> list[Operand]:
+            return [x.value for x in body.apply([Mapped(value, False) for value in arguments])]
+
+        return Mapped(TieShifts.call(Values.value, [x.value for x in Vectors], seeds, one, **attrs), False)
+    vectors, seeds = ([batch.full(x) for x in group] for group in (Vectors, Seeds))
+    return TieShifts.call(batch.full(Values), vectors, seeds, functools.partial(_for_all, batch, body), **attrs)
+
+
+def _sample_body(values: Operand, vectors: Operand, seed: Operand) -> list[Operand]:
+    return [vectors * seed * values[..., None], vectors * seed]
+
+
+@samples(LimitAtTies, only=True)
+def limit_at_ties_samples(draw: Draw) -> Samples:
+    values, plain = np.arange(3) + np.tanh(draw(2, 3).real) / 4, [draw(2, 3, 3)]
+    yield {"Plain": plain, "Values": values, "ValuesGrad": draw(2, 3)}
+    factors = {"Vectors": [draw(2, 3, 3)], "VectorGrads": [draw(2, 3, 3)], "Seeds": [draw(2, 3, 3)]}
+    yield {"Plain": plain, "Values": values.astype(draw(1).dtype), **factors, "body": _sample_body, "axes": [-1]}
+
+
+@samples(TieShifts, only=True)
+def tie_shifts_samples(draw: Draw) -> Samples:
+    values = (np.arange(3) + np.tanh(draw(2, 3).real) / 4).astype(draw(1).dtype)
+    yield {"Values": values, "Vectors": [draw(2, 3, 3)], "Seeds": [draw(2, 3, 3)], "body": _sample_body, "axes": [-1]}
