@@ -56,6 +56,7 @@ class KernelContext:
         xp: The array API namespace of the device.
         device: What `xp`'s creation functions take as `device=`.
         out: The inferred shape and dtype of the first output.
+        ties_settled: The node is part of the gradient rule of an op with a `Spectrum`, and need not warn of ties.
     """
 
     def __init__(
@@ -69,6 +70,7 @@ class KernelContext:
         self._wanted = wanted
         self._operands = node.operands
         self._attrs, self._optimize = node.attrs, optimize
+        self.ties_settled = bool(node.origin and node.origin.ties_settled)
         self.xp = place.xp
         self.device = place.sample.device
         self.out: TensorMeta = (node.results[0] or node.all_results())[0].meta

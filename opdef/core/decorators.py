@@ -15,7 +15,6 @@ from opdef.core.bodies import with_closures
 from opdef.core.closed import isolated
 from opdef.core.dtypes import ALL, as_dtypes, format_dtypes
 from opdef.core.errors import InvalidArgumentError
-from opdef.core.first_release import LATER_ATTRS
 from opdef.core.kernels import Kernel
 from opdef.core.op_maker import OpReference, schema_of
 from opdef.core.plugins import load_built_ins
@@ -101,9 +100,11 @@ def kernel(
         ).at(schema.type, None)
 
     def register(function: F) -> F:
-        bound = with_closures(schema, _checked(schema, function, "kernel", ["ctx", *_input_names(schema)]), "arrays")
-        suits = when and with_closures(schema, _checked(schema, when, "kernel's `when`", _input_names(schema)), "metas")
-        new = Kernel(bound, backend, layout, served, suits)
+        check_signature(schema, function, "kernel", ["ctx", *_input_names(schema)])
+        if when is not None:
+            check_signature(schema, when, "kernel's `when`", _input_names(schema))
+        bound = with_closures(schema, function, "arrays")
+        new = Kernel(bound, backend, layout, served, when and with_closures(schema, when, "metas"))
         if not new.is_builtin:
             load_built_ins()
         rivals = [old for old in schema.kernels if new.rivals(old)]
@@ -148,35 +149,20 @@ def upgrade(op: OpReference, *, from_version: int, replace: bool = False) -> Cal
 
 def _registrar(schema: OpSchema, field: str, role: str, replace: bool) -> Callable[[F], F]:
     def register(function: F) -> F:
-        checked = _checked(schema, function, role, _input_names(schema))
+        check_signature(schema, function, role, _input_names(schema))
         registry.check_may_replace(getattr(schema, field), function, f"the {role} of {schema.type}", replace)
         is_composite = field == "composite"
-        bound = with_closures(schema, checked, "operands" if is_composite else "metas")
+        bound = with_closures(schema, function, "operands" if is_composite else "metas")
         # A built-in composite never calls `gradients`, and is spared the cost.
         is_direct = not is_composite or registry.is_builtin(function)
         setattr(schema, field, bound if is_direct else _in_isolation(bound))
-        if not is_direct and registry.is_builtin(schema.declared_by) and replace:
+        if not is_direct and replace:
             # They compute what the old composite did.
             schema.kernels[:] = [old for old in schema.kernels if not old.is_builtin]
         registry.note_change()
         return function
 
     return register
-
-
-def _checked(schema: OpSchema, function: Callable[..., Any], role: str, leading: Sequence[str]) -> Callable[..., Any]:
-    """`function`, as one that takes every attr of the op."""
-    later = LATER_ATTRS.get(schema.type)
-    if later not in schema.attrs or not callable(function) or later in inspect.signature(function).parameters:
-        check_signature(schema, function, role, leading)
-        return function
-    check_signature(schema, function, role, leading, without=later)
-
-    @functools.wraps(function)
-    def call(*inputs: Any, **attrs: Any) -> Any:
-        return function(*inputs, **{name: value for name, value in attrs.items() if name != later})
-
-    return call
 
 
 def _in_isolation(composite: Callable[..., Any]) -> Callable[..., Any]:
@@ -187,9 +173,7 @@ def _in_isolation(composite: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def check_signature(
-    schema: OpSchema, function: Callable[..., Any], role: str, leading: Sequence[str], without: str | None = None
-) -> None:
+def check_signature(schema: OpSchema, function: Callable[..., Any], role: str, leading: Sequence[str]) -> None:
     """`function` must take `leading` by position and the op's attrs by name. `ctx` may go by any name."""
     expected = ", ".join([*leading, *["*"] * bool(schema.attrs), *schema.attrs])
     if not callable(function):
@@ -203,7 +187,7 @@ def check_signature(
     )
     named = {found.name for found in rest if found.kind in (found.POSITIONAL_OR_KEYWORD, found.KEYWORD_ONLY)}
     takes_any_attr = any(found.kind == found.VAR_KEYWORD for found in rest)
-    attrs_match = named <= schema.attrs.keys() if takes_any_attr else named == schema.attrs.keys() - {without}
+    attrs_match = named <= schema.attrs.keys() if takes_any_attr else named == schema.attrs.keys()
     if not inputs_match or not attrs_match or len(rest) != len(named) + takes_any_attr:
         taken = inspect.Signature([one.replace(annotation=one.empty, default=one.empty) for one in parameters])
         name = getattr(function, "__name__", function)

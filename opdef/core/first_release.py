@@ -1,13 +1,5 @@
 """The names that the first release took. Any other may be a user's already, so these lists never grow."""
 
-LATER_ATTRS = {
-    "eigh_grad": "checked",
-    "eig_grad": "checked",
-    "svd_grad": "checked",
-    "check_extra_columns": "tangent",
-}
-"""Attrs that these ops gained later, and that change no value. A user's kernel for one need not take its attr."""
-
 _TYPES = """
     abs adam add all any arange arccos arccosh arcsin arcsinh arctan arctan2 arctanh argmax argmin argsort avg_pool2d
     batch_norm bitwise_and bitwise_or bitwise_xor broadcast_to cast ceil check_extra_columns check_full_rank

@@ -16,10 +16,15 @@ class Origin(NamedTuple):
     line: int
     gradient_of: str | None = None
     """For a backward node, the type of the forward op that `file` and `line` point at."""
+    ties_settled: bool = False
+    """The node is part of a rule whose result a `limit_at_ties` node checks, so it need not warn of ties itself."""
 
     def in_gradient_of(self, op_type: str) -> Origin:
         """The origin of the nodes that differentiate a node built here."""
         return self if self.gradient_of else Origin(self.file, self.line, op_type)
+
+    def with_ties_settled(self) -> Origin:
+        return self._replace(ties_settled=True)
 
     def __str__(self) -> str:
         source = linecache.getline(self.file, self.line).strip()

@@ -67,6 +67,7 @@ def op_schema(op: OpSchema) -> dict[str, Any]:
         "attrs": _closed(attrs, [name for name, attr in op.attrs.items() if attr.required]),
         **({"bodies": _closed(bodies, [slot.name for _, slot in op.bodies if slot.is_required])} if bodies else {}),
         "gradient_of": {"type": ["string", "null"]},
+        "ties_settled": {"type": "boolean"},
         "comment": {"type": "string"},
     }
     required = ["type", *["version"] * (op.version > 1), *(key for key, part in parts.items() if "required" in part)]

@@ -42,10 +42,15 @@ class FileOrigin(Origin):
     place = ""
 
     @classmethod
-    def of(cls, path: Path | str, place: str, line: int = 0, gradient_of: str | None = None) -> FileOrigin:
-        origin = cls(str(path), line, gradient_of)
+    def of(
+        cls, path: Path | str, place: str, line: int = 0, gradient_of: str | None = None, ties_settled: bool = False
+    ) -> FileOrigin:
+        origin = cls(str(path), line, gradient_of, ties_settled)
         origin.place = place
         return origin
+
+    def with_ties_settled(self) -> Origin:
+        return FileOrigin.of(self.file, self.place, self.line, self.gradient_of, True)
 
     def in_gradient_of(self, op_type: str) -> Origin:
         return self if self.gradient_of else FileOrigin.of(self.file, self.place, self.line, op_type)

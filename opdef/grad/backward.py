@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -36,7 +37,8 @@ def backpropagate(
     the nodes that have a rule. Only the gradients of `sources` are sure to be zero outside their masks.
     """
     walk = _Walk(builder, differentiate or through_node)
-    totals = walk.run(seeds, sources, boundary)
+    with contextlib.closing(walk):
+        totals = walk.run(seeds, sources, boundary)
     return totals | {value: walk.masks.clean(totals[value]) for value in sources if value in totals}
 
 
@@ -49,6 +51,10 @@ class _Walk:
         self.masks = Masks(next_serial())
         self.clean = self.masks.clean
         self._kinks = Kinks(self.masks)
+
+    def close(self) -> None:
+        """The rules that it has noted refer back to it, and eager tensors must be freed without the collector."""
+        del self._kinks
 
     def anew(self, builder: Builder) -> _Walk:
         return _Walk(builder, through_node)
@@ -171,8 +177,8 @@ def through_node(
 ) -> Contributions:
     if node.schema.grad_maker:
         return _by_rule("apply", builder, node, arrived, needed)
-    walk = _Walk(builder, through_node)
-    return [(value, walk.masks.clean(gradient)) for value, gradient in walk.through_composite(node, arrived, needed)]
+    with contextlib.closing(_Walk(builder, through_node)) as walk:
+        return [(value, walk.clean(gradient)) for value, gradient in walk.through_composite(node, arrived, needed)]
 
 
 def _by_rule(

@@ -81,7 +81,7 @@ class Kinks:
         else:
             doubted = _beside_inputs(node, at_zero & unknown.flags() if unknown else at_zero)
         return [
-            (x, call_named("at_kink", gradient, like.astype(gradient.dtype), x, doubted))
+            (x, call_named("at_kink", gradient, None if like is gradient else like.astype(gradient.dtype), x, doubted))
             for (x, gradient), like in zip(contributions, smooth, strict=True)
         ]
 
@@ -122,8 +122,8 @@ class Kinks:
         if kind in ("pow", "scaled_pow", "square"):
             return self._of_power(node, length, depth)
         if kind == "at_kink":
-            factor, unknown = self._divided(operands[1], length, depth)
-            return Quotient(factor, either(unknown, self._masks.branch(None, operands[3], True)))
+            factor, unknown = self._divided(operands[-3], length, depth)
+            return Quotient(factor, either(unknown, self._masks.branch(None, operands[-1], True)))
         groups = [linear for linear, _ in linear_parts(node)]
         if kind == "broadcast_to" or (kind == "sum_to" and _lies_along(length, value)):
             groups = [operands]

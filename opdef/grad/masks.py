@@ -248,6 +248,7 @@ def _moved(value: Operand, flags: dict[Operand, Operand | bool]) -> Operand:
         for label, size in zip(dims, _padded(flags[x], x.ndim) if x in flags else x.shape, strict=True)
         if size != 1
     } | {None}
+    needed |= set(outputs[0]).symmetric_difference(label for dims in inputs for label in dims)
 
     def shrunk(x: Operand, dims: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(size if label in needed else 1 for size, label in zip(x.shape, dims, strict=True))

@@ -17,6 +17,7 @@ from opdef.core.node import Node, ancestors
 from opdef.core.operand import Operand
 
 LIMIT = "limit_at_ties"
+_WHOLE_GRADIENTS = (LIMIT, "eigh_grad", "eig_grad", "svd_grad")
 
 
 class _Reach(NamedTuple):
@@ -135,7 +136,7 @@ def _of_results(node: Node, reach: Mapping[Operand, _Reach]) -> list[_Reach]:
     results, read = node.all_results(), set(node.read_operands())
     found = [(at, reach[x]) for at, x in enumerate(node.all_operands()) if x in reach and x in read]
     with_vectors = sum(one.has_vectors for _, one in found)
-    if node.schema.type == LIMIT:
+    if node.schema.type in _WHOLE_GRADIENTS:
         return [_FREE] * len(results)
     if node.bodies() or any(one.axes is None for _, one in found):
         return [_PICKED] * len(results)

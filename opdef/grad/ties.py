@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from opdef.core.call import builder_of, call_named, expand_composite, known_zeros, promoted
-from opdef.core.node import Builder, Node, ancestors, metas_of
+from opdef.core.node import Builder, Node, ancestors, building, current_origin, metas_of
 from opdef.core.operand import Operand
+from opdef.core.registry import is_builtin
 from opdef.core.replay import Replay
 from opdef.core.slots import Slots, regrouped
 from opdef.core.spectrum import Spectrum
@@ -27,6 +28,7 @@ class Walk(Protocol):
 
     is_transposed: bool
 
+    def close(self) -> None: ...
     def anew(self, builder: Builder) -> Walk: ...
     def run(self, seeds: Contributions, sources: Any, boundary: Any) -> dict[Operand, Operand]: ...
     def by_rule(self, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]) -> Contributions: ...
@@ -83,39 +85,39 @@ class Decompositions:
             if value in progress.totals:
                 gradient = walk.clean(progress.totals[value])
                 arrived[result] = arrived[result] + gradient if result in arrived else gradient
-        plain = walk.by_rule(main, arrived, progress.needed) if arrived else []
-        plain = [(value, walk.clean(gradient)) for value, gradient in plain if not gradient.known_zero]
-        values = _result(main, spectrum.values)
-        if not plain:
-            return plain
-        axes = {_result(main, slot): axis for slot, axis in spectrum.vectors.items()}
+        if not arrived:
+            return []
+        values, axes = (
+            _result(main, spectrum.values),
+            {_result(main, slot): at for slot, at in spectrum.vectors.items()},
+        )
+        # With no gradient on the vectors nothing is divided by a gap, and a built-in rule checks the values' own.
+        if arrived.keys().isdisjoint(axes) and not walk.is_transposed and is_builtin(main.schema.declared_by):
+            return walk.by_rule(main, arrived, progress.needed)
+        with building(builder, current_origin().with_ties_settled()):
+            plain = walk.by_rule(main, arrived, progress.needed)
+        if not (plain := [(value, walk.clean(gradient)) for value, gradient in plain if not gradient.known_zero]):
+            return []
         region = region_after(
             [value for value, result in same.items() if result is values],
             {value: axes[result] for value, result in same.items() if result in axes},
             self._readers,
             self._targets,
         )
-        call = functools.partial(
-            call_named,
+        seeds = _seeds(walk, region, progress)
+        settled = call_named(
             LIMIT,
             [gradient for _, gradient in plain],
             values,
+            list(axes),
+            [arrived[x] if x in arrived else known_zeros(builder, x.meta) for x in axes],
+            [seed for _, seed in seeds],
+            _body(walk, main, same, region, [value for value, _ in seeds], progress.needed),
+            axes=list(axes.values()),
             singular=spectrum.singular,
+            handed_to=_receiver(region, progress),
             **_orders(region),
         )
-        # Without gradients on the vectors nothing is divided by a gap. A tangent has no gradients to check.
-        if arrived.keys().isdisjoint(axes) and not walk.is_transposed:
-            settled = call(ValuesGrad=arrived[values])
-        else:
-            seeds = _seeds(walk, region, progress)
-            settled = call(
-                Vectors=list(axes),
-                VectorGrads=[arrived[x] if x in arrived else known_zeros(builder, x.meta) for x in axes],
-                Seeds=[seed for _, seed in seeds],
-                body=_body(walk, main, same, region, [value for value, _ in seeds], progress.needed),
-                axes=list(axes.values()),
-                handed_to=_receiver(region, progress),
-            )
         return [(value, gradient) for (value, _), gradient in zip(plain, settled, strict=True)]
 
 
@@ -143,8 +145,7 @@ def _orders(region: Region) -> dict[str, Any]:
     is_in_gradient = any(node.origin and node.origin.gradient_of for node in region.nodes)
     return {
         "order": 1 + max([is_in_gradient, *(node.attrs["order"] for node in limits)]),
-        "nested": any(node.bodies() for node in limits)
-        or any(node.schema.type == "extrapolate" for node in region.nodes),
+        "nested": bool(limits) or any(node.schema.type == "extrapolate" for node in region.nodes),
     }
 
 
@@ -203,7 +204,7 @@ def _with_choices_of_rule(main: Node, same: Iterable[Operand], region: Region) -
         return [x for x in node.read_operands() if x not in varying] if node.serial > main.serial else []
 
     tested: set[Operand] = set()
-    for node in ancestors([x for node in region.nodes for x in follow(node)], follow):
+    for node in ancestors([x for reader in region.nodes for x in follow(reader)], follow):
         read = node.read_operands()
         is_test = (
             node.origin
@@ -230,9 +231,8 @@ def _body(
         copy = _Shifted({value: given[result] for value, result in same.items() if result in given}, region.ends)
         copy.run(_with_choices_of_rule(main, same, region), [])
         targets = [copy.ends[value] if value in copy.ends else copy.values[value] for value in seeded]
-        # If one of these stands in for the values, as the matrix does in `diag(V.T @ A @ V)`, the limit is not found.
-        others = [new for old, new in copy.values.items() if old in needed and new.producer is None]
-        others = [value for value in others if value not in set(given.values()) and _orders(region)["order"] == 1]
+        # A rule may take another way if fewer of its inputs are needed.
+        others = [new for old, new in copy.values.items() if old in needed and old not in same and not new.producer]
         inner = walk.anew(builder)
         totals = inner.run(list(zip(targets, arguments[len(factors) :], strict=True)), [*given.values(), *others], ())
         twin = Node(
@@ -243,10 +243,14 @@ def _body(
         )
         arrived = {value: inner.clean(totals[value]) for value in given.values() if value in totals}
         wanted = {builder.adopt(value) for value in main.all_operands() if value in needed}
+        with building(builder, current_origin().with_ties_settled()):
+            plain = inner.by_rule(twin, arrived, wanted)
+        inner.close()
         return [
-            *(inner.clean(grad) for _, grad in inner.by_rule(twin, arrived, wanted) if not grad.known_zero),
+            *(inner.clean(grad) for _, grad in plain if not grad.known_zero),
             *(arrived[x] if x in arrived else known_zeros(builder, x.meta) for x in arguments[1 : len(factors)]),
-            *(inner.clean(totals[value]) for value in others if value in totals),
+            # They show if another input stands in for the values, as the matrix does in `diag(V.T @ A @ V)`.
+            *(inner.clean(totals[value]) for value in others if value in totals and _orders(region)["order"] == 1),
         ]
 
     return body

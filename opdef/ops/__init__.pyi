@@ -234,12 +234,13 @@ def argsort(a: OperandLike, axis: int | None = -1) -> Operand:
         axis: None sorts the flattened input.
     """
 
-def at_kink(value: OperandLike, smooth: OperandLike, x: OperandLike, unknown: OperandLike) -> Operand:
+def at_kink(value: OperandLike, smooth: OperandLike | None = None, *, x: OperandLike, unknown: OperandLike) -> Operand:
     """`value`, with the derivatives of `smooth`, which equals it. Where `unknown` holds, one in `x` warns.
 
     Args:
         value: (shape [...]; float16, bfloat16, float32, float64, complex64, complex128)
-        smooth: (shape [...]; float16, bfloat16, float32, float64, complex64, complex128)
+        smooth: By default, `value` itself. (shape [...]; float16, bfloat16, float32, float64,
+            complex64, complex128)
         x: (shape [...]; float16, bfloat16, float32, float64, complex64, complex128)
         unknown: (shape [...]; bool)
 
@@ -372,7 +373,7 @@ def check_converged(x: OperandLike, residual: OperandLike, allowed: OperandLike,
         out: (shape [*S])
     """
 
-def check_extra_columns(columns_grad: OperandLike, columns: OperandLike, tangent: bool = False) -> Operand:
+def check_extra_columns(columns_grad: OperandLike, columns: OperandLike) -> Operand:
     """Passes on the gradient of the columns that fill a factor of `svd` or `qr` out to a square.
 
     Any basis of their span would serve, so it warns if the loss uses one of several. It refuses a loss that
@@ -381,7 +382,6 @@ def check_extra_columns(columns_grad: OperandLike, columns: OperandLike, tangent
     Args:
         columns_grad: (shape [..., M, K]; float32, float64, complex64, complex128)
         columns: (shape [..., M, K]; float32, float64, complex64, complex128)
-        tangent: What is passed on is how the columns move, which is at right angles to all.
 
     Returns:
         out: (shape [..., M, K])
@@ -442,7 +442,7 @@ def check_singular_gradient(
         u_grad: (shape [..., M, K]; float32, float64, complex64, complex128)
         s_grad: (shape [..., K]; the real dtype of U)
         v_grad: (shape [..., N, K]; float32, float64, complex64, complex128)
-        any_tie: Warn of every tie and zero, as a second derivative must.
+        any_tie: Warn of every tie and zero.
 
     Returns:
         out: (shape [..., K]; the real dtype of U)
@@ -470,7 +470,7 @@ def check_spectral_gradient(
             float64, complex64, complex128)
         sensitivity: How far rounding the matrix moves each value, over epsilon, if that can
             exceed the largest value. (shape [..., N]; float32, float64, complex64, complex128)
-        any_tie: Warn of every tie, as a second derivative must.
+        any_tie: Warn of every tie.
 
     Returns:
         out: (shape [..., N])
@@ -783,12 +783,7 @@ def eig(a: OperandLike) -> EigResult:
     """
 
 def eig_grad(
-    eigenvalues: OperandLike,
-    eigenvectors: OperandLike,
-    eigenvalues_grad: OperandLike,
-    eigenvectors_grad: OperandLike,
-    *,
-    checked: bool = True,
+    eigenvalues: OperandLike, eigenvectors: OperandLike, eigenvalues_grad: OperandLike, eigenvectors_grad: OperandLike
 ) -> Operand | None:
     """The complex gradient of `eig`: V⁻ᴴ (diag(dw) + K) Vᴴ. A real input gets its real part.
 
@@ -800,7 +795,6 @@ def eig_grad(
         eigenvectors: (shape [..., N, N]; complex64, complex128)
         eigenvalues_grad: (shape [..., N]; complex64, complex128)
         eigenvectors_grad: (shape [..., N, N]; complex64, complex128)
-        checked: Warn of a tie that matters, and refuse a loss that depends on a phase.
 
     Returns:
         x_grad: (shape [..., N, N])
@@ -855,8 +849,6 @@ def eigh_grad(
     eigenvalues_grad: OperandLike,
     eigenvectors_grad: OperandLike,
     UPLO: Literal["L", "U"] = "L",
-    *,
-    checked: bool = True,
 ) -> Operand | None:
     """The Hermitian gradient of `eigh`: V (diag(dw) + K) Vᴴ.
 
@@ -869,7 +861,6 @@ def eigh_grad(
         eigenvalues_grad: (shape [..., N]; the real dtype of Eigenvectors)
         eigenvectors_grad: (shape [..., N, N]; float32, float64, complex64, complex128)
         UPLO: The forward op's. The gradient is the same for either triangle.
-        checked: Warn of a tie that matters, and refuse a loss that depends on a phase.
 
     Returns:
         x_grad: (shape [..., N, N]; the dtype of Eigenvectors)
@@ -1426,11 +1417,10 @@ def less_equal(x1: OperandLike, x2: OperandLike) -> Operand:
 def limit_at_ties(
     plain: Sequence[OperandLike],
     values: OperandLike,
-    valuesgrad: OperandLike | None = None,
-    vectors: Sequence[OperandLike] | None = None,
-    vectorgrads: Sequence[OperandLike] | None = None,
-    seeds: Sequence[OperandLike] | None = None,
-    body: Callable[..., Any] | None = None,
+    vectors: Sequence[OperandLike],
+    vectorgrads: Sequence[OperandLike],
+    seeds: Sequence[OperandLike],
+    body: Callable[..., Any],
     axes: Sequence[Literal[-1, -2]] = (),
     singular: bool = False,
     order: int = 1,
@@ -1439,12 +1429,11 @@ def limit_at_ties(
 ) -> list[Operand]:
     """The gradients that a decomposition's rule gave, with their limits for the matrices whose values are close.
 
-    It warns where there is none. Without a body, only the values have a gradient, which is checked and passed on.
+    It warns where there is none.
 
     Args:
-        plain: What the rule gave. (float16, bfloat16, float32, float64, complex64, complex128)
+        plain: What the rule gave. (float32, float64, complex64, complex128)
         values: (float32, float64, complex64, complex128)
-        valuesgrad: (float32, float64, complex64, complex128)
         vectors: (float32, float64, complex64, complex128)
         vectorgrads: (float32, float64, complex64, complex128)
         seeds: (float16, bfloat16, float32, float64, complex64, complex128)
@@ -2500,14 +2489,7 @@ def sum_to(x: OperandLike, shape: DimLike | Sequence[DimLike | str]) -> Operand:
     """
 
 def svd_grad(
-    u: OperandLike,
-    s: OperandLike,
-    v: OperandLike,
-    u_grad: OperandLike,
-    s_grad: OperandLike,
-    v_grad: OperandLike,
-    *,
-    checked: bool = True,
+    u: OperandLike, s: OperandLike, v: OperandLike, u_grad: OperandLike, s_grad: OperandLike, v_grad: OperandLike
 ) -> Operand | None:
     """The gradient of `svd`: U (diag(dS) + K) Vᴴ, plus what dU and dV have outside the span of U and V, over S.
 
@@ -2522,7 +2504,6 @@ def svd_grad(
         u_grad: (shape [..., M, K]; float32, float64, complex64, complex128)
         s_grad: (shape [..., K]; the real dtype of U)
         v_grad: (shape [..., N, K]; float32, float64, complex64, complex128)
-        checked: Warn of a tie that matters, and refuse a loss that depends on a phase.
 
     Returns:
         x_grad: (shape [..., M, N])

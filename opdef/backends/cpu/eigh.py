@@ -64,7 +64,6 @@ def lanes_eigh_grad(
     Eigenvectors_GRAD: Array,
     *,
     UPLO: Triangle,
-    checked: bool,
 ) -> Array:
     shape, dtype = ctx.out
     out, with_vectors = np.empty(shape, dtype), not ctx.is_zero("Eigenvectors_GRAD")
@@ -77,7 +76,7 @@ def lanes_eigh_grad(
         [(shape[-2:], dtype)],
         (with_vectors, tie_tolerance(shape[-1], dtype), asymmetry_tolerance(dtype)),
     )
-    if marked is not None and checked:
+    if marked is not None:
         if matrix := first_marked(ctx, marked > 1):
             raise phase_error(matrix)
         if matrix := first_marked(ctx, marked):

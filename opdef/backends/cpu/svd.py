@@ -53,7 +53,7 @@ def _suits_svd_grad(
 
 @kernel(SvdGrad, when=_suits_svd_grad)
 def lanes_svd_grad(
-    ctx: KernelContext, U: Array, S: Array, V: Array, U_GRAD: Array, S_GRAD: Array, V_GRAD: Array, *, checked: bool
+    ctx: KernelContext, U: Array, S: Array, V: Array, U_GRAD: Array, S_GRAD: Array, V_GRAD: Array
 ) -> Array:
     (shape, dtype), count = ctx.out, S.shape[-1]
     out, with_vectors = np.empty(shape, dtype), not (ctx.is_zero("U_GRAD") and ctx.is_zero("V_GRAD"))
@@ -66,7 +66,7 @@ def lanes_svd_grad(
         [((count, count), dtype)] * 3 + [(U.shape[-2:], dtype)],
         (tie_tolerance(count, dtype), asymmetry_tolerance(dtype)),
     )
-    if marked is not None and checked:
+    if marked is not None:
         context = copy.copy(ctx)
         context.out = TensorMeta((*shape[:-2], count), S.dtype)
         check_singular_gradient(context, U, S, V, U_GRAD, S_GRAD, V_GRAD, any_tie=False)

@@ -64,7 +64,6 @@ def cuda_eigh_grad(
     Eigenvectors_GRAD: Array,
     *,
     UPLO: Triangle,
-    checked: bool,
 ) -> Array:
     shape, dtype = ctx.out
     size, count = shape[-1], math.prod(shape[:-2])
@@ -79,7 +78,7 @@ def cuda_eigh_grad(
         *(tie_tolerance(size, dtype), asymmetry_tolerance(dtype)),
     )
     compiled("eigh", "eigh_grad", dtype, N=size)((-(-count // _BLOCK),), (_BLOCK,), arguments)
-    first_phase, first_tie = first.tolist() if checked else (count, count)
+    first_phase, first_tie = first.tolist()
     if first_phase < count:
         raise phase_error(matrix_at(first_phase, shape[:-2]))
     if first_tie < count:

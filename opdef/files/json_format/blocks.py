@@ -232,7 +232,9 @@ class _Reader:
             if contradictions and self._agrees_with_declared_inputs(node):
                 return False
             line = self._report.line_of(node.place)
-            origin = FileOrigin.of(self._path, format_place(node.place), line, node.entry.gradient_of)
+            origin = FileOrigin.of(
+                self._path, format_place(node.place), line, node.entry.gradient_of, node.entry.ties_settled
+            )
             outputs = {schema.output_index(slot): names for slot, names in node.outputs.items()}
             self._block.append(schema, operands, node.attrs, metas, outputs, origin)
         except Exception as error:

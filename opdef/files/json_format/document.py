@@ -90,6 +90,9 @@ class OpEntry(Entry):
     bodies: dict[str, Annotated[int, Field(ge=1), _WHOLE]] = Field(
         default={}, description="For each body slot, the position of its block. Inputs list what it captures."
     )
+    ties_settled: bool = Field(
+        default=False, description="A later `limit_at_ties` node warns of ties in place of this one."
+    )
     gradient_of: Name | None = Field(
         default=None, description="Marks a backward node, and says what it is the gradient of."
     )

@@ -100,5 +100,6 @@ def op_entry(op: Operator, block: Block) -> dict[str, Any]:
         "attrs": attrs,
         "bodies": block.bodies.get(op),
         "gradient_of": op.origin and op.origin.gradient_of,
+        "ties_settled": (op.origin and op.origin.ties_settled) or None,
     }
     return {key: value for key, value in entry.items() if value or value is False}

@@ -7,7 +7,6 @@ import numpy as np
 from opdef import (
     COMPLEX,
     INEXACT,
-    Attr,
     DegenerateSpectrumWarning,
     Draw,
     ForwardOp,
@@ -64,7 +63,7 @@ class EigGradOpMaker(GradOpMaker, op=Eig):
     def apply(self, op: ForwardOp) -> Gradients:
         w, v = op.Eigenvalues, op.Eigenvectors
         v_grad = without_turning(v, op.grad("Eigenvectors"))
-        return {"X": EigGrad.call(w, v, op.grad("Eigenvalues"), v_grad, checked=False)}
+        return {"X": EigGrad.call(w, v, op.grad("Eigenvalues"), v_grad)}
 
 
 class EigGrad(OpMaker, type="eig_grad", kernel_dtype="Eigenvectors_GRAD", internal=True):
@@ -79,25 +78,21 @@ class EigGrad(OpMaker, type="eig_grad", kernel_dtype="Eigenvectors_GRAD", intern
     Eigenvalues_GRAD = Input("... N", dtypes=COMPLEX)
     Eigenvectors_GRAD = Input("... N N", dtypes=COMPLEX)
     X_GRAD = Output("... N N", optional=True)
-    checked: bool = Attr(
-        True, keyword_only=True, doc="Warn of a tie that matters, and refuse a loss that depends on a phase."
-    )
 
 
 @composite(EigGrad)
 def eig_grad(
-    Eigenvalues: Operand, Eigenvectors: Operand, Eigenvalues_GRAD: Operand, Eigenvectors_GRAD: Operand, *, checked: bool
+    Eigenvalues: Operand,
+    Eigenvectors: Operand,
+    Eigenvalues_GRAD: Operand,
+    Eigenvectors_GRAD: Operand,
 ) -> Operand:
     w, v = Eigenvalues, Eigenvectors
     left: Operand = InvertEigenvectors.call(v).mH
     projection = v.mH @ Eigenvectors_GRAD
     sensitivity = None if Eigenvectors_GRAD.known_zero else _sensitivity(w, v, left)
     mixing = projection - v.mH @ (v * ops.diagonal(projection, 0, -2, -1).real[..., None, :])
-    stretch: Operand = (
-        CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection, mixing, sensitivity)
-        if checked
-        else Eigenvalues_GRAD
-    )
+    stretch: Operand = CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection, mixing, sensitivity)
     rotation: Operand = DivideByGaps.call(mixing, w.conj(), sensitivity)
     return (left * stretch[..., None, :] + left @ rotation) @ v.mH
 

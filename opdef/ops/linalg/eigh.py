@@ -58,8 +58,7 @@ class EighGradOpMaker(GradOpMaker, op=Eigh):
     def apply(self, op: ForwardOp) -> Gradients:
         w, v = op.Eigenvalues, op.Eigenvectors
         v_grad = without_turning(v, op.grad("Eigenvectors"))
-        # `spectrum=` above takes care of ties.
-        return {"X": EighGrad.call(w, v, op.grad("Eigenvalues"), v_grad, op.UPLO, checked=False)}
+        return {"X": EighGrad.call(w, v, op.grad("Eigenvalues"), v_grad, op.UPLO)}
 
 
 class EighGrad(OpMaker, type="eigh_grad", kernel_dtype="Eigenvectors_GRAD"):
@@ -75,9 +74,6 @@ class EighGrad(OpMaker, type="eigh_grad", kernel_dtype="Eigenvectors_GRAD"):
     Eigenvectors_GRAD = Input("... N N", dtypes=INEXACT)
     X_GRAD = Output("... N N", dtype=same_as(Eigenvectors), optional=True)
     UPLO: Triangle = Attr("L", doc="The forward op's. The gradient is the same for either triangle.")
-    checked: bool = Attr(
-        True, keyword_only=True, doc="Warn of a tie that matters, and refuse a loss that depends on a phase."
-    )
 
 
 @composite(EighGrad)
@@ -88,14 +84,11 @@ def eigh_grad(
     Eigenvectors_GRAD: Operand,
     *,
     UPLO: Triangle,
-    checked: bool,
 ) -> Operand:
     w, v = Eigenvalues, Eigenvectors
     projection = v.mH @ Eigenvectors_GRAD
     mixing = projection - projection.mH
-    stretch: Operand = (
-        CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection, mixing) if checked else Eigenvalues_GRAD
-    )
+    stretch: Operand = CheckSpectralGradient.call(Eigenvalues_GRAD, w, projection, mixing)
     rotation: Operand = DivideByGaps.call(mixing, w) / 2
     return (v * stretch[..., None, :] + v @ rotation) @ v.mH
 

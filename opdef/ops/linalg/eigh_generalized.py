@@ -25,7 +25,7 @@ from opdef.ops.linalg.eigh import eigh_invariants
 from opdef.ops.linalg.hermitian import Triangle
 from opdef.ops.linalg.norm import unit_of
 from opdef.ops.linalg.phases import against_turning, turning
-from opdef.ops.linalg.spectrum import DivideByGaps
+from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps
 
 
 class EighGeneralized(OpMaker, type="eigh_generalized", spectrum=Spectrum("Eigenvalues", {"Eigenvectors": -1})):
@@ -67,7 +67,9 @@ class EighGeneralizedGradOpMaker(GradOpMaker, op=EighGeneralized):
             (through_phases,), _ = body_gradients(factor, [b], [v @ correction.mH])
         mixing = projection - projection.mH
         sensitivity = None if projection.known_zero else _sensitivity(ops.hermitian(op.A, op.UPLO), op.B, w, v)
-        core = ops.diag_embed(op.grad("Eigenvalues")) + DivideByGaps.call(mixing, w, sensitivity) / 2
+        unused = ops.zero_gradient(v.shape, v.dtype)
+        stretch = CheckSpectralGradient.call(op.grad("Eigenvalues"), w, unused, unused, sensitivity)
+        core = ops.diag_embed(stretch) + DivideByGaps.call(mixing, w, sensitivity) / 2
         weighed = core * (w[..., None, :] / 2 + w[..., None] / 2) + (projection + projection.mH) / 4
         return {"A": v @ core @ v.mH, "B": ops.subtract(through_phases, v @ weighed @ v.mH)}
 

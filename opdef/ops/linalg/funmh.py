@@ -23,6 +23,7 @@ from opdef import (
     TensorMeta,
     UnimplementedError,
     composite,
+    constant,
     kernel,
     ops,
     real_of,
@@ -41,6 +42,7 @@ from opdef.extend import (
     format_shape,
     is_complex,
     plain_function,
+    to_array,
     with_history,
 )
 from opdef.ops.linalg.batches import first_marked, passed_on
@@ -48,6 +50,7 @@ from opdef.ops.linalg.divided_differences import curvature_unit, first_differenc
 from opdef.ops.linalg.eigh import Eigh
 from opdef.ops.linalg.hermitian import Triangle
 from opdef.ops.linalg.hermitian_check import CheckHermitian
+from opdef.ops.linalg.rounded_zeros import RoundedZeros
 from opdef.ops.linalg.scalar_function import ScalarFunction, varies_along_last_dim
 
 
@@ -69,8 +72,23 @@ def funmh(x: OperandLike, f: Callable[[Operand], Operand], UPLO: Triangle = "L")
         raise InvalidArgumentError(f"f must be a function of the eigenvalues, not {type(f).__name__}")
     if isinstance(f, np.ufunc):
         raise InvalidArgumentError(f"f must be made of ops, such as ops.exp, not NumPy's {f.__name__}")
-    matrices = CheckHermitian.call(x)
+    # On the positive side it stays as it is, since a function such as `w * log(w)` has no value at zero.
+    return through_spectrum(x, f, UPLO, lambda w, zeros: zeros.of_either_sign() & (w < 0))
+
+
+def through_spectrum(
+    x: OperandLike,
+    f: Callable[[Operand], Operand],
+    UPLO: Triangle,
+    is_zero: Callable[[Operand, RoundedZeros], Operand] | None = None,
+) -> Operand:
+    """`is_zero` marks the eigenvalues that `f` gets as zero."""
+    given = x if isinstance(x, Operand) else constant(to_array(x, "x"))
+    matrices = CheckHermitian.call(given)
     w, v = Eigh.call(matrices, UPLO)
+    if is_zero:
+        # Subtracting a constant keeps the slope.
+        w = w - ops.stop_gradient(ops.where(is_zero(w, RoundedZeros(given, w, v)), w, 0))
     values = f(+w)  # A traced `f` may write into its argument.
     if not isinstance(values, Operand) or values.shape[-1:] != w.shape[-1:]:
         found = f"shape {format_shape(values.shape)}" if isinstance(values, Operand) else type(values).__name__

@@ -8,6 +8,7 @@ multiple of that part can be added to the loss, and one of them makes a loss tha
 from opdef import Operand, ops
 from opdef.extend import is_complex
 from opdef.ops.linalg.spectrum import pivot_threshold
+from opdef.ops.math.magnitude import over_length
 
 
 def pivots(vectors: Operand) -> Operand:
@@ -33,5 +34,9 @@ def without_turning(vectors: Operand, gradient: Operand, partners: Operand | Non
     """An equivalent gradient, in which no column's phase matters. `partners` is the `turning` of what turns along."""
     if not is_complex(vectors.dtype) or (gradient.known_zero and (partners is None or partners.known_zero)):
         return gradient
-    turns = turning(vectors, gradient)
-    return gradient + against_turning(vectors, turns if partners is None else turns + partners)
+    # What the pivots have is taken out first. Cancelling it would leave rounding where nothing else is.
+    pivot = vectors * pivots(vectors)
+    unit = over_length(pivot, abs(ops.sum(pivot, -2, keepdims=True)))
+    rest = gradient - 1j * unit * (unit.conj() * gradient).imag
+    turns = turning(vectors, rest)
+    return rest + against_turning(vectors, turns if partners is None else turns + partners)

@@ -109,13 +109,14 @@ def first_on_a_tie(
     return first_marked(ctx, narrow & (cancelled | (gaps.tied & ((reach != 0) | told_apart | any_tie))), core_dims=2)
 
 
-def warn_of_ties(ctx: KernelContext, matrix: str) -> None:
-    ctx.warn(
-        f"{matrix} has tied eigenvalues, or nearly tied ones, and the loss uses their eigenvectors or tells them "
-        "apart. The gradient is finite, and at a tie a first derivative is exact if the loss depends only on the span "
-        "of those eigenvectors. For a function of the matrix, such as its square root, it is not: use ops.funmh",
-        DegenerateSpectrumWarning,
-    )
+def warn_of_ties(ctx: KernelContext, matrix: str, values: str = "eigenvalues") -> None:
+    if not ctx.ties_settled:
+        ctx.warn(
+            f"{matrix} has tied {values}, or nearly tied ones. If the loss tells them apart, its first derivative "
+            "does not exist there. If it uses their vectors, this gradient op alone cannot establish it. The result "
+            "leaves out the terms that divide by their gap",
+            DegenerateSpectrumWarning,
+        )
 
 
 def phase_error(matrix: str, vector: str = "an eigenvector") -> InvalidArgumentError:
@@ -163,7 +164,7 @@ class CheckSpectralGradient(OpMaker, type="check_spectral_gradient", promote=com
     Mixing = Input("... N N", dtypes=INEXACT, doc="What is made of that to be divided by the gaps.")
     Sensitivity = DivideByGaps.Sensitivity
     Out = Output("... N")
-    any_tie: bool = Attr(False, doc="Warn of every tie, as a second derivative must.")
+    any_tie: bool = Attr(False, doc="Warn of every tie.")
 
 
 @kernel(CheckSpectralGradient, backend="any")
@@ -188,15 +189,35 @@ def check_spectral_gradient(
     def vectors() -> tuple[Array, Array]:
         return xp.max(xp.abs(Projection), axis=-2, keepdims=True), Mixing
 
+    if ctx.ties_settled:
+        return passed_on(ctx, Values_GRAD)
     if matrix := first_on_a_tie(ctx, gaps_between(ctx, Values, Sensitivity), Values_GRAD, vectors, any_tie):
         warn_of_ties(ctx, matrix)
     return passed_on(ctx, Values_GRAD)
 
 
+def has_weights(values_grad: Operand) -> bool:
+    """Whether the values are weighed one by one with an input. Equal weights at a tie may then move apart."""
+    seen, pending = {values_grad}, [values_grad]
+    while pending:
+        value = pending.pop()
+        if (node := value.producer) is None:
+            if value.constant_value is None and not value.known_zero:
+                return True
+        elif not node.schema.traits.spectrum:
+            alike = {x for x in node.read_operands() if x.shape[-1:] == values_grad.shape[-1:]} - seen
+            seen |= alike
+            pending += (x for x in alike if x.ndim <= values_grad.ndim)
+    return False
+
+
 class CheckSpectralGradientGradOpMaker(GradOpMaker, op=CheckSpectralGradient):
     def apply(self, op: ForwardOp) -> Gradients:
-        unused = ops.zero_gradient(op.Projection.shape, op.Projection.dtype)
-        checked = CheckSpectralGradient.call(op.grad("Out"), op.Values, unused, unused, op.Sensitivity, any_tie=True)
+        checked, unused = op.grad("Out"), ops.zero_gradient(op.Projection.shape, op.Projection.dtype)
+        if op.any_tie or has_weights(op.Values_GRAD):
+            checked = CheckSpectralGradient.call(
+                checked, op.Values, unused, unused, op.Sensitivity, any_tie=not op.any_tie
+            )
         return dict.fromkeys(["Values", "Projection", "Mixing", "Sensitivity"]) | {"Values_GRAD": checked}
 
 

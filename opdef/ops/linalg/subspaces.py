@@ -4,7 +4,6 @@ import numpy as np
 
 from opdef import (
     INEXACT,
-    Attr,
     DegenerateSpectrumWarning,
     Draw,
     ForwardOp,
@@ -64,11 +63,10 @@ class CheckExtraColumns(OpMaker, type="check_extra_columns", linear_in=["Columns
     Columns_GRAD = Input("... M K", dtypes=INEXACT)
     Columns = Input("... M K", dtypes=INEXACT)
     Out = Output("... M K")
-    tangent: bool = Attr(False, doc="What is passed on is how the columns move, which is at right angles to all.")
 
 
 @kernel(CheckExtraColumns, backend="any")
-def check_extra_columns(ctx: KernelContext, Columns_GRAD: Array, Columns: Array, *, tangent: bool) -> Array:
+def check_extra_columns(ctx: KernelContext, Columns_GRAD: Array, Columns: Array) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
     xp = ctx.xp
@@ -80,8 +78,7 @@ def check_extra_columns(ctx: KernelContext, Columns_GRAD: Array, Columns: Array,
             'to leave them out, pass full_matrices=False to svd or mode="reduced" to qr',
             DegenerateSpectrumWarning,
         )
-    if not tangent:
-        refuse_turning(ctx, xp.sum(xp.conj(Columns) * Columns_GRAD, axis=-2), largest, "an extra column")
+    refuse_turning(ctx, xp.sum(xp.conj(Columns) * Columns_GRAD, axis=-2), largest, "an extra column")
     return passed_on(ctx, Columns_GRAD)
 
 
@@ -95,7 +92,7 @@ def refuse_turning(ctx: KernelContext, along: Array, largest: Array, vector: str
 
 class CheckExtraColumnsGradOpMaker(GradOpMaker, op=CheckExtraColumns):
     def apply(self, op: ForwardOp) -> Gradients:
-        return {"Columns_GRAD": CheckExtraColumns.call(op.grad("Out"), op.Columns, tangent=True), "Columns": None}
+        return {"Columns_GRAD": CheckExtraColumns.call(op.grad("Out"), op.Columns), "Columns": None}
 
 
 @samples(CheckExtraColumns, only=True)

@@ -34,9 +34,11 @@ from opdef.ops.linalg.spectrum import (
     asymmetry_tolerance,
     first_on_a_tie,
     gaps_between,
+    has_weights,
     rounding_level,
     standard_phases,
     tie_tolerance,
+    warn_of_ties,
     with_real_diagonal,
 )
 from opdef.ops.linalg.subspaces import leading_columns, outside_span, refuse_turning
@@ -122,7 +124,7 @@ class SvdGradOpMaker(GradOpMaker, op=Svd):
         v, v_grad = leading_columns(op.Vh.mH, op.grad("Vh").mH, count, rows, standard_phase=True)
         if is_complex(u.dtype):
             u_grad = without_turning(u, u_grad, turning(v, v_grad))
-        return {"X": SvdGrad.call(u, op.S, v, u_grad, op.grad("S"), v_grad, checked=False)}
+        return {"X": SvdGrad.call(u, op.S, v, u_grad, op.grad("S"), v_grad)}
 
 
 class SingularGradients(OpMaker):
@@ -145,16 +147,18 @@ class SvdGrad(SingularGradients, type="svd_grad", internal=True):
     """
 
     X_GRAD = Output("... M N", optional=True)
-    checked: bool = Attr(
-        True, keyword_only=True, doc="Warn of a tie that matters, and refuse a loss that depends on a phase."
-    )
 
 
 @composite(SvdGrad)
 def svd_grad(
-    U: Operand, S: Operand, V: Operand, U_GRAD: Operand, S_GRAD: Operand, V_GRAD: Operand, *, checked: bool
+    U: Operand,
+    S: Operand,
+    V: Operand,
+    U_GRAD: Operand,
+    S_GRAD: Operand,
+    V_GRAD: Operand,
 ) -> Operand:
-    stretch: Operand = CheckSingularGradient.call(U, S, V, U_GRAD, S_GRAD, V_GRAD) if checked else S_GRAD
+    stretch: Operand = CheckSingularGradient.call(U, S, V, U_GRAD, S_GRAD, V_GRAD)
     left, right = U.mH @ U_GRAD, V.mH @ V_GRAD
     together, opposed = left + right, left - right
     rotation: Operand = DivideByGaps.call(together - together.mH, S) / 2
@@ -188,7 +192,7 @@ class CheckSingularGradient(SingularGradients, type="check_singular_gradient", i
     """
 
     Out = Output("... K", dtype=real_of("U"))
-    any_tie: bool = Attr(False, doc="Warn of every tie and zero, as a second derivative must.")
+    any_tie: bool = Attr(False, doc="Warn of every tie and zero.")
 
 
 @kernel(CheckSingularGradient, backend="any")
@@ -208,13 +212,10 @@ def check_singular_gradient(
         together = xp.conj(U).mT @ U_GRAD + xp.conj(V).mT @ V_GRAD
         return xp.maximum(left, right)[..., None, :], together - xp.conj(together).mT
 
+    if ctx.ties_settled:
+        return passed_on(ctx, S_GRAD)
     if matrix := first_on_a_tie(ctx, gaps_between(ctx, S), S_GRAD, vectors, any_tie):
-        ctx.warn(
-            f"{matrix} has tied singular values, or nearly tied ones, and the loss uses their vectors or tells them "
-            "apart. The gradient is finite, and at a tie a first derivative is exact if the loss depends only on the "
-            "span of those vectors. For a function of the matrix it may not be: use ops.polar or ops.funmh",
-            DegenerateSpectrumWarning,
-        )
+        warn_of_ties(ctx, matrix, "singular values")
     # At zero a left and a right vector are no longer a pair, and on the longer side neither is determined.
     left_used, right_used = left > 0, right > 0
     visible = asymmetry_tolerance(ctx.out.dtype) * xp.max(xp.abs(S_GRAD), axis=-1, keepdims=True)
@@ -237,7 +238,9 @@ def zero_values(ctx: KernelContext, values: Array) -> Array:
 class CheckSingularGradientGradOpMaker(GradOpMaker, op=CheckSingularGradient):
     def apply(self, op: ForwardOp) -> Gradients:
         left, right = (ops.zero_gradient(vectors.shape, vectors.dtype) for vectors in (op.U, op.V))
-        checked = CheckSingularGradient.call(op.U, op.S, op.V, left, op.grad("Out"), right, any_tie=True)
+        checked = op.grad("Out")
+        if op.any_tie or has_weights(op.S_GRAD):
+            checked = CheckSingularGradient.call(op.U, op.S, op.V, left, checked, right, any_tie=not op.any_tie)
         return dict.fromkeys(["U", "S", "V", "U_GRAD", "V_GRAD"]) | {"S_GRAD": checked}
 
 

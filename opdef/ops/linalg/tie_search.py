@@ -6,15 +6,14 @@ a row agree. All of this runs on the host, and only where values are close.
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from opdef.extend import DType, epsilon, real_dtype
+from opdef.extend import Array, DType, epsilon, real_dtype
 from opdef.ops.linalg.spectrum import asymmetry_tolerance, tie_tolerance
 
-Values: TypeAlias = NDArray[Any]
+Values: TypeAlias = Array
 
 NODES = 7
 RATIOS = 1.6 ** -np.arange(NODES)
@@ -130,7 +129,7 @@ class Search:
         return _largest((total - total.conj().mT) * (self._tied & ~np.eye(count, dtype=bool)))
 
     def _longest(self, start: Values) -> Values:
-        return _FIRST_STEP * start / np.maximum(self._spread.max(-1), 1)  # type: ignore[no-any-return]
+        return _FIRST_STEP * start / np.maximum(self._spread.max(-1), 1)
 
     def _at(self, steps: Values, vectors: list[Values] | None = None) -> Evaluation:
         shifted = (self._values + steps[:, None] * self._spread).astype(self._values.dtype)
@@ -192,6 +191,11 @@ class Search:
         if (alike := alike & settled[:, None, None]).any():
             self._try_another_basis(alike)
         self.shifts[self.outcome != Outcome.LIMIT] = 0
+        # Where the missing terms are zero, as for a projector, the rule's own result has less rounding.
+        scales = [np.maximum(_largest(limit), self._scales if limit is self.limits[0] else 0) for limit in self.limits]
+        is_same = _relative(self._plain.gradients, self.limits, scales) <= 2 * self._errors + 100 * rounding
+        for limit, gradient in zip(self.limits, self._plain.gradients, strict=True):
+            limit[is_same & is_tied] = gradient[is_same & is_tied]
 
     def _try_another_basis(self, alike: Values) -> None:
         turned, chosen = _turned(self._vectors, alike, self._singular), alike.any((1, 2))
@@ -214,15 +218,15 @@ def _gaps(values: Values, singular: bool) -> Values:
 
 
 def _of_pairs(x: Values) -> Values:
-    return np.maximum(x[:, None, :], x[:, :, None])  # type: ignore[no-any-return]
+    return np.maximum(x[:, None, :], x[:, :, None])
 
 
 def _lengths(columns: Values) -> Values:
-    return np.hypot.reduce(abs(columns), -2, initial=0)  # type: ignore[no-any-return]
+    return np.hypot.reduce(abs(columns), -2, initial=0)
 
 
 def _largest(x: Values) -> Values:
-    return abs(x).reshape(len(x), -1).max(-1, initial=0)  # type: ignore[no-any-return]
+    return abs(x).reshape(len(x), -1).max(-1, initial=0)
 
 
 def _relative(found: Sequence[Values], before: Sequence[Values], scales: Sequence[Values]) -> Values:
@@ -245,18 +249,18 @@ def _clusters(pairs: Values) -> Values:
     while True:
         lower = np.minimum(first, np.where(pairs, first[:, None, :], count).min(-1))
         if np.array_equal(lower, first):
-            return first[:, None, :] == first[:, :, None]  # type: ignore[no-any-return]
+            return first[:, None, :] == first[:, :, None]
         first = np.take_along_axis(lower, lower, -1)
 
 
 def _at_zero(pairs: Values, together: Values) -> Values:
-    return (together & pairs.diagonal(0, 1, 2)[:, None, :]).any(-1)  # type: ignore[no-any-return]
+    return (together & pairs.diagonal(0, 1, 2)[:, None, :]).any(-1)
 
 
 def _spread(close: Values, values: Values, singular: bool) -> Values:
     """How many steps each value moves. It is upwards, where roots and logarithms are defined, and keeps the order."""
     together, below = _clusters(close), np.tri(values.shape[-1], k=-1, dtype=bool)
-    return (together & (below.T if singular else below)).sum(-1) + _at_zero(close, together)  # type: ignore[no-any-return]
+    return (together & (below.T if singular else below)).sum(-1) + _at_zero(close, together)
 
 
 def _turned(vectors: Sequence[Values], alike: Values, singular: bool) -> list[Values]:

@@ -45,7 +45,6 @@ from opdef.extend import (
     without_warnings,
 )
 from opdef.ops.linalg.extrapolate import extrapolated_gradients
-from opdef.ops.linalg.spectrum import asymmetry_tolerance
 from opdef.ops.linalg.tie_search import Evaluation, Outcome, Search, Values, accuracy_of
 
 
@@ -58,7 +57,7 @@ class AtTies(OpMaker, internal=True, kernel_dtype="Values"):
 
 
 def _arguments_of_limit(
-    Plain: Any, Values: Any, ValuesGrad: Any, Vectors: Any, VectorGrads: Any, Seeds: Any, **_: object
+    Plain: Any, Values: Any, Vectors: Any, VectorGrads: Any, Seeds: Any, **_: object
 ) -> list[TensorMeta]:
     return [Values, *Vectors, *Seeds]
 
@@ -66,18 +65,15 @@ def _arguments_of_limit(
 class LimitAtTies(AtTies, type="limit_at_ties", linear_in=["Plain Seeds"]):
     """The gradients that a decomposition's rule gave, with their limits for the matrices whose values are close.
 
-    It warns where there is none. Without a body, only the values have a gradient, which is checked and passed on.
+    It warns where there is none.
     """
 
-    Plain = Input(variadic=True, dtypes=DIFFERENTIABLE, mixed_dtypes=True, doc="What the rule gave.")
+    Plain = Input(variadic=True, dtypes=INEXACT, mixed_dtypes=True, doc="What the rule gave.")
     Values = Input(dtypes=INEXACT, mixed_dtypes=True)
-    ValuesGrad = Input(dtypes=INEXACT, mixed_dtypes=True, optional=True)
-    Vectors = Input(variadic=True, optional=True, dtypes=INEXACT, mixed_dtypes=True)
-    VectorGrads = Input(variadic=True, optional=True, dtypes=INEXACT, mixed_dtypes=True)
-    Seeds = Input(variadic=True, optional=True, dtypes=DIFFERENTIABLE, mixed_dtypes=True)
-    body = Body(
-        _arguments_of_limit, optional=True, doc="Gives `Plain` and `VectorGrads` again, and is linear in `Seeds`."
-    )
+    Vectors = Input(variadic=True, dtypes=INEXACT, mixed_dtypes=True)
+    VectorGrads = Input(variadic=True, dtypes=INEXACT, mixed_dtypes=True)
+    Seeds = Input(variadic=True, dtypes=DIFFERENTIABLE, mixed_dtypes=True)
+    body = Body(_arguments_of_limit, doc="Gives `Plain` and `VectorGrads` again, and is linear in `Seeds`.")
     Out = Output(variadic=True)
 
 
@@ -85,7 +81,6 @@ class LimitAtTies(AtTies, type="limit_at_ties", linear_in=["Plain Seeds"]):
 def infer_limit_at_ties(
     Plain: list[TensorMeta],
     Values: Any,
-    ValuesGrad: Any,
     Vectors: Any,
     VectorGrads: Any,
     Seeds: Any,
@@ -100,18 +95,14 @@ def limit_at_ties(
     ctx: KernelContext,
     Plain: list[Array],
     Values: Array,
-    ValuesGrad: Array | None,
     Vectors: list[Array],
     VectorGrads: list[Array],
     Seeds: list[Array],
-    body: Closure | None,
+    body: Closure,
     **attrs: Any,
 ) -> list[Array]:
     results = [ctx.xp.asarray(gradient, copy=True) for gradient in Plain]
-    if body is None:
-        if ValuesGrad is not None and _may_be_close(ctx, Values, 0, singular=False):
-            _warn(ctx, Values.shape[:-1], _told_apart(ctx.to_host(Values), ctx.to_host(ValuesGrad)), **attrs)
-    elif search := _searched(ctx, Values, Vectors, Seeds, body, [*Plain, *VectorGrads], **attrs):
+    if search := _searched(ctx, Values, Vectors, Seeds, body, [*Plain, *VectorGrads], **attrs):
         chosen = search.outcome == Outcome.LIMIT
         for at, limit in enumerate(search.limits if chosen.any() else ()):
             merged = np.array(ctx.to_host(Plain[at])).reshape(limit.shape)
@@ -133,14 +124,6 @@ def _may_be_close(ctx: KernelContext, values: Array, width: float, singular: boo
         largest = xp.maximum(xp.abs(values[..., :1]), xp.abs(values[..., -1:]))
     reach = width * xp.clip(largest, 1, None)
     return bool(xp.any(xp.abs(values[..., 1:] - values[..., :-1]) <= reach) or (singular and xp.any(values <= reach)))
-
-
-def _told_apart(values: Values, grads: Values) -> Values:
-    """Only exact ties are held to equal gradients: across a gap of rounding, a steep loss has unequal ones."""
-    values, grads = (x.reshape(-1, x.shape[-1]) for x in (values, grads))
-    tolerance = asymmetry_tolerance(values.dtype) * abs(grads).max(-1)[:, None, None]
-    differ = (values[:, None] == values[..., None]) & (abs(grads[:, None] - grads[..., None]) > tolerance)
-    return np.where(differ.any((1, 2)), Outcome.DEPENDS_ON_BASIS, Outcome.PLAIN)
 
 
 def _searched(
@@ -213,7 +196,7 @@ def _warn(
     if worst <= Outcome.LIMIT:
         return
     matrix = first_marked(ctx, ctx.asarray((outcome == worst).reshape(batch)))
-    kind = "tied singular values, or one of zero" if singular else "tied eigenvalues"
+    kind = "tied singular values, or a singular value of zero" if singular else "tied eigenvalues"
     derivative = {1: "first derivative", 2: "second derivative"}.get(order, f"derivative of order {order}")
     if handed_to:
         verdict = (
@@ -237,12 +220,7 @@ class LimitAtTiesGradOpMaker(GradOpMaker, op=LimitAtTies):
     """The limit is a weighted sum of the body's results, for steps that suit any `Seeds`."""
 
     def apply(self, op: ForwardOp) -> Gradients:
-        grads, unread = (
-            op.grad("Out"),
-            dict.fromkeys(["Values", "ValuesGrad", "Vectors", "VectorGrads", "Seeds", "body"]),
-        )
-        if op.body is None:
-            return unread | {"Plain": grads}
+        grads = op.grad("Out")
         shifts = TieShifts.call(op.Values, op.Vectors, op.Seeds, op.body, count=len(grads), **op.attrs)
         is_limit = ops.any(shifts != 0, -1)
         chosen = [is_limit[(..., *[None] * (grad.ndim - is_limit.ndim))] for grad in grads]
@@ -258,7 +236,8 @@ class LimitAtTiesGradOpMaker(GradOpMaker, op=LimitAtTies):
         plain = [
             grad if grad.known_zero else ops.where(flags, 0, grad) for flags, grad in zip(chosen, grads, strict=True)
         ]
-        return unread | {
+        return {
+            "VectorGrads": None,
             "Plain": plain,
             "Values": values,
             "Vectors": found[:first],
@@ -306,11 +285,8 @@ def _labels(body: Closure, vectors: int, **slots: slice | int) -> Labels:
 
 @axis_rule(LimitAtTies)
 def limit_at_ties_labels(
-    Plain: Any, Values: TensorMeta, ValuesGrad: Any, Vectors: Any, VectorGrads: Any, Seeds: Any, body: Any, **_: Any
+    Plain: Any, Values: TensorMeta, Vectors: Any, VectorGrads: Any, Seeds: Any, body: Any, **_: Any
 ) -> Labels:
-    if body is None:
-        whole = [(..., *[None] * (x.ndim - Values.ndim + 1)) for x in Plain]
-        return Labels(Plain=whole, Values="... _", ValuesGrad="... _", Out=whole)
     start = 1 + len(Vectors) + len(Seeds)
     plain, end = slice(start, start + len(Plain)), start + len(Plain) + len(Vectors)
     return _labels(body, len(Vectors), Plain=plain, VectorGrads=slice(plain.stop, end), Out=plain)
@@ -330,7 +306,6 @@ def batched_limit_at_ties(
     batch: Batch,
     Plain: Any,
     Values: Mapped,
-    ValuesGrad: Any,
     Vectors: Any,
     VectorGrads: Any,
     Seeds: Any,
@@ -338,8 +313,8 @@ def batched_limit_at_ties(
     **attrs: Any,
 ) -> list[Operand]:
     plain, vectors, grads, seeds = ([batch.full(x) for x in group] for group in (Plain, Vectors, VectorGrads, Seeds))
-    values_grad, whole = ValuesGrad and batch.full(ValuesGrad), body and functools.partial(_for_all, batch, body)
-    return list(LimitAtTies.call(plain, batch.full(Values), values_grad, vectors, grads, seeds, whole, **attrs))
+    whole = functools.partial(_for_all, batch, body)
+    return list(LimitAtTies.call(plain, batch.full(Values), vectors, grads, seeds, whole, **attrs))
 
 
 @batch_rule(TieShifts)
@@ -363,7 +338,6 @@ def _sample_body(values: Operand, vectors: Operand, seed: Operand) -> list[Opera
 @samples(LimitAtTies, only=True)
 def limit_at_ties_samples(draw: Draw) -> Samples:
     values, plain = np.arange(3) + np.tanh(draw(2, 3).real) / 4, [draw(2, 3, 3)]
-    yield {"Plain": plain, "Values": values, "ValuesGrad": draw(2, 3)}
     factors = {"Vectors": [draw(2, 3, 3)], "VectorGrads": [draw(2, 3, 3)], "Seeds": [draw(2, 3, 3)]}
     yield {"Plain": plain, "Values": values.astype(draw(1).dtype), **factors, "body": _sample_body, "axes": [-1]}
 

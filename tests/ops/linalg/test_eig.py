@@ -109,6 +109,5 @@ def test_ties_that_rounding_splits_far_from_normal_are_found(place, rng, dtype):
     differences = np.array([[0, 0, -1 / 2, -1 / 3]] * 2 + [[0] * 4] * 2)
     core = (basis.mT.conj() @ weights @ dual.mT.conj()) * (differences + differences.T)
     expected = dual.mT.conj() @ core @ basis.mT.conj()
-    with pytest.warns(opdef.DegenerateSpectrumWarning, match="tied eigenvalues"):
-        found = gradient(projection_on_the_tie, (basis * values) @ dual, place=place)
+    found = gradient(projection_on_the_tie, (basis * values) @ dual, place=place)
     assert_allclose(found, expected, atol=1e-7 * abs(expected).max())

@@ -4,7 +4,6 @@ from numpy.testing import assert_allclose
 
 import opdef
 from opdef import ops
-from opdef.core.errors import DegenerateSpectrumWarning
 from tests.helpers import gradient, hermitian, random
 from tests.ops.linalg.derivatives import assert_derivatives
 
@@ -32,10 +31,10 @@ def test_the_gradient_is_hermitian_whichever_triangle_is_read():
 
 
 @pytest.mark.parametrize("eigenvalues", [ops.eigvalsh, ops.eigvals])
-def test_at_a_tie_the_gradient_is_exact_and_the_second_derivative_warns(eigenvalues):
+def test_at_a_tie_both_derivatives_are_exact(eigenvalues):
     def loss(x):
         return (eigenvalues(x) ** 2).real
 
     assert_allclose(gradient(loss, np.eye(3)), 2 * np.eye(3))
-    with pytest.warns(DegenerateSpectrumWarning, match="tied eigenvalues"):
-        gradient(lambda x: opdef.gradients(loss(x), x)[0][0, 1], np.eye(3))
+    second = gradient(lambda x: opdef.gradients(loss(x), x)[0][0, 1], np.eye(3))
+    assert_allclose(second + second.T, [[0, 2, 0], [2, 0, 0], [0, 0, 0]], atol=1e-11)

@@ -131,21 +131,19 @@ def test_ties_within_rounding_are_found_in_any_basis(run, rng, dtype):
     expected = (top @ weights @ rest + rest @ weights @ top) / 3
     tolerance = 100 * np.finfo(dtype).eps
     assert_allclose(run(projection_on(slice(2, 3)), x), expected, atol=tolerance)
-    with pytest.warns(opdef.DegenerateSpectrumWarning, match=r"(?s)batch index \[0.*funmh.*test_eigh.py"):
-        assert_allclose(run(projection_on(slice(0, 2)), x), -expected, atol=tolerance)
+    assert_allclose(run(projection_on(slice(0, 2)), x), -expected, atol=tolerance)
 
 
-def test_a_matrix_function_whose_vectors_get_no_gradient_still_warns(run):
+def test_a_matrix_function_whose_vectors_get_no_gradient_is_exact(run):
     def log_of_matrix(x):
         w, v = ops.eigh(x)
         return (v * ops.log(w)[..., None, :]) @ v.mT * np.array([[1.0, 2], [2, 4]])
 
-    with pytest.warns(opdef.DegenerateSpectrumWarning, match="funmh"):
-        run(gradient_of(log_of_matrix), np.eye(2))
+    assert_allclose(run(gradient_of(log_of_matrix), np.eye(2)), [[1, 2], [2, 4]], rtol=1e-10)
 
 
 @pytest.mark.parametrize(("dtype", "gap"), [("float64", 1e-13), ("complex128", 1e-11), ("float32", 3e-5)])
-def test_just_outside_a_tie_only_terms_that_cancel_warn(run, rng, dtype, gap):
+def test_just_outside_a_tie_one_vector_is_steep_and_their_span_is_not(run, rng, dtype, gap):
     x, weights = with_spectrum(rng, [1, 1 + gap, 4], dtype), hermitian(rng, (3, 3), dtype)
 
     def projection_on(count):
@@ -156,14 +154,14 @@ def test_just_outside_a_tie_only_terms_that_cancel_warn(run, rng, dtype, gap):
         return gradient_of(loss)
 
     assert 0.01 < abs(run(projection_on(1), x)).max() * gap < 10
-    with pytest.warns(opdef.DegenerateSpectrumWarning, match="nearly tied"):
-        run(projection_on(2), x)
+    top, rest = (x - np.eye(3)) / 3, (4 * np.eye(3) - x) / 3
+    expected = -(top @ weights.conj() @ rest + rest @ weights.conj() @ top) / 3
+    assert_allclose(run(projection_on(2), x), expected, atol=10 * gap + 1e4 * np.finfo(dtype).eps)
 
 
-def test_a_second_derivative_at_a_tie_warns(run):
+def test_a_second_derivative_at_a_tie(run):
     first = gradient_of(lambda x: ops.eigh(x)[0] ** 2)
-    with pytest.warns(opdef.DegenerateSpectrumWarning):
-        run(gradient_of(lambda x: first(x)[..., 0, 1]), np.zeros((2, 2)))
+    assert_allclose(run(gradient_of(lambda x: first(x)[..., 0, 1]), np.zeros((2, 2))), [[0, 1], [1, 0]], atol=1e-11)
 
 
 def test_the_gradient_op_by_itself_refuses_a_gradient_that_turns_a_phase(run, rng):

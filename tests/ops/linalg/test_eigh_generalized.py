@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose
 
 import opdef
 from opdef import ops
-from opdef.core.errors import DegenerateSpectrumWarning
 from tests.helpers import gradient, hermitian, run, with_spectrum
 from tests.ops.linalg.derivatives import assert_derivatives, each
 
@@ -31,14 +30,13 @@ def test_tied_values_that_are_treated_alike_are_exact(rng):
     assert_allclose(found, [np.linalg.inv(b), -2 * np.linalg.inv(b)], atol=1e-14)
 
 
-def test_tied_vectors_warn_and_their_span_is_exact(rng):
+def test_the_span_of_tied_vectors_is_exact(rng):
     def inverse_of_b(a, b):
         vectors = ops.eigh_generalized(a, b).eigenvectors
         return vectors @ vectors.T
 
     b = with_spectrum(rng, [1, 2, 3])
-    with pytest.warns(DegenerateSpectrumWarning, match="tied eigenvalues"):
-        found = gradient(inverse_of_b, 2 * b, b)
+    found = gradient(inverse_of_b, 2 * b, b)
     column = np.linalg.solve(b, np.ones(3))
     assert_allclose(found, [np.zeros((3, 3)), -np.outer(column, column)], atol=1e-13)
 
@@ -59,8 +57,7 @@ def test_ties_that_an_ill_conditioned_b_splits_are_found(rng, dtype):
 
     # Together the two spans give the inverse of B, which A does not change.
     expected = -span(slice(2, 4))
-    with pytest.warns(DegenerateSpectrumWarning, match="tied eigenvalues"):
-        assert_allclose(span(slice(0, 2)), expected, atol=1e-9 * abs(expected).max())
+    assert_allclose(span(slice(0, 2)), expected, atol=1e-9 * abs(expected).max())
 
 
 def test_the_units_of_a_coordinate_make_no_tie(rng):

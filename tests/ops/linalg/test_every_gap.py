@@ -1,6 +1,4 @@
-"""Through a decomposition, a derivative is accurate or comes with a warning, however close two values are."""
-
-import warnings
+"""Through a decomposition, a derivative is accurate and silent, however close two values are."""
 
 import numpy as np
 import pytest
@@ -48,15 +46,9 @@ def test_the_gradient_of_a_square(rng, square, dtype, batch, with_numba):
     program, _, outputs = build(
         lambda x: opdef.gradients((square(x) * weights.conj()).real, [x]), np.zeros((*batch, 3, 3), dtype)
     )
-    executor, warned_gaps = opdef.Executor(optimize=bool(batch)), []
+    executor = opdef.Executor(optimize=bool(batch))
     for gap in np.geomspace(rounding, 0.1, 40):
         a = np.broadcast_to(with_spectrum(rng, [1, 1 + gap, 2], dtype), (*batch, 3, 3))
-        with warnings.catch_warnings(record=True) as warned:
-            warnings.simplefilter("always", opdef.DegenerateSpectrumWarning)
-            (found,) = executor.run(program, {"x0": a}, outputs)
-        if warned:
-            warned_gaps.append(gap)
-        else:
-            expected = 2 * weights @ a if square is by_svd else weights @ a + a @ weights
-            assert_allclose(found, expected, atol=10 * np.cbrt(rounding) * abs(expected).max())
-    assert max(warned_gaps) < 3 * rounding ** (2 / 3)
+        (found,) = executor.run(program, {"x0": a}, outputs)
+        expected = 2 * weights @ a if square is by_svd else weights @ a + a @ weights
+        assert_allclose(found, expected, atol=(1e-2 if dtype == "float32" else 1e-9) * abs(expected).max())

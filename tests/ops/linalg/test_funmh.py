@@ -177,8 +177,9 @@ def test_a_function_may_read_a_reduction_of_the_spectrum(rng):
     tied = np.diag([1.0, 1, 2])
     expected = finite_difference(lambda x: np.sum(reference(x) * W), tied)
     assert_allclose(gradient(lambda x: function(x) * W, tied), expected, atol=1e-8)
-    with pytest.warns(DegenerateSpectrumWarning, match="tied eigenvalues"):
-        gradient(lambda x: opdef.gradients(function(x) * W, x)[0], tied)
+    ahead, behind = (gradient(lambda x: function(x) * W, tied + step) for step in (1e-5, -1e-5))
+    second = gradient(lambda x: opdef.gradients(function(x) * W, x)[0], tied)
+    assert_allclose(second, (ahead - behind) / 2e-5, atol=1e-7)
 
 
 def test_a_trainable_value_is_accurate_at_every_gap_in_either_order():
@@ -193,7 +194,7 @@ def test_a_trainable_value_is_accurate_at_every_gap_in_either_order():
     assert_allclose(by_p, expected[:, 0, 1], rtol=1e-8)
 
 
-def test_third_derivative_is_exact_away_from_ties_and_warns_at_one(rng):
+def test_third_derivative_is_exact_away_from_ties_and_at_one(rng):
     def third(x):
         result = ops.funmh(x, ops.sin)
         for _ in range(3):
@@ -205,8 +206,7 @@ def test_third_derivative_is_exact_away_from_ties_and_warns_at_one(rng):
 
     a, step = np.diag([-1.0, 0, 1]), 1e-6 * W
     assert_allclose(run(third, a), (run(second, a + step) - run(second, a - step)) / 2e-6, rtol=1e-6)
-    with pytest.warns(DegenerateSpectrumWarning, match="tied eigenvalues"):
-        run(third, np.eye(3))
+    assert_allclose(run(third, np.eye(3)), -np.cos(1) * W @ W @ W, rtol=1e-8)
 
 
 def two_derivatives(x, p):
@@ -355,3 +355,29 @@ def test_vmap_keeps_two_derivatives_at_a_tie(rng, in_axes):
             assert_allclose(batched[at], expected, atol=1e-10)
     summed = gradient(lambda x: opdef.vmap(ops.sqrtmh)(x) * W, np.diag([1.0, 1, 4]) * np.ones((2, 1, 1)))
     assert_allclose(summed[1], [[0.5, 1, 1], [1, 2, 5 / 3], [1, 5 / 3, 1.5]])
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_row_26_orthogonal_states_have_no_fidelity(eager):
+    def fidelity(rho, sigma):
+        root = ops.sqrtmh(rho)
+        return ops.trace(ops.sqrtmh(root @ sigma @ root)) ** 2
+
+    states = [np.outer(state, state) for state in ([0.28, 0.96], [-0.96, 0.28])]
+    assert abs(float(fidelity(*states) if eager else run(fidelity, *states))) < 1e-15
+    with pytest.raises(opdef.InvalidArgumentError, match="has the eigenvalue -1e-20"):
+        run(ops.sqrtmh, np.diag([1e-20, -1e-20]))
+
+
+@pytest.mark.parametrize("root", [ops.sqrtmh, lambda x: ops.powmh(x, 0.5)])
+def test_an_eigenvalue_within_rounding_of_zero_is_zero_whichever_its_sign(rng, root):
+    matrices = with_spectrum(rng, [[0, 1, 1]] * 20)
+    assert set(np.sign(np.linalg.eigvalsh(matrices)[:, 0])) >= {-1, 1}
+    assert_allclose(run(root, matrices), matrices, atol=1e-14)
+    for matrix in matrices:
+        with pytest.warns(DegenerateSpectrumWarning, match="no finite derivative"):
+            assert abs(gradient(root, matrix)).max() < 10
+        with pytest.raises(opdef.InvalidArgumentError, match="the function is -inf"):
+            run(ops.logmh, matrix)
+    assert_allclose(run(root, np.diag([1, 1e-40])), np.diag([1, 1e-20]))
+    assert_allclose(run(lambda x: ops.funmh(x, ops.sqrt), matrices), matrices, atol=1e-7)

@@ -116,7 +116,7 @@ def test_tied_values_that_are_treated_alike_do_not_warn():
         (lambda u, s, vh: u[0, 0], np.eye(2), "tied singular values"),
         (lambda u, s, vh: s[0], np.eye(2), "tied singular values"),
         (lambda u, s, vh: u[2, 1], np.eye(3, 2) * [1, 0], "singular value of zero"),
-        (lambda u, s, vh: (u * s) @ vh, np.diag([2.0, 0, 0]), "singular value of zero"),
+        (lambda u, s, vh: u @ vh, np.diag([2.0, 1, 0]), "singular value of zero"),
     ],
 )
 def test_an_undetermined_gradient_is_finite_and_warns(loss, matrix, message):
@@ -124,9 +124,10 @@ def test_an_undetermined_gradient_is_finite_and_warns(loss, matrix, message):
         assert np.isfinite(gradient(lambda x: loss(*ops.svd(x, False)), matrix)).all()
 
 
-def test_second_derivative_at_a_tie_warns():
-    with pytest.warns(DegenerateSpectrumWarning, match="tied singular values"):
-        gradient(lambda x: opdef.gradients(ops.svdvals(x) ** 2, x)[0][0, 1], np.eye(2))
+def test_smooth_losses_at_a_tie_and_at_zero():
+    second = gradient(lambda x: opdef.gradients(ops.svdvals(x) ** 2, x)[0][0, 1], np.eye(2))
+    assert_allclose(second, [[0, 2], [0, 0]], atol=1e-11)
+    assert_allclose(gradient(lambda x: ((usv := ops.svd(x)).U * usv.S) @ usv.Vh, np.diag([2.0, 0, 0])), 1, rtol=1e-10)
 
 
 def test_without_compute_uv_the_result_is_the_values_alone(rng):

@@ -344,3 +344,19 @@ def test_a_users_decomposition_gets_the_same():
     assert_allclose(
         forward_over_reverse(loss, np.diag([1.0, 1, 4]), W), root_hessian_times(np.diag([1, 1, 4]), W), 1e-8
     )
+
+
+def test_a_mixed_derivative_warns_only_where_weights_can_part():
+    def steepness(weights):
+        return np.sum(grad(lambda a: np.sum(weights * np.linalg.eigvalsh(a) ** 2))(I2) * M)
+
+    assert grad(steepness)(1.0) == pytest.approx(10)
+    with pytest.warns(opdef.DegenerateSpectrumWarning, match="tells them apart"):
+        grad(steepness)(np.ones(2))
+
+
+def test_a_saved_gradient_stays_exact_and_silent(tmp_path):
+    opdef.save(opdef.function(grad(root)).program(np.eye(3)), tmp_path / "gradient.json")
+    assert not opdef.validate(tmp_path / "gradient.json")
+    (found,) = opdef.Executor().run(opdef.load(tmp_path / "gradient.json"), {"x": np.eye(3)})
+    assert_allclose(found, W / 2, rtol=1e-10)

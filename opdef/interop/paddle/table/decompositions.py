@@ -100,16 +100,14 @@ def _over_gaps(x: Operand, values: Operand) -> Operand:
 
 
 @writes("eigh_grad", "matmul_v2")
-def write_eigh_grad(
-    out: Writer, w: Operand, v: Operand, w_grad: Operand, v_grad: Operand, *, UPLO: str, checked: bool
-) -> Operand:
+def write_eigh_grad(out: Writer, w: Operand, v: Operand, w_grad: Operand, v_grad: Operand, *, UPLO: str) -> Operand:
     """By its formula, which stays finite at tied eigenvalues."""
     projection = v.mH @ v_grad
     return (v * w_grad[..., None, :] + v @ _over_gaps((projection - projection.mH) / 2, w)) @ v.mH
 
 
 @writes("eig_grad", "matmul_v2 inverse")
-def write_eig_grad(out: Writer, w: Operand, v: Operand, w_grad: Operand, v_grad: Operand, *, checked: bool) -> Operand:
+def write_eig_grad(out: Writer, w: Operand, v: Operand, w_grad: Operand, v_grad: Operand) -> Operand:
     """By its formula, as the legacy op can disagree with finite differences."""
     left, projection = ops.inv(v).mH, v.mH @ v_grad
     lengthening = v.mH @ (v * ops.diagonal(projection.real, 0, -2, -1)[..., None, :])
