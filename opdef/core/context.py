@@ -26,7 +26,7 @@ from opdef.core.meta import TensorMeta, substitute_shape
 from opdef.core.node import Node
 from opdef.core.open_dims import read_sizes
 from opdef.core.origin import user_frame
-from opdef.core.pieces import current_piece
+from opdef.core.pieces import Notice, current_piece
 
 _REMEDIES = {
     "read-only": "a kernel must not write to its inputs: copy them first",
@@ -129,24 +129,24 @@ class KernelContext:
 
     def warn(self, message: str, category: type[Warning]) -> None:
         """Warn, naming the op and the line that built it."""
-        warning = category(located(message, self._shown_type, self._origin))
+        message = located(message, self._shown_type, None)
         # Ties are met by each derivative that passes them.
-        kind = None if category is DegenerateSpectrumWarning else self._schema
-        warn_user((kind, self._origin and self._origin[:2], category), warning)
+        kind = None if category is DegenerateSpectrumWarning else self._schema.type
+        warn_user((kind, self._origin and self._origin[:2], category), Notice(message, self._origin, category))
 
 
 warned_in_run: ContextVar[set[object] | None] = ContextVar("opdef_warned", default=None)
 """The sources that have warned since a run set this, and that stay silent until it ends."""
 
 
-def warn_user(source: object, warning: Warning) -> None:
+def warn_user(source: object, notice: Notice) -> None:
     """Inside a piece, the first warning of each source is held back for whoever puts the pieces together."""
     if piece := current_piece():
-        piece.warnings.setdefault(source, warning)
+        piece.warnings.setdefault(source, notice)
     elif (warned := warned_in_run.get()) is None or source not in warned:
         if warned is not None:
             warned.add(source)
-        warnings.warn(warning, stacklevel=user_frame()[1])
+        warnings.warn(notice.category(located(notice.message, None, notice.origin)), stacklevel=user_frame()[1])
 
 
 def check_result(kernel: Kernel, place: Device, slot: str, result: Any, inferred: TensorMeta) -> None:

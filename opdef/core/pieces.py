@@ -6,14 +6,24 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import SupportsIndex
+from typing import NamedTuple, SupportsIndex
+
+from opdef.core.origin import Origin
+
+
+class Notice(NamedTuple):
+    """A warning on its way to the user's process, which alone may have the source of the user's line."""
+
+    message: str
+    origin: Origin | None
+    category: type[Warning]
 
 
 @dataclass
 class Piece:
     indices: range
     """Which indices of the whole batch's leading dim it holds."""
-    warnings: dict[object, Warning] = field(default_factory=dict)
+    warnings: dict[object, Notice] = field(default_factory=dict)
     """The first warning of each node, held back for whoever puts the pieces together."""
     batches: Mapping[int, Sequence[range]] = field(default_factory=dict)
     """In place of `indices`, for a piece cut along several dims: by the number of batch dims, its indices in each."""

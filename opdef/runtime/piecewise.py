@@ -13,7 +13,7 @@ from opdef.core.context import warn_user
 from opdef.core.cuts import LeadingCut
 from opdef.core.devices import HOST, Array
 from opdef.core.node import Node
-from opdef.core.pieces import running_piece
+from opdef.core.pieces import Notice, running_piece
 from opdef.core.threads import limit_blas_threads, map_ranges, thread_count
 from opdef.runtime.feeds import FeedSignature
 from opdef.runtime.lowered import GroupKernel, LoweredNode
@@ -75,9 +75,9 @@ class PiecewiseKernel(GroupKernel):
         return not may_view_input and self._is_cut[output_index] and input_index not in self._read_whole
 
     def __call__(self, inputs: list[Array], outputs: list[Array]) -> None:
-        def run_pieces(first: int, last: int) -> tuple[dict[int, Array], dict[object, Warning]]:
+        def run_pieces(first: int, last: int) -> tuple[dict[int, Array], dict[object, Notice]]:
             sums: dict[int, Array] = {}
-            warnings: dict[object, Warning] = {}
+            warnings: dict[object, Notice] = {}
             for start in range(first, last, self._piece_size):
                 stop = min(start + self._piece_size, last)
                 feeds = {name: inputs[at][start:stop] if is_cut else inputs[at] for name, at, is_cut in self._feeds}

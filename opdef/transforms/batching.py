@@ -17,8 +17,8 @@ from opdef.core.context import as_opdef_error
 from opdef.core.dims import DimLike, is_symbol
 from opdef.core.errors import OpdefError, PreconditionNotMetError, UnimplementedError
 from opdef.core.labels import BatchDim, NodeLabels, is_batched, labels_of
-from opdef.core.meta import Shape, TensorMeta, is_concrete, substitute_shape, unify_shapes
-from opdef.core.node import Node, ancestors, metas_of
+from opdef.core.meta import Shape, TensorMeta, substitute_shape, unify_shapes
+from opdef.core.node import Node, ancestors
 from opdef.core.operand import Operand
 from opdef.core.replay import Replay
 from opdef.core.slots import Slot, Slots, regrouped
@@ -284,9 +284,7 @@ class _BatchedCall:
         try:
             return self.batch.map(restated, *self.operands)
         except (OpdefError, TypeError):
-            # A composite may need sizes, which it gets when the loop's body is planned.
-            if all(is_concrete(meta.shape) for group in metas_of(self.node.operands) for meta in group):
-                raise
+            # It may need sizes, or hold some that depend on values. In a loop it is planned for one entry.
             return None
 
     def _in_a_loop(self) -> list[Mapped]:

@@ -91,7 +91,8 @@ def test_the_gradient_at_extreme_scales_and_beside_nan(rng, dtype):
         (lambda w, v: w * w, False),
         (lambda w, v: abs(v[..., 0, 2]) ** 2, False),
         (lambda w, v: w[..., 0], True),
-        (lambda w, v: abs(v[..., 0, :2]) ** 2, True),
+        (lambda w, v: abs(v[..., 0, :2]) ** 2, False),
+        (lambda w, v: abs(v[..., 0, 0]) ** 2, True),
     ],
 )
 def test_ties_warn_as_in_the_reference(rng, dtype, loss, warns):

@@ -19,7 +19,7 @@ from opdef.core.labels import batch_shape
 from opdef.core.locks import new_lock
 from opdef.core.meta import TensorMeta
 from opdef.core.operand import Operand
-from opdef.core.pieces import running_piece
+from opdef.core.pieces import Notice, running_piece
 from opdef.core.threads import limit_blas_threads
 from opdef.graph.variable import Variable
 from opdef.runtime.feeds import FeedSignature, prepare_feed
@@ -100,7 +100,7 @@ class BlockRunner:
 
         return plan_within_bounds(lowered, planned) if self.work.optimize else planned(lowered(), NO_EFFORT), data
 
-    def run(self, held: Sequence[range], blocks: Sequence[Any]) -> tuple[list[NDArray[Any]], dict[Any, Warning]]:
+    def run(self, held: Sequence[range], blocks: Sequence[Any]) -> tuple[list[NDArray[Any]], dict[Any, Notice]]:
         """The outputs for the block that holds these indices of the grid's dims, and the warnings."""
         work, (plan, data) = self.work, self.plan_for(tuple(map(len, held)))
         inputs = zip(work.piece.feed_names, data, blocks, strict=True)

@@ -118,7 +118,7 @@ def _compute(arrays: list[Array], notices: list[Array]) -> list[NDArray[Any]]:
     keys = [list(flatten(array.__dask_keys__())) for array in (*arrays, *notices)]
     chunks = dask.base.compute_as_if_collection(da.Array, graph, keys)
     for source, notice in {key: one for (found,) in chunks[len(arrays) :] for key, one in found.items()}.items():
-        warn_user(source, notice.warning())
+        warn_user(source, notice)
     return [_assembled(array, parts) for array, parts in zip(arrays, chunks, strict=False)]
 
 

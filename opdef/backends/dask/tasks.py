@@ -24,9 +24,10 @@ from opdef.backends.dask.staging import Stage
 from opdef.core.call import call_named
 from opdef.core.devices import Array
 from opdef.core.dtypes import DType
+from opdef.core.errors import located
 from opdef.core.labels import Combine
 from opdef.core.operand import Operand
-from opdef.core.origin import Origin
+from opdef.core.pieces import Notice
 from opdef.eager.tensor import to_tensor
 
 Key: TypeAlias = tuple[Any, ...]
@@ -34,17 +35,6 @@ Tasks: TypeAlias = dict[Key, tuple[Any, ...]]
 Index: TypeAlias = tuple[int, ...]
 # How many partial results one task combines.
 _FAN_IN = 4
-
-
-class Notice(NamedTuple):
-    """A warning on its way to the user's process, which alone may have the source of the user's line."""
-
-    message: str
-    origin: Origin | None
-    category: type[Warning]
-
-    def warning(self) -> Warning:
-        return self.category(f"{self.message}\n  {self.origin}" if self.origin else self.message)
 
 
 Notices: TypeAlias = dict[Hashable, Notice]
@@ -173,13 +163,10 @@ def _fold_entries(folds: Mapping[int, Callable[..., Any]], *results: Any) -> dic
 
 
 def _run_block(parcel: Parcel, held: list[range], warns_as: str | None, *blocks: Any) -> tuple[Any, ...]:
-    results, warnings = parcel.open().run(held, blocks)
-    notices: Notices = {}
-    for (schema, origin, category), warning in warnings.items():
-        notices[schema.type, origin, category] = Notice(str(warning).removesuffix(f"\n  {origin}"), origin, category)
+    results, notices = parcel.open().run(held, blocks)
     for key, notice in notices.items() if warns_as else ():
         if next(_times_warned(warns_as, key)) == 0:
-            distributed.warn(notice.warning())
+            distributed.warn(notice.category(located(notice.message, None, notice.origin)))
     return (*results, notices)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from opdef import (
     INEXACT,
+    Attr,
     DegenerateSpectrumWarning,
     Draw,
     ForwardOp,
@@ -45,7 +46,7 @@ def leading_columns(
         return unitary, gradient
     leading, extra = unitary[..., :count], unitary[..., count:]
     extra_gradient = without_turning(extra, gradient[..., count:]) if standard_phase else gradient[..., count:]
-    extra_gradient = CheckExtraColumns.call(extra_gradient, extra)
+    extra_gradient = CheckExtraColumns.call(extra_gradient, extra, standard_phase=standard_phase)
     if reached is not None:
         # A forward derivative meets this before the check, which is then silent on columns that nothing reads.
         is_read = ops.any(ops.broadcast_to(reached, unitary.shape)[..., count:], -2, keepdims=True)
@@ -62,23 +63,34 @@ class CheckExtraColumns(OpMaker, type="check_extra_columns", linear_in=["Columns
 
     Columns_GRAD = Input("... M K", dtypes=INEXACT)
     Columns = Input("... M K", dtypes=INEXACT)
+    Checked = Input(
+        "... M K", dtypes=INEXACT, optional=True, doc="In a derivative of this op, the gradient that it has checked."
+    )
     Out = Output("... M K")
+    standard_phase: bool = Attr(False, doc="The phase is not arbitrary, and the loss may depend on it.")
 
 
 @kernel(CheckExtraColumns, backend="any")
-def check_extra_columns(ctx: KernelContext, Columns_GRAD: Array, Columns: Array) -> Array:
+def check_extra_columns(
+    ctx: KernelContext, Columns_GRAD: Array, Columns: Array, Checked: Array | None, *, standard_phase: bool
+) -> Array:
     if not ctx.out.size:
         return ctx.zeros(*ctx.out)
     xp = ctx.xp
     largest = xp.max(xp.abs(Columns_GRAD), axis=(-2, -1))
-    if Columns.shape[-1] > 1 and (matrix := first_marked(ctx, largest > 0)):
+    doubtful = (largest > 0) & (Columns.shape[-1] > 1)
+    if Checked is not None and is_complex(ctx.out.dtype) and not standard_phase:
+        # A forward derivative has no gradient that shows whether the phase matters.
+        doubtful = doubtful | ((largest > 0) & xp.all(Checked == 0, axis=(-2, -1)))
+    if matrix := first_marked(ctx, doubtful):
         ctx.warn(
             f"the loss uses the extra columns of a full factor of {matrix}, which are an arbitrary basis of the "
             "space that the others leave out. The derivative is exact only if the loss depends on their span alone; "
             'to leave them out, pass full_matrices=False to svd or mode="reduced" to qr',
             DegenerateSpectrumWarning,
         )
-    refuse_turning(ctx, xp.sum(xp.conj(Columns) * Columns_GRAD, axis=-2), largest, "an extra column")
+    if Checked is None and not standard_phase:
+        refuse_turning(ctx, xp.sum(xp.conj(Columns) * Columns_GRAD, axis=-2), largest, "an extra column")
     return passed_on(ctx, Columns_GRAD)
 
 
@@ -92,10 +104,13 @@ def refuse_turning(ctx: KernelContext, along: Array, largest: Array, vector: str
 
 class CheckExtraColumnsGradOpMaker(GradOpMaker, op=CheckExtraColumns):
     def apply(self, op: ForwardOp) -> Gradients:
-        return {"Columns_GRAD": CheckExtraColumns.call(op.grad("Out"), op.Columns), "Columns": None}
+        checked = op.Columns_GRAD if op.Checked is None else op.Checked
+        gradient = CheckExtraColumns.call(op.grad("Out"), op.Columns, checked, **op.attrs)
+        return {"Columns_GRAD": gradient, "Columns": None, "Checked": None}
 
 
 @samples(CheckExtraColumns, only=True)
 def check_extra_columns_samples(draw: Draw) -> Samples:
     unitary = np.linalg.qr(draw(2, 3, 3)).Q
     yield {"Columns_GRAD": unitary @ with_real_diagonal(draw(2, 3, 1)), "Columns": unitary[..., :1]}
+    yield {"Columns_GRAD": draw(2, 3, 1), "Columns": unitary[..., :1], "Checked": draw(2, 3, 1)}

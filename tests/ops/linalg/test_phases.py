@@ -61,3 +61,9 @@ def test_several_extra_columns_warn_in_forward_mode(rng, factor):
     x, direction = random(rng, (2, 4, 2))
     with pytest.warns(opdef.DegenerateSpectrumWarning, match="extra columns"):
         opdef.jvp(factor, [x], [direction])
+
+
+def test_the_tangent_of_a_column_with_an_arbitrary_phase_warns(rng):
+    a, direction = random(rng, (2, 3, 2), "complex128")
+    with pytest.warns(opdef.DegenerateSpectrumWarning, match="extra columns"):
+        opdef.jvp(lambda x: ops.qr(x, "complete").Q[:, 2], (a,), (direction,))

@@ -16,6 +16,7 @@ from opdef.backends.cpu.simd.matrices import (
     total_size,
 )
 from opdef.backends.cpu.simd.schur import CLOSE_CALL, balance, iterate, reduce_to_hessenberg, split_block
+from opdef.ops.linalg.grading import STEEP
 
 # How far back substitution, or undoing the balancing, may magnify the rounding in an eigenvector.
 MAX_GROWTH = 1e4
@@ -26,6 +27,7 @@ def eig(operands: Any) -> int:
     a, w, v, h, z, u, scales, couplings, t, x, pivot_threshold = operands[0]
     size = len(w)
     scale, doubtful = scale_to_one(a)
+    doubtful |= _is_steep(a, scales)
     doubtful |= balance(a, scales)
     norm = total_size(a) / size
     level = CLOSE_CALL * norm
@@ -71,6 +73,22 @@ def eig(operands: Any) -> int:
                 )
         w[j] *= scale
     return marks(doubtful)
+
+
+@subroutine
+def _is_steep(a: Any, sizes: Any) -> Any:
+    """Marks the matrices that the reference reorders, to keep the digits of their small eigenvalues."""
+    zero = like(sizes[0], 0)
+    for i in range(len(a)):
+        row, column = zero, zero
+        for j in range(len(a)):
+            row = where(abs1(a[i, j]) > row, abs1(a[i, j]), row)
+            column = where(abs1(a[j, i]) > column, abs1(a[j, i]), column)
+        sizes[i] = row * column
+    steep, level = zero > zero, STEEP * largest(sizes)
+    for i in range(len(a)):
+        steep |= sizes[i] < level
+    return steep
 
 
 @subroutine
