@@ -1,4 +1,4 @@
-"""Prints what opdef, PyTorch and JAX give for gradients at the hard points of linear algebra.
+"""Prints what opdef, PyTorch and JAX give for derivatives at ties, singular matrices, kinks and masks.
 
     python benchmarks/hard_cases.py [PYTHON ...]
 
@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 
 Loss = Callable[[Any], Any]
 W = np.array([[1.0, 2, 3], [2, 4, 5], [3, 5, 6]])
+M = np.array([[1.0, 2], [3, 4]])
 SWAP = np.array([[0.0, 1], [1, 0]])
 TURN = np.array([[0.0, 1], [-1, 0]])
 
@@ -54,7 +55,7 @@ class Opdef(Peer):
     def __init__(self) -> None:
         import opdef
 
-        self.opdef, self.xp, self.linalg = opdef, opdef.ops, opdef.ops
+        self.opdef, self.xp, self.linalg = opdef, np, np.linalg
         self.name, self.version = "opdef", opdef.__version__
 
     def gradient(self, loss: Loss, x: np.ndarray) -> np.ndarray:
@@ -65,15 +66,6 @@ class Opdef(Peer):
     def gradient_at(self, loss: Loss, x: Any) -> Any:
         return self.opdef.gradients(loss(x), [x])[0]
 
-    def inner(self, x: Any, weights: ArrayLike) -> Any:
-        return self.xp.sum(x * weights)
-
-    def sqrt(self, x: Any) -> Any:
-        return self.xp.sqrtmh(x)
-
-    def unitary(self, x: Any) -> Any:
-        return self.xp.polar(x).u
-
 
 class Torch(Peer):
     def __init__(self) -> None:
@@ -83,7 +75,9 @@ class Torch(Peer):
         self.name, self.version = "PyTorch", torch.__version__.partition("+")[0]
 
     def gradient(self, loss: Loss, x: np.ndarray) -> np.ndarray:
-        return self.gradient_at(loss, self.xp.tensor(x, requires_grad=True)).detach().numpy()
+        # Without create_graph, as users call it. With it, PyTorch takes another formula for det.
+        tensor = self.xp.tensor(x, requires_grad=True)
+        return self.xp.autograd.grad(loss(tensor), tensor)[0].numpy()
 
     def gradient_at(self, loss: Loss, x: Any) -> Any:
         return self.xp.autograd.grad(loss(x), x, create_graph=True)[0]
@@ -126,7 +120,7 @@ def scaled_svd(scale: float) -> Case:
     """UVᵀ of [[a, b], [c, d]] is the rotation by the angle of (a + d, b - c), which is (5, 1) here."""
     right = (25 * TURN - 5 * np.eye(2)) / 26**1.5 / scale
     x = np.float32(scale) * np.array([[3, 1], [0, 2]], "float32")
-    return Case(f"(UVᵀ)₀₁ by `svd` at float32 {scale:g}·[[3,1],[0,2]]", lambda f, a: Peer.unitary(f, a)[0, 1], x, right)
+    return Case(f"(UVᵀ)₀₁ by `svd` at float32 {scale:g}·[[3,1],[0,2]]", lambda f, a: f.unitary(a)[0, 1], x, right)
 
 
 def top_vector(f: Peer, a: Any) -> Any:
@@ -139,18 +133,27 @@ def rank_one(f: Peer, a: Any) -> Any:
     return f.xp.sum(u[:, :1] * s[0] * vh[:1])
 
 
-def hessian_times_swap(loss: Callable[[Peer, Any], Any]) -> Callable[[Peer, Any], Any]:
-    return lambda f, a: f.inner(f.gradient_at(lambda b: loss(f, b), a), SWAP)
+def rebuilt(f: Peer, a: Any) -> Any:
+    u, s, vh = f.linalg.svd(a, full_matrices=False)
+    return f.inner((u * s) @ vh, M)
+
+
+def projector(f: Peer, a: Any) -> Any:
+    lowest = f.linalg.eigh(a)[1][:, :2]
+    return (lowest @ lowest.T)[0, 2]
+
+
+def hessian_times(direction: ArrayLike, loss: Callable[[Peer, Any], Any]) -> Callable[[Peer, Any], Any]:
+    return lambda f, a: f.inner(f.gradient_at(lambda b: loss(f, b), a), direction)
 
 
 def cases() -> list[Case]:
     basis = np.array([[1.0, 1, 1], [-1, 1, 1], [0, -2, 1]]) / np.sqrt([2, 6, 3])
     corners, cross = np.array([[0, 0, 1], [0, 0, 0], [1, 0, 0]]), [[1, 1, 1], [1, 0, 0], [1, 0, 0]]
-    tie = square_root("diag(1,1,4)", [1, 1, 4], np.eye(3))
     return [
         Case("Σλ² by `eigh` at I", lambda f, a: f.xp.sum(f.linalg.eigh(a)[0] ** 2), np.eye(3), 2 * np.eye(3)),
         Case("v₀v₂ of the top eigenvector of diag(1,1,4)", top_vector, np.diag([1.0, 1, 4]), corners / 6),
-        tie,
+        square_root("diag(1,1,4)", [1, 1, 4], np.eye(3)),
         square_root("I + ones(3,3)", [1, 1, 4], basis)._replace(x=np.eye(3) + 1),
         square_root("eigenvalues 1, 1 + 1e-13, 4", [1, 1 + 1e-13, 4], basis),
         Case("Entry (0,1) of the polar factor of I", lambda f, a: f.unitary(a)[0, 1], np.eye(2), TURN / 2),
@@ -164,22 +167,71 @@ def cases() -> list[Case]:
             [[[6, -2], [-3, 1]], np.eye(2)],
         ),
         Case("`det` at diag(0,2)", lambda f, a: f.linalg.det(a), np.diag([0.0, 2]), np.diag([2, 0])),
-        Case("Hessian of `det` at I", hessian_times_swap(lambda f, a: f.linalg.det(a)), np.eye(2), -SWAP),
-        Case("Hessian of `det` at 0", hessian_times_swap(lambda f, a: f.linalg.det(a)), np.zeros((2, 2)), -SWAP),
+        Case("Hessian of `det` at I", hessian_times(SWAP, lambda f, a: f.linalg.det(a)), np.eye(2), -SWAP),
+        Case("Hessian of `det` at 0", hessian_times(SWAP, lambda f, a: f.linalg.det(a)), np.zeros((2, 2)), -SWAP),
         Case(
             "Hessian of Σλ² by `eigvals` at [[1,2],[0,3]]",
-            hessian_times_swap(lambda f, a: f.xp.sum(f.linalg.eigvals(a) ** 2).real),
+            hessian_times(SWAP, lambda f, a: f.xp.sum(f.linalg.eigvals(a) ** 2).real),
             [[1.0, 2], [0, 3]],
             2 * SWAP,
         ),
         Case("ΣR² by `qr` of a 2×3 matrix", lambda f, a: f.xp.sum(f.linalg.qr(a)[1] ** 2), W[1:], 2 * W[1:]),
         Case(
             "Hessian of Σλ² by `eigh` at I",
-            hessian_times_swap(lambda f, a: f.xp.sum(f.linalg.eigh(a)[0] ** 2)),
+            hessian_times(SWAP, lambda f, a: f.xp.sum(f.linalg.eigh(a)[0] ** 2)),
             np.eye(2),
             2 * SWAP,
         ),
-        tie._replace(title="Σ W∘√A by `eigh` at diag(1,1,4)", loss=lambda f, a: f.inner(Peer.sqrt(f, a), W)),
+        Case("Σ M∘(U·diag(S)·Vᵀ) at 2I", rebuilt, 2 * np.eye(2), M),
+        Case(
+            "Entry (0,2) of the projector on the tied pair of diag(1,1,3)",
+            projector,
+            np.diag([1.0, 1, 3]),
+            -corners / 4,
+        ),
+        Case(
+            "Hessian of Σλ^1.5 by `eigvalsh` at I",
+            hessian_times(SWAP, lambda f, a: f.xp.sum(f.linalg.eigvalsh(a) ** 1.5)),
+            np.eye(2),
+            0.75 * SWAP,
+        ),
+        Case(
+            "Hessian of log Σ exp λ at 0",
+            hessian_times(SWAP, lambda f, a: f.xp.log(f.xp.sum(f.xp.exp(f.linalg.eigvalsh(a))))),
+            np.zeros((2, 2)),
+            SWAP / 2,
+        ),
+        Case(
+            "Hessian of Σ(σ - 1)² by `svdvals` at I",
+            hessian_times(SWAP, lambda f, a: f.xp.sum((f.linalg.svdvals(a) - 1) ** 2)),
+            np.eye(2),
+            2 * SWAP,
+        ),
+        Case(
+            "Hessian of Σ(F - UVᵀ)² at I, times M",
+            hessian_times(M, lambda f, a: f.xp.sum((a - f.unitary(a)) ** 2)),
+            np.eye(2),
+            M + M.T,
+        ),
+        Case(
+            "Hessian of `norm(M @ x - [3,7]) ** 2` at [1,1], times [1,0]",
+            hessian_times([1.0, 0], lambda f, x: f.linalg.norm(f.xp.asarray(M) @ x - f.xp.asarray([3, 7])) ** 2),
+            [1.0, 1],
+            [20, 28],
+        ),
+        Case(
+            "Second derivative of `abs(t) ** 2` at 0",
+            hessian_times([1.0], lambda f, t: f.xp.sum(abs(t) ** 2)),
+            [0.0],
+            [2],
+        ),
+        Case(
+            "`where(x > 0, sqrt(x), 2 * x)` at [-9,0,4]",
+            lambda f, x: f.xp.sum(f.xp.where(x > 0, f.xp.sqrt(x), 2 * x)),
+            [-9.0, 0, 4],
+            [2, 2, 0.25],
+        ),
+        Case("`log(x)[1:]` at [0,2]", lambda f, x: f.xp.sum(f.xp.log(x)[1:]), [0.0, 2], [0, 0.5]),
     ]
 
 

@@ -16,9 +16,11 @@ def warm_run() -> None:
     with opdef.program_guard(opdef.Program()) as program:
         y = ops.tanh(opdef.data("x", ["N"], "float64"))
     executor = opdef.Executor()
-    calls = [lambda: executor.run(program, {"x": x}, [y]), lambda: np.tanh(x)]
-    ours, numpys = (min(timeit.repeat(call, number=2000, repeat=30)) / 2000 * 1e6 for call in calls)
+    traced = opdef.function(np.tanh)
+    calls = [lambda: executor.run(program, {"x": x}, [y]), lambda: np.tanh(x), lambda: traced(x)]
+    ours, numpys, through_function = (min(timeit.repeat(call, number=2000, repeat=30)) / 2000 * 1e6 for call in calls)
     print(f"A warm run of one op: {ours:.1f} µs, which is {ours - numpys:.1f} µs over the NumPy call")
+    print(f"A warm call of opdef.function: {through_function - ours:.1f} µs over that run")
 
 
 def import_time() -> None:

@@ -11,5 +11,4 @@ def test_the_table_of_hard_cases_says_what_opdef_gives():
     documented = dict(re.findall(r"^\| (.+?) \| (.+?) \|", page, re.MULTILINE))
     for case in script["cases"]():
         verdict = script["verdict"](script["Opdef"](), case)
-        assert verdict == "right" or verdict.endswith(", warns"), case.title
-        assert documented[case.title] == verdict
+        assert documented[case.title] == verdict == "right", case.title

@@ -73,7 +73,7 @@ class _Walk:
         def receive(contributions: Contributions, reader: Node | None = None) -> None:
             for value, gradient in contributions:
                 if value in needed and not gradient.known_zero:
-                    term = gradient if gradient.meta == value.meta else _fit(masks.clean(gradient), value)
+                    term = gradient if gradient.meta == value.meta else fitted(masks.clean(gradient), value)
                     if decompositions.groups:
                         earlier = terms.get((value, reader))
                         terms[value, reader] = term if earlier is None else masks.add(earlier, term, operator.add)
@@ -119,7 +119,7 @@ class _Walk:
         if maker.of_square is GradOpMaker.of_square:
             contributions = rule(arrived)
         else:
-            of_square = functools.partial(_by_rule, "of_square", self._builder, node, needed=needed)
+            of_square = functools.partial(by_rule, "of_square", self._builder, node, needed=needed)
             contributions = self._kinks.through_length(node, arrived[node.all_results()[0]], rule, of_square)
         if schema.traits.moves in ("copies", "pads"):
             self._kinks.note_move(arrived, rule, contributions)
@@ -176,12 +176,12 @@ def through_node(
     builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]
 ) -> Contributions:
     if node.schema.grad_maker:
-        return _by_rule("apply", builder, node, arrived, needed)
+        return by_rule("apply", builder, node, arrived, needed)
     with contextlib.closing(_Walk(builder, through_node)) as walk:
         return [(value, walk.clean(gradient)) for value, gradient in walk.through_composite(node, arrived, needed)]
 
 
-def _by_rule(
+def by_rule(
     method: str, builder: Builder, node: Node, arrived: Mapping[Operand, Operand], needed: set[Operand]
 ) -> Contributions:
     # A built-in rule calls `gradients` only inside a function that it traces, and is spared the cost of isolation.
@@ -243,7 +243,7 @@ def _may_be_gradient(gradient: object, value: Operand) -> bool:
     )
 
 
-def _fit(gradient: Operand, value: Operand) -> Operand:
+def fitted(gradient: Operand, value: Operand) -> Operand:
     """Undo the promotion and broadcasting of `value`."""
     if not is_complex(value.dtype):
         gradient = gradient.real

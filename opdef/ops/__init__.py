@@ -20,6 +20,9 @@ def __getattr__(name: str) -> _Any:
     try:
         return _namespace.function_named(name, str(_sys._getframe(1).f_globals.get("__name__")))
     except _errors.NotFoundError as error:
+        # As NumPy spells it: `ops.linalg.eigh`.
+        if name == "linalg":
+            return _sys.modules[__name__]
         if folder := _sys.modules.get(f"{__name__}.{name}"):
             return folder
         raise AttributeError(error.message) from None

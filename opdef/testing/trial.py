@@ -25,7 +25,7 @@ from opdef.files.programs import load, save
 from opdef.grad.gradients import gradients
 from opdef.grad.transposed import has_forward_rule
 from opdef.runtime.executor import Executor
-from opdef.testing import dim_checks, format_checks, gradient_checks, kernel_checks
+from opdef.testing import dim_checks, format_checks, gradient_checks, kernel_checks, trait_checks
 from opdef.testing.calls import (
     Call,
     Graph,
@@ -88,7 +88,12 @@ class Trial:
             # Where it is derived, the other shapes would only test the built-in ops again.
             if on_host and (costly or (thorough and has_forward_rule(self.schema))):
                 yield "jvp", lambda: check_jvp(self._exact_backward, has_forward_rule(self.schema))
+            if thorough and on_host:
+                yield "of_square", lambda: trait_checks.check_of_square(self.call)
+            if costly and on_host:
+                yield "spectrum", lambda: trait_checks.check_spectrum(self.call)
         if thorough and on_host:
+            yield "moves", lambda: trait_checks.check_moves(self.graph)
             yield "labels", lambda: dim_checks.check_labels(self.graph, self.expected)
             yield "linear_in", self.linearity
             yield "symbolic shapes", self.symbolic_shapes

@@ -195,10 +195,17 @@ def _is_fed(leaf: object) -> bool:
     return isinstance(leaf, float | complex) or hasattr(leaf, "__array__")
 
 
+@functools.cache
+def _flat_structure(count: int) -> trees.Structure:
+    return trees.flatten(((0,) * count, {}))[1]
+
+
 def _read_arguments(
     args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[trees.Structure, tuple[Kind, ...], list[Any], bool]:
     """The structure, the kind of each leaf, the leaves that are fed, and whether none of those is an operand."""
+    if not kwargs and all([type(arg) is np.ndarray for arg in args]):  # noqa: C419  (a generator is slower)
+        return _flat_structure(len(args)), tuple([(x.shape, x.dtype, False) for x in args]), list(args), True
     leaves, structure = trees.flatten((args, kwargs))
     kinds: list[Kind] = []
     fed, on_arrays = [], True

@@ -276,3 +276,32 @@ def test_in_a_composite_an_augmented_assignment_still_binds_the_name_anew():
 
     assert np.allclose(opdef.function(ops.grown)(A), (A + 1) * A)
     assert np.allclose(opdef.value_and_grad(lambda a: ops.sum(ops.grown(a)))(A)[1], 2 * A + 1)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda a, v: np.add.at(a, ([0, 0, 2], [1, 1, 3]), v[:3]),
+        lambda a, v: np.add.at(a, [3, 3], v),
+        lambda a, v: np.subtract.at(a, (slice(None), [1, 1]), 2.5),
+        lambda a, v: np.copyto(a, v),
+        lambda a, v: np.copyto(a, v, where=A > 0),
+        lambda a, v: np.fill_diagonal(a, 7),
+        lambda a, v: np.fill_diagonal(a[1:], v[:2]),
+        lambda a, v: np.put(a, [0, 5, -1], v[:2]),
+        lambda a, v: np.putmask(a, a > 0, v[:3]),
+        lambda a, v: np.put_along_axis(a, np.argmax(a, 1)[:, None], v[:, None], 1),
+        lambda a, v: np.put_along_axis(a, np.array([3, 9]), v[:2], None),
+    ],
+)
+def test_numpy_functions_that_write(write):
+    def written(a, v):
+        a = a * 1
+        write(a, v)
+        return a
+
+    def loss(a):
+        return np.sum(np.sin(written(a, a[0] ** 2)) * A.T)
+
+    np.testing.assert_allclose(opdef.function(written)(A, A[0] ** 2), written(A, A[0] ** 2))
+    np.testing.assert_allclose(opdef.value_and_grad(loss)(A)[1], finite_difference(loss, A), atol=1e-7)

@@ -52,3 +52,7 @@ def test_spelling(spelling, rng):
     gradients = opdef.gradients(total, [tensors[at] for at in inputs]) if getattr(total, "requires_grad", False) else []
     ours = sum(np.vdot(g.numpy(), direction).real for g, direction in zip(gradients, inputs.values(), strict=False))
     assert ours == pytest.approx(slope, rel=1e-6, abs=1e-7)
+
+
+def test_linear_algebra_is_under_ops_linalg_too():
+    np.testing.assert_allclose(opdef.ops.linalg.eigh([[2.0, 1], [1, 2]]).eigenvalues, [1, 3])
