@@ -33,6 +33,7 @@ class Body(Input):
             takes, less the bodies. By default the function gets one argument like each input tensor.
         optional: The slot may be left out.
         gradient_only: A run leaves it out. Of the op's functions, only the GradOpMaker and the batch rule get it.
+        seldom: The kernel calls it only for unusual input. Threads then cut the op like one that has no body.
         recover: For an op that gained this slot later. It gets the inputs of a saved or appended node that lacks
             the body, and returns None, or the graph and a dict of the inputs that are to change.
         arg: The parameter's name in `ops.<type>`; by default the slot's, in lower case.
@@ -46,6 +47,7 @@ class Body(Input):
         *,
         optional: bool = False,
         gradient_only: bool = False,
+        seldom: bool = False,
         recover: Callable[..., tuple[Graph, Mapping[str, Any]] | None] | None = None,
         arg: str | None = None,
         doc: str = "",
@@ -56,7 +58,7 @@ class Body(Input):
             raise InvalidArgumentError(f"args is a function that returns a list of TensorMeta, not {args!r}")
         self._args, self._recover = args, recover
         self.is_required = not optional
-        self.gradient_only = gradient_only
+        self.gradient_only, self.seldom = gradient_only, seldom
 
     def fill(self, schema: OpSchema, given: Slots[Any], attrs: dict[str, Any]) -> Slots[Any]:
         """Trace the function that a call gives for this slot. Its graph joins `attrs`, and what it captured `given`."""

@@ -69,6 +69,7 @@ class KernelContext:
         self._shown_type = shown_type
         self._wanted = wanted
         self._operands = node.operands
+        self._spare: set[int] = set()
         self._attrs, self._optimize = node.attrs, optimize
         self.ties_settled = bool(node.origin and node.origin.ties_settled)
         self.xp = place.xp
@@ -79,6 +80,10 @@ class KernelContext:
         """Whether an input is known to hold only zeros, so that the kernel need not read it."""
         group = self._operands[self._schema.input_index(slot)]
         return bool(group) and all(value.known_zero for value in group)
+
+    def is_spare(self, slot: str) -> bool:
+        """Whether nothing else holds an input's memory, so that the kernel may return it in place of a copy."""
+        return self._schema.input_index(slot) in self._spare
 
     def wants(self, slot: str) -> bool:
         """Whether an output will be used. A kernel may return None for an optional one that is not."""

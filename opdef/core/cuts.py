@@ -83,7 +83,7 @@ class LeadingCut(NamedTuple):
 
 def leading_cut(node: Node) -> LeadingCut | None:
     # A body's own plan has its stretches.
-    if node.schema.bodies and node.schema.axis_rule:
+    if node.schema.axis_rule and not all(body.seldom for _, body in node.schema.bodies):
         return None
     labels = cuttable(node)
     # A whole result for every piece costs more than it saves, unless the op does nothing but reduce its input.

@@ -12,6 +12,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
 from opdef.core.locks import imported
 
 CGROUP = Path("/sys/fs/cgroup")
@@ -56,3 +58,11 @@ def _cpu_quota() -> int | None:
 def cpu_count() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, _cpu_quota() or allowed)
+
+
+def keep_freed_memory(size: int) -> None:
+    """Keep glibc from returning a run's memory to the system, only to fault each page in again at the next run.
+
+    It keeps twice the largest block that was freed, if that is under 32 MiB. This block is never touched.
+    """
+    np.empty(min(size, 31 * 2**20), "uint8")

@@ -7,12 +7,13 @@ from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from opdef.core.devices import HOST, Device, Resident
+from opdef.core.machine import keep_freed_memory
 from opdef.core.operand import Operand
 from opdef.graph.variable import Variable
 from opdef.runtime.feeds import FeedSignature
 from opdef.runtime.lowered import GroupKernel, Leaf, LoweredGraph, LoweredNode, size_in_bytes
 from opdef.runtime.plan import Handover, Plan, Result
-from opdef.runtime.steps import CopyStep, GroupStep, kernel_step
+from opdef.runtime.steps import CopyStep, GroupStep, KernelStep, kernel_step
 
 
 class _Memory(NamedTuple):
@@ -67,6 +68,7 @@ class _Planner:
                 plan.results.append(Result(self._register(value, home), home, Handover.AS_IT_IS))
         self._schedule_frees()
         plan.peak_bytes = self._share_buffers()
+        keep_freed_memory(plan.peak_bytes)
         return plan
 
     def _new_register(
@@ -174,9 +176,11 @@ class _Planner:
                     owner for register in (*step.reads, *step.writes) for owner in self._memory[register].owners
                 )
             saved = -max([body.peak_bytes for body in step.bodies.values()], default=0)
+            spare = {r for r in step.frees if self._memory[r].size and holders[r] == 1 and r not in exposed}
             if type(step) is GroupStep:
-                spare = {r for r in step.frees if self._memory[r].size and holders[r] == 1 and r not in exposed}
                 saved = step.overwrite(spare) - step.group.scratch_bytes
+            elif spare and isinstance(step, KernelStep):
+                step.offer({register for register in spare if not self._memory[register].borrowed})
             for register in step.writes:
                 live += self._memory[register].size
                 for owner in self._memory[register].owners:

@@ -89,6 +89,14 @@ class KernelStep(Step):
         self._on_host = node.device is HOST
         self._plain_inputs, self._plain_output = node.schema.has_plain_inputs, node.schema.has_one_result
 
+    def offer(self, spare: set[int]) -> None:
+        """Tell the kernel which of its inputs are in registers that nothing reads after it."""
+        self._context._spare = {
+            index
+            for index, group in enumerate(self._inputs)
+            if spare.issuperset(group) and all(self.reads.count(register) == 1 for register in group)
+        }
+
     def run(self, registers: list[Any]) -> None:
         if self._plain_inputs:
             arguments = [registers[register] for register in self.reads]

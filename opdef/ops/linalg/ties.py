@@ -73,7 +73,7 @@ class LimitAtTies(AtTies, type="limit_at_ties", linear_in=["Plain Seeds"]):
     Vectors = Input(variadic=True, dtypes=INEXACT, mixed_dtypes=True)
     VectorGrads = Input(variadic=True, dtypes=INEXACT, mixed_dtypes=True)
     Seeds = Input(variadic=True, dtypes=DIFFERENTIABLE, mixed_dtypes=True)
-    body = Body(_arguments_of_limit, doc="Gives `Plain` and `VectorGrads` again, and is linear in `Seeds`.")
+    body = Body(_arguments_of_limit, seldom=True, doc="Gives `Plain` and `VectorGrads` again, and is linear in `Seeds`.")
     Out = Output(variadic=True)
 
 
@@ -101,7 +101,7 @@ def limit_at_ties(
     body: Closure,
     **attrs: Any,
 ) -> list[Array]:
-    results = [ctx.xp.asarray(gradient, copy=True) for gradient in Plain]
+    results = list(Plain) if ctx.is_spare("Plain") else [ctx.xp.asarray(x, copy=True) for x in Plain]
     if search := _searched(ctx, Values, Vectors, Seeds, body, [*Plain, *VectorGrads], **attrs):
         chosen = search.outcome == Outcome.LIMIT
         for at, limit in enumerate(search.limits if chosen.any() else ()):
@@ -116,6 +116,13 @@ def _may_be_close(ctx: KernelContext, values: Array, width: float, singular: boo
     xp = ctx.xp
     if 0 in values.shape:
         return False
+    if ctx.dtype_of(values).kind == "f" and math.prod(values.shape) > 1:
+        # Short rows are slow, so the whole batch is first taken as one, which can only find too many.
+        row = xp.reshape(values, (-1,))
+        lowest = xp.min(row)
+        reach = width * max(1.0, float(xp.max(row)), -float(lowest))
+        if xp.min(xp.abs(row[1:] - row[:-1])) > reach and not (singular and lowest <= reach):
+            return False
     if ctx.dtype_of(values).kind == "c":
         sizes = xp.abs(values)
         # Close values have close projections on any line.
@@ -252,7 +259,7 @@ class TieShifts(AtTies, type="tie_shifts", differentiable=False):
     Values = Input(dtypes=INEXACT, mixed_dtypes=True)
     Vectors = Input(variadic=True, dtypes=INEXACT, mixed_dtypes=True)
     Seeds = Input(variadic=True, optional=True, shape_only=True, mixed_dtypes=True)
-    body = Body(lambda Values, Vectors, Seeds, **_: [Values, *Vectors, *Seeds])
+    body = Body(lambda Values, Vectors, Seeds, **_: [Values, *Vectors, *Seeds], seldom=True)
     Out = Output()
     count: int = Attr(1, ge=1, doc="How many of the body's results are the rule's gradients.")
 

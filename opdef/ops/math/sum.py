@@ -168,6 +168,15 @@ def sum_to(X: Operand, *, shape: Shape) -> Operand:
     return total if total.shape == shape else ops.reshape(total, shape)
 
 
+@axis_rule(SumTo)
+def sum_to_labels(X: TensorMeta, *, shape: Shape) -> Labels | None:
+    # A symbolic dim may turn out to be 1, and be summed.
+    if not all(isinstance(size, int) for size in (*X.shape, *shape)):
+        return None
+    kept = [axis if size == X.shape[axis] else None for axis, size in enumerate(shape, X.ndim - len(shape))]
+    return Labels(X=list(range(X.ndim)), Out=kept, combine=Combine("sum"), resized=["shape"])
+
+
 @batch_rule(SumTo)
 def batch_sum_to(batch: Batch, X: Mapped, *, shape: Shape) -> Operand:
     padded = (batch.size, *[1] * (X.meta.ndim - len(shape)), *shape)

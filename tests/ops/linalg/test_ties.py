@@ -360,3 +360,18 @@ def test_a_saved_gradient_stays_exact_and_silent(tmp_path):
     assert not opdef.validate(tmp_path / "gradient.json")
     (found,) = opdef.Executor().run(opdef.load(tmp_path / "gradient.json"), {"x": np.eye(3)})
     assert_allclose(found, W / 2, rtol=1e-10)
+
+
+def test_the_limit_joins_the_stretch_and_a_fetched_plain_gradient_keeps_its_own_memory(rng):
+    with opdef.program_guard(opdef.Program()) as program:
+        a = opdef.data("a", [20_000, 3, 3], "float64")
+        w, v = np.linalg.eigh(a)
+        (gradient,) = opdef.gradients(np.sum(W * ((v * w[:, None] ** 2) @ v.mT)), [a])
+    (plain,) = gradient.producer.inputs["Plain"]
+    x = rng.standard_normal((20_000, 3, 3))
+    x, executor = x + x.mT, opdef.Executor()
+    x[12_345] = np.diag([1, 1, 4])
+    assert "\n    a@GRAD: " in executor.explain(program, {"a": x}, [gradient])
+    for _ in range(2):
+        assert_allclose(executor.run(program, {"a": x}, [gradient])[0], x @ W + W @ x, atol=1e-7)
+        assert not np.shares_memory(*executor.run(program, {"a": x[::-1] + W}, [gradient, plain]))
