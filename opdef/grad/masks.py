@@ -7,18 +7,24 @@ An elementwise op hands the mask on, and the zeros are put back once, where the 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opdef.core.call import apply_op, call_named
+from opdef.core.dims import Dim
 from opdef.core.dtypes import is_differentiable
 from opdef.core.labels import is_elementwise, labels_of
+from opdef.core.meta import is_concrete
 from opdef.core.node import Node
 from opdef.core.operand import Operand
 from opdef.core.registry import is_builtin
+
+_MOST_KNOWN = 2**24
 
 acts_elementwise = functools.cache(is_elementwise)
 
@@ -34,6 +40,8 @@ class Mask:
     """Masks that are true wherever this one is."""
     branch: tuple[Operand, bool] | None = None
     """The condition of a `where`, and the value that it must have beside `within`."""
+    known: NDArray[np.bool_] | None = None
+    """Its values, if they follow from sizes that are known."""
     built: Operand | None = None
 
     def flags(self) -> Operand:
@@ -74,7 +82,13 @@ def either(a: Support, b: Support) -> Support:
     assert b is not None
     if a.branch and b.branch and a.branch[0] is b.branch[0] and a.branch[1] != b.branch[1] and a.within == b.within:
         return a.within[0] if a.within else None
-    return Mask((a, b), functools.partial(call_named, "logical_or"))
+    known = None
+    # The slices of a stencil cover everything between them, and then need no mask.
+    if a.known is not None and b.known is not None and np.broadcast(a.known, b.known).size <= _MOST_KNOWN:
+        known = a.known | b.known
+        if known.all():
+            return None
+    return Mask((a, b), functools.partial(call_named, "logical_or"), known=known)
 
 
 def zero_outside(mask: Mask, value: Operand) -> Operand:
@@ -175,7 +189,11 @@ class Masks:
         if node.schema.type == "sum_to":
             return Mask([*masked.values()], functools.partial(_summed_to, value.shape))
         fixed = {x: mask is None for x, mask in given.items() if x not in masked}
-        return Mask([*masked.values()], lambda *flags: _moved(value, fixed | dict(zip(masked, flags, strict=True))))
+        return Mask(
+            [*masked.values()],
+            lambda *flags: _moved(value, fixed | dict(zip(masked, flags, strict=True))),
+            known=_sliced(node) if node.schema.type == "slice_grad" and not masked else None,
+        )
 
     def _carriers(self, value: Operand) -> list[Operand]:
         """The operands from which `value` takes its zeros."""
@@ -236,6 +254,21 @@ def _summed_to(shape: tuple[Any, ...], flags: Operand) -> Operand:
     return reached
 
 
+def _sliced(node: Node) -> NDArray[np.bool_] | None:
+    """Where a `slice_grad` node puts its input, with size 1 along the dims that it leaves whole."""
+    entries = [entry for entry in node.attrs["index"] if entry is not None]
+    numbers = [part for entry in entries for part in (entry if isinstance(entry, tuple) else [entry])]
+    if not is_concrete(node.attrs["shape"]) or any(isinstance(number, Dim) for number in numbers):
+        return None
+    labels = labels_of(node).outputs[0]
+    shape = [size if label is None else 1 for size, label in zip(node.attrs["shape"], labels, strict=True)]
+    if math.prod(shape) > _MOST_KNOWN:
+        return None
+    known = np.zeros(shape, bool)
+    known[tuple(slice(*entry) if isinstance(entry, tuple) else entry for entry in entries)] = True
+    return known
+
+
 def _moved(value: Operand, flags: dict[Operand, Operand | bool]) -> Operand:
     """The node of `value` once more, on ones and zeros. A dim along which nothing differs shrinks to size 1."""
     node = value.producer
@@ -250,18 +283,22 @@ def _moved(value: Operand, flags: dict[Operand, Operand | bool]) -> Operand:
     } | {None}
     needed |= set(outputs[0]).symmetric_difference(label for dims in inputs for label in dims)
 
+    # The gradient of a slice is by far the commonest, and bools take the least time.
+    in_bools = node.schema.type == "slice_grad"
+
     def shrunk(x: Operand, dims: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(size if label in needed else 1 for size, label in zip(x.shape, dims, strict=True))
 
     def ones(x: Operand) -> Operand:
         given, shape = flags[x], shrunk(x, labels[x])
         # A view may read either part of a complex number.
-        one = np.array(1 + 1j if x.dtype.kind == "c" else 1, x.dtype)
-        numbers = one * given if isinstance(given, bool) else given.astype(x.dtype) * one
+        one = np.array(1 + 1j if x.dtype.kind == "c" else 1, bool if in_bools else x.dtype)
+        numbers = one * given if isinstance(given, bool) else given if in_bools else given.astype(x.dtype) * one
         spread: Operand = call_named("broadcast_to", numbers, shape)
         return spread
 
     attrs = {**node.attrs, **stated.attrs, **dict.fromkeys(stated.resized, shrunk(node.all_results()[0], outputs[0]))}
     operands = tuple(tuple(ones(x) if x in flags else x for x in group) for group in node.operands)
     results = [x for group in apply_op(node.schema, operands, attrs) for x in group]
-    return next(new for old, new in zip(node.all_results(), results, strict=True) if old is value) != 0
+    moved = next(new for old, new in zip(node.all_results(), results, strict=True) if old is value)
+    return moved if in_bools else moved != 0

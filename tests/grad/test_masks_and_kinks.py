@@ -164,3 +164,17 @@ def test_row_29_any_other_second_derivative_at_a_kink_warns(f, hessian):
 def test_a_first_derivative_at_a_kink_is_a_silent_subgradient():
     for mode in MODES.values():
         assert_array_equal(mode(ops.norm, np.zeros(2)), [0, 0])
+
+
+def test_slices_that_cover_everything_need_no_mask_and_others_keep_theirs():
+    def stencil(x):
+        roots = np.sqrt(x)
+        return np.sum(roots[1:] - 3 * roots[:-1])
+
+    def gaps(x):
+        roots = np.sqrt(x)
+        return np.sum(roots[..., ::4]) + np.sum(roots[None, :, 2]) + np.sum(roots[0, :2])
+
+    assert "where" not in [op.type for op in opdef.function(grad(stencil)).program(np.ones(5)).ops]
+    x = np.array([[1.0, 4, 1, -1, 4], [4, 0, 1, 0, 1]])
+    assert_allclose(grad(gaps)(x), [[1, 0.25, 0.5, 0, 0.25], [0.25, 0, 0.5, 0, 0.5]])

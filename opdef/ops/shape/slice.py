@@ -19,6 +19,7 @@ from opdef import (
     samples,
 )
 from opdef.extend import (
+    BOOL,
     DIFFERENTIABLE,
     Array,
     Gradients,
@@ -65,7 +66,7 @@ class SliceGradOpMaker(GradOpMaker, op=Slice):
 class SliceGrad(OpMaker, type="slice_grad", linear_in=["Out_GRAD"], internal=True, moves="pads"):
     """Zeros of `shape`, with the input at `index`."""
 
-    Out_GRAD = Input(dtypes=DIFFERENTIABLE)
+    Out_GRAD = Input(dtypes=(*DIFFERENTIABLE, *BOOL))
     X_GRAD = Output()
     index: IndexAttr = Attr()
     shape: ShapeAttr = Attr()

@@ -111,6 +111,10 @@ def _gather(target: Any, address: int, model: Any, layout: Any, position: int, c
             value = source[0]
             for i in range(run):
                 target[done + i] = value
+        elif run >= _LONG_RUN and stride == 1:
+            # Bools side by side, which this loop reads as vectors.
+            for i in range(run):
+                target[done + i] = source[i]
         else:
             for i in range(run):
                 target[done + i] = _pointer(start + i * stride, model)[0]
