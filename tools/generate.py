@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import scipy.special  # noqa: F401  (its functions are served once it is imported)
+
 import opdef  # noqa: F401  (registers the built-in ops)
 from opdef.core import registry
 from opdef.core.functions import function_of, output_annotation
@@ -20,10 +22,12 @@ from opdef.core.schema import OpSchema
 from opdef.files.json_schema import schema_files
 from opdef.files.reference import reference_page
 from opdef.interop.paddle.table import READINGS, WRITINGS
+from opdef.transforms.numpy_api.table import name_of, served_functions
 
 ROOT = Path(__file__).parent.parent
 STUB = "opdef/ops/__init__.pyi"
 PADDLE_PAGE = "docs/paddle.md"
+NUMPY_PAGE = "docs/numpy.md"
 STUB_HEADER = """\
 # Generated from the op declarations by `python tools/generate.py`. Do not edit.
 import builtins
@@ -92,11 +96,28 @@ def paddle_page() -> str:
     return f"{prose}{heading}\n" + "\n\n".join(parts) + "\n"
 
 
+def numpy_page() -> str:
+    """The page as it is up to its list of functions, which is made anew."""
+    heading = "## Functions that work\n"
+    prose = (ROOT / NUMPY_PAGE).read_text(encoding="utf-8").partition(heading)[0]
+    by_module: dict[str, list[str]] = {}
+    for function in served_functions():
+        module, _, name = name_of(function).rpartition(".")
+        if module.startswith("numpy.") and module not in ("numpy.linalg", "numpy.fft"):
+            module, name = "numpy", f"{module.removeprefix('numpy.')}.{name}"
+        # SciPy's ufuncs do not know their module.
+        by_module.setdefault(module or "scipy.special", []).append(name)
+    lists = [f"**`{module}`**: {', '.join(sorted(names))}." for module, names in sorted(by_module.items())]
+    parts = ["<!-- From here on, `python tools/generate.py` writes this page. -->", *lists]
+    return f"{prose}{heading}\n" + "\n\n".join(textwrap.fill(part, 120) for part in parts) + "\n"
+
+
 def generated_files() -> dict[str, str]:
     ops = registry.all_ops()
     return {
         STUB: ops_stub(),
         PADDLE_PAGE: paddle_page(),
+        NUMPY_PAGE: numpy_page(),
         "docs/ops.md": reference_page(ops, plain_functions),
         **{f"schema/{name}": text for name, text in schema_files(ops).items()},
     }

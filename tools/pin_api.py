@@ -27,7 +27,7 @@ NOT_CONSTRUCTED = {
         "Tensor",
         "Variable",
     ),
-    *("PlannedOp",),
+    *("Batch", "PlannedOp", "TangentOp"),
 }
 INTERNAL_MEMBERS = {
     *(
@@ -53,6 +53,8 @@ INTERNAL_MEMBERS = {
         "operand_kind",
     ),
     *("depth", "names", "terms", "text", "pack", "unpack", "at", "resolve", "source_name"),
+    *("has_invariants", "with_invariants_computed", "with_composites_opened", "sources", "used_inputs", "infer"),
+    *("combines", "is_short_of_memory"),
 }
 
 

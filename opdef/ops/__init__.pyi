@@ -373,7 +373,9 @@ def check_converged(x: OperandLike, residual: OperandLike, allowed: OperandLike,
         out: (shape [*S])
     """
 
-def check_extra_columns(columns_grad: OperandLike, columns: OperandLike) -> Operand:
+def check_extra_columns(
+    columns_grad: OperandLike, columns: OperandLike, checked: OperandLike | None = None, standard_phase: bool = False
+) -> Operand:
     """Passes on the gradient of the columns that fill a factor of `svd` or `qr` out to a square.
 
     Any basis of their span would serve, so it warns if the loss uses one of several. It refuses a loss that
@@ -382,6 +384,9 @@ def check_extra_columns(columns_grad: OperandLike, columns: OperandLike) -> Oper
     Args:
         columns_grad: (shape [..., M, K]; float32, float64, complex64, complex128)
         columns: (shape [..., M, K]; float32, float64, complex64, complex128)
+        checked: In a derivative of this op, the gradient that it has checked. (shape [..., M,
+            K]; float32, float64, complex64, complex128)
+        standard_phase: The phase is not arbitrary, and the loss may depend on it.
 
     Returns:
         out: (shape [..., M, K])
@@ -2300,7 +2305,7 @@ def slice_grad(out_grad: OperandLike, index: Any, shape: DimLike | Sequence[DimL
     """Zeros of `shape`, with the input at `index`.
 
     Args:
-        out_grad: (float16, bfloat16, float32, float64, complex64, complex128)
+        out_grad: (float16, bfloat16, float32, float64, complex64, complex128, bool)
     """
 
 @type_check_only

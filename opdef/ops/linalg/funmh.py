@@ -72,8 +72,7 @@ def funmh(x: OperandLike, f: Callable[[Operand], Operand], UPLO: Triangle = "L")
         raise InvalidArgumentError(f"f must be a function of the eigenvalues, not {type(f).__name__}")
     if isinstance(f, np.ufunc):
         raise InvalidArgumentError(f"f must be made of ops, such as ops.exp, not NumPy's {f.__name__}")
-    # On the positive side it stays as it is, since a function such as `w * log(w)` has no value at zero.
-    return through_spectrum(x, f, UPLO, lambda w, zeros: zeros.of_either_sign() & (w < 0))
+    return through_spectrum(x, f, UPLO, lambda w, zeros: zeros.of_either_sign() & (w < 0), zero_if_finite=True)
 
 
 def through_spectrum(
@@ -81,8 +80,12 @@ def through_spectrum(
     f: Callable[[Operand], Operand],
     UPLO: Triangle,
     is_zero: Callable[[Operand, RoundedZeros], Operand] | None = None,
+    zero_if_finite: bool = False,
 ) -> Operand:
-    """`is_zero` marks the eigenvalues that `f` gets as zero."""
+    """`is_zero` marks the eigenvalues that `f` gets as zero.
+
+    With `zero_if_finite`, so are the others within rounding of it, unless `f` has no value there, as `w * log(w)`.
+    """
     given = x if isinstance(x, Operand) else constant(to_array(x, "x"))
     matrices = CheckHermitian.call(given)
     w, v = Eigh.call(matrices, UPLO)
@@ -98,7 +101,12 @@ def through_spectrum(
         )
 
     def node(x: Operand, v: Operand, w: Operand, part: Operand) -> Operand:
-        return _funmh_node(x, v, ScalarFunction.between(w, part))
+        function = ScalarFunction.between(w, part)
+        if zero_if_finite:
+            rounding = ops.stop_gradient(ops.where(RoundedZeros(x, w, v).of_either_sign(), w, 0))
+            points = w - ops.where(ops.isfinite(function.at(w - rounding)), rounding, 0)
+            function = function._replace(argument=points, result=function.at(points))
+        return _funmh_node(x, v, function)
 
     return _joined(with_history(node, matrices, v, w, part) for part in _parts(values, w))
 

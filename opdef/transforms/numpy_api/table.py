@@ -55,6 +55,11 @@ def servers(function: Function) -> list[OpSchema | Function]:
     return _table(registry.generation, len(sys.modules)).get(function, [])
 
 
+def served_functions() -> list[Function]:
+    load_plugins()
+    return list(_table(registry.generation, len(sys.modules)))
+
+
 @functools.lru_cache(maxsize=1)
 def _table(*state: int) -> dict[Function, list[OpSchema | Function]]:
     """Naming a function of SciPy does not import it: the table is made again once something has."""

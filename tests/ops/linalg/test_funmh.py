@@ -381,3 +381,12 @@ def test_an_eigenvalue_within_rounding_of_zero_is_zero_whichever_its_sign(rng, r
             run(ops.logmh, matrix)
     assert_allclose(run(root, np.diag([1, 1e-40])), np.diag([1, 1e-20]))
     assert_allclose(run(lambda x: ops.funmh(x, ops.sqrt), matrices), matrices, atol=1e-7)
+
+
+def test_a_function_of_ones_own_gets_zero_for_rounding_unless_it_has_no_value_there():
+    a = np.array([[0.5, 0.5], [0.5, 0.5 + 2**-50]])  # Its eigenvalues are 1 and 2**-51.
+    with pytest.warns(opdef.DegenerateSpectrumWarning, match="no finite derivative"):
+        root, gradient = opdef.value_and_grad(lambda x: ops.funmh(x, ops.sqrt)[0, 0])(a)
+    assert root == pytest.approx(0.5, abs=1e-14)
+    assert abs(gradient).max() < 1
+    assert abs(ops.funmh(a, lambda w: w * ops.log(w)).numpy()).max() < 1e-13
