@@ -73,7 +73,9 @@ class LimitAtTies(AtTies, type="limit_at_ties", linear_in=["Plain Seeds"]):
     Vectors = Input(variadic=True, dtypes=INEXACT, mixed_dtypes=True)
     VectorGrads = Input(variadic=True, dtypes=INEXACT, mixed_dtypes=True)
     Seeds = Input(variadic=True, dtypes=DIFFERENTIABLE, mixed_dtypes=True)
-    body = Body(_arguments_of_limit, seldom=True, doc="Gives `Plain` and `VectorGrads` again, and is linear in `Seeds`.")
+    body = Body(
+        _arguments_of_limit, seldom=True, doc="Gives `Plain` and `VectorGrads` again, and is linear in `Seeds`."
+    )
     Out = Output(variadic=True)
 
 
