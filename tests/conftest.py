@@ -1,4 +1,5 @@
 import functools
+import gc
 
 import array_api_strict
 import numpy as np
@@ -9,6 +10,9 @@ from opdef.core import jit, registry
 from opdef.files import entries
 from opdef.runtime.passes import stretches
 from tests.helpers import run
+
+# Graphs are many small objects, and at the default of 700 the collector takes an eighth of the suite's time.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture
