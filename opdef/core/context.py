@@ -151,7 +151,7 @@ def warn_user(source: object, notice: Notice) -> None:
     elif (warned := warned_in_run.get()) is None or source not in warned:
         if warned is not None:
             warned.add(source)
-        warnings.warn(notice.category(located(notice.message, None, notice.origin)), stacklevel=user_frame()[1])
+        warnings.warn(notice.warning(), stacklevel=user_frame()[1])
 
 
 def check_result(kernel: Kernel, place: Device, slot: str, result: Any, inferred: TensorMeta) -> None:

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple, SupportsIndex
 
+from opdef.core.errors import located
 from opdef.core.origin import Origin
 
 
@@ -17,6 +18,9 @@ class Notice(NamedTuple):
     message: str
     origin: Origin | None
     category: type[Warning]
+
+    def warning(self) -> Warning:
+        return self.category(located(self.message, None, self.origin))
 
 
 @dataclass

@@ -24,7 +24,6 @@ from opdef.backends.dask.staging import Stage
 from opdef.core.call import call_named
 from opdef.core.devices import Array
 from opdef.core.dtypes import DType
-from opdef.core.errors import located
 from opdef.core.labels import Combine
 from opdef.core.operand import Operand
 from opdef.core.pieces import Notice
@@ -166,7 +165,7 @@ def _run_block(parcel: Parcel, held: list[range], warns_as: str | None, *blocks:
     results, notices = parcel.open().run(held, blocks)
     for key, notice in notices.items() if warns_as else ():
         if next(_times_warned(warns_as, key)) == 0:
-            distributed.warn(notice.category(located(notice.message, None, notice.origin)))
+            distributed.warn(notice.warning())
     return (*results, notices)
 
 
