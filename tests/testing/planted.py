@@ -1,5 +1,6 @@
-"""A small op into which tests plant one fault, and ways to ask the checker about it."""
+"""Small ops into which tests plant one fault, and ways to ask the checker about them."""
 
+import numpy as np
 import pytest
 
 import opdef
@@ -38,3 +39,22 @@ def square(compute=lambda x: x * x, slope=lambda op: 2 * op.X.conj(), dtypes=("f
 
 def forward_only(compute, **options):
     return square(compute, slope=None, differentiable=False, **options)
+
+
+def decomposition(skips):
+    """A user's `eigh`, whose rule leaves out the gaps that `skips` marks."""
+
+    class Mine(opdef.OpMaker, type="planted", spectrum=opdef.extend.Spectrum("W", {"V": -1})):
+        X = opdef.Input("... N N", dtypes=["float64"], domain=opdef.HERMITIAN)
+        W = opdef.Output("... N")
+        V = opdef.Output("... N N")
+
+    opdef.composite(Mine)(lambda X: tuple(opdef.ops.eigh(X)))
+
+    class Rule(opdef.GradOpMaker, op=Mine):
+        def apply(self, op):
+            turns, gaps = op.V.mT @ op.grad("V"), op.W[..., None, :] - op.W[..., None]
+            core = (turns - turns.mT) / 2 / np.where(skips(gaps), np.inf, gaps)
+            return {"X": op.V @ (core + opdef.ops.diag_embed(op.grad("W"))) @ op.V.mT}
+
+    return Mine

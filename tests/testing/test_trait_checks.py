@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import opdef
-from opdef import extend, ops
+from opdef import ops
 from opdef.testing import check_op
-from tests.testing.planted import only_failure
+from tests.testing.planted import decomposition, only_failure
 
 
 def mover(moves, function):
@@ -65,27 +65,10 @@ def test_a_wrong_of_square_is_found():
     assert "half the squared result" in only_failure(length(2), "of_square", quick=True).message
 
 
-def decomposition(skips):
-    class Mine(opdef.OpMaker, type="planted", spectrum=extend.Spectrum("W", {"V": -1})):
-        X = opdef.Input("N N", dtypes=["float64"], domain=opdef.HERMITIAN)
-        W = opdef.Output("N")
-        V = opdef.Output("N N")
-
-    opdef.composite(Mine)(lambda X: tuple(ops.eigh(X)))
-
-    class Rule(opdef.GradOpMaker, op=Mine):
-        def apply(self, op):
-            turns, gaps = op.V.mT @ op.grad("V"), op.W[None, :] - op.W[:, None]
-            core = (turns - turns.mT) / 2 / np.where(skips(gaps), np.inf, gaps)
-            return {"X": op.V @ (core + ops.diag_embed(op.grad("W"))) @ op.V.mT}
-
-    return Mine
-
-
 def test_a_rule_that_is_finite_at_a_tie_passes():
     assert check_op(decomposition(lambda gaps: gaps == 0), quick=True, order=1).passed["spectrum"]
 
 
 def test_one_that_divides_by_a_tie_is_found():
-    planted = decomposition(lambda gaps: ops.eye(gaps.shape[0]) == 1)
+    planted = decomposition(lambda gaps: ops.eye(gaps.shape[-1]) == 1)
     assert "not finite" in only_failure(planted, "spectrum", quick=True, order=1).message

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import opdef
 from opdef import ops
 from tests.helpers import hermitian, random, with_spectrum
+from tests.testing.planted import decomposition
 
 W = np.array([[1.0, 2, 3], [2, 4, 5], [3, 5, 6]])
 X, M, I2 = np.array([[0.0, 1], [1, 0]]), np.array([[1.0, 2], [3, 4]]), np.eye(2)
@@ -324,21 +325,10 @@ def test_a_chain_grows_linearly(step):
 
 
 def test_a_users_decomposition_gets_the_same():
-    class Mine(opdef.OpMaker, type="my_eigh", spectrum=opdef.extend.Spectrum("W", {"V": -1})):
-        X = opdef.Input("... N N", dtypes=["float64"], domain=opdef.HERMITIAN)
-        W = opdef.Output("... N")
-        V = opdef.Output("... N N")
-
-    opdef.composite(Mine)(lambda X: tuple(ops.eigh(X)))
-
-    class Rule(opdef.GradOpMaker, op=Mine):
-        def apply(self, op):
-            turns, gaps = op.V.mT @ op.grad("V"), op.W[..., None, :] - op.W[..., None]
-            core = np.where(gaps == 0, 0, (turns - turns.mT) / 2 / np.where(gaps == 0, 1, gaps))
-            return {"X": op.V @ (core + ops.diag_embed(op.grad("W"))) @ op.V.mT}
+    mine = decomposition(lambda gaps: gaps == 0)
 
     def loss(a):
-        w, v = Mine.call(a)
+        w, v = mine.call(a)
         return np.sum(W * ((v * np.sqrt(w)) @ v.T))
 
     assert_allclose(
