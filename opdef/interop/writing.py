@@ -6,6 +6,7 @@ import abc
 import functools
 import itertools
 import operator
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -18,10 +19,11 @@ from opdef import ops
 from opdef.core.call import expand_composite, promoted
 from opdef.core.dims import Atom, Dim, DimLike, symbol
 from opdef.core.dtypes import DType
-from opdef.core.errors import OpdefError, UnimplementedError
+from opdef.core.errors import DegenerateSpectrumWarning, OpdefError, UnimplementedError
 from opdef.core.meta import TensorMeta, is_concrete
 from opdef.core.node import Builder, ancestors, metas_of
 from opdef.core.operand import Operand
+from opdef.core.origin import user_frame
 from opdef.core.registry import table_key
 from opdef.core.replay import Replay
 from opdef.core.schema import OpSchema
@@ -46,7 +48,7 @@ _LEFT_OUT: dict[str, Callable[..., Any]] = {
     "at_kink": lambda out, Value, *inputs: Value,
     "check_kink": lambda out, *inputs: ops.zeros(*out.result),
 }
-"""What no other format has: a written gradient is the rule's own at a tie, and warns of nothing."""
+"""What no other format has: a written gradient is the rule's own at a tie, which only the writing can warn of."""
 
 
 class Constant(Operand):
@@ -166,7 +168,8 @@ class ForeignWriter(Builder):
         """Write what the fetches need, or raise an error that names every op in the way. Returns the feeds."""
         feeds = [self._replay.value_of(self._program.var(name)) for name in self._program.feed_names]
         refusals: Counter[str] = Counter()
-        for node in ancestors(fetches, builder_for(self._program).dependencies):
+        nodes = ancestors(fetches, builder_for(self._program).dependencies)
+        for node in nodes:
             try:
                 self._replay.add(node)
             except OpdefError as error:
@@ -177,6 +180,13 @@ class ForeignWriter(Builder):
         if refusals:
             lines = [f"{reason} ({count} op{'s' * (count > 1)})" for reason, count in refusals.items()]
             raise UnimplementedError("\n  ".join([f"these ops have no {self.form}:", *lines]))
+        # `at_kink` loses nothing: its derivatives are other nodes.
+        if {table_key(node.schema) for node in nodes} & _LEFT_OUT.keys() - {"at_kink"}:
+            message = (
+                f"{self.title} cannot hold what opdef does at tied eigenvalues, tied singular values and kinks. There "
+                "the written derivative can be wrong, with no further warning; a .json file keeps it right"
+            )
+            warnings.warn(message, DegenerateSpectrumWarning, stacklevel=user_frame()[1])
         return feeds
 
     def emit(

@@ -1,5 +1,7 @@
 """Native calls whose legacy form is more than a change of names."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -117,7 +119,9 @@ CALLS = {
 def test_the_file_gives_what_the_program_does(name, symbolic, run_file, tmp_path):
     function, *arrays = CALLS[name]
     program, feed, outputs = build(function, *arrays, symbolic=symbolic)
-    opdef.save(program, tmp_path / "m.pdmodel", outputs)
+    uses_vectors = name in ("eigh gradient", "complex eigh gradient", "eig gradient", "svd gradient")
+    with pytest.warns(opdef.DegenerateSpectrumWarning, match="at tied") if uses_vectors else contextlib.nullcontext():
+        opdef.save(program, tmp_path / "m.pdmodel", outputs)
     assert opdef.validate(tmp_path / "m.pdmodel") == []
     expected = opdef.Executor(optimize=False).run(program, feed, outputs)
     assert_agree(run_file(tmp_path / "m.pdmodel", feed), expected, 1e-6 if arrays[0].itemsize == 4 else 1e-12)
