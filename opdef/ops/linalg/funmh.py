@@ -103,12 +103,21 @@ def through_spectrum(
     def node(x: Operand, v: Operand, w: Operand, part: Operand) -> Operand:
         function = ScalarFunction.between(w, part)
         if zero_if_finite:
-            rounding = ops.stop_gradient(ops.where(RoundedZeros(x, w, v).of_either_sign(), w, 0))
-            points = w - ops.where(ops.isfinite(function.at(w - rounding)), rounding, 0)
-            function = function._replace(argument=points, result=function.at(points))
+            function = _without_rounding(function, RoundedZeros(x, w, v).of_either_sign())
         return _funmh_node(x, v, function)
 
     return _joined(with_history(node, matrices, v, w, part) for part in _parts(values, w))
+
+
+def _without_rounding(f: ScalarFunction, is_zero: Operand) -> ScalarFunction:
+    """`f` at zero where its argument is only rounding. With no value at zero, it keeps its own but has no slope."""
+    rounding = ops.stop_gradient(ops.where(is_zero, f.argument, 0))
+    has_value = ops.isfinite(f.at(f.argument - rounding))
+    points = f.argument - ops.where(has_value, rounding, 0)
+    values = f.at(points)
+    # This root is zero and infinitely steep, so the gradient warns and leaves the term out, as for `sqrt` at 0.
+    steep = ops.where(has_value | (rounding == 0), 0, ops.sqrt(points - rounding))
+    return ScalarFunction.between(points, values + steep)
 
 
 def _parts(values: Operand, w: Operand) -> list[Operand]:

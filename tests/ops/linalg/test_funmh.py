@@ -390,3 +390,14 @@ def test_a_function_of_ones_own_gets_zero_for_rounding_unless_it_has_no_value_th
     assert root == pytest.approx(0.5, abs=1e-14)
     assert abs(gradient).max() < 1
     assert abs(ops.funmh(a, lambda w: w * ops.log(w)).numpy()).max() < 1e-13
+
+
+@pytest.mark.parametrize("f", [lambda w: w * ops.log(w), lambda w: ops.where(w > 0, w * ops.log(w), 0), ops.log])
+def test_rounding_at_which_the_function_keeps_a_value_gives_no_plausible_gradient(compute, f):
+    def gradient(x):
+        return opdef.gradients(ops.trace(ops.funmh(x, f)), [x])[0]
+
+    with pytest.warns(opdef.DegenerateSpectrumWarning, match="no finite derivative"):
+        found = compute(gradient, np.array([[0.5, 0.5], [0.5, 0.5 + 2**-50]]))
+    # Each f has slope 1 at the eigenvalue 1, which leaves the projector on its vector.
+    assert_allclose(found, np.full((2, 2), 0.5), 1e-12)
