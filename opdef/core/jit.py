@@ -1,24 +1,27 @@
-"""When a kernel that needs Numba is worth the wait.
+"""When generated code is worth the wait.
 
-Loading Numba takes a fraction of a second, and a first compile several. So such a kernel is chosen only
-once the work that it would take over, summed over the runs of a plan, passes a threshold: a large job gets
-it at once, a small one after some runs, and a first small result never waits.
+Compiling takes from tens of milliseconds to a second. A first run waits for it only if that run ends sooner. A plan that
+is run again is taken to have many more runs ahead, and gets its code once those would repay it.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 import math
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from opdef.core.locks import imported
-
-WORK_THRESHOLD_SECONDS = 0.01
-# Calling a compiled kernel costs about this much, however little it does.
-CALL_SECONDS = 30e-6
+# Loading the generator and LLVM. It always counts, so that a choice does not depend on what ran before.
+LOAD_SECONDS = 0.06
+# Calling generated code costs about this much, however little it does.
+CALL_SECONDS = 10e-6
+PATIENCE = 1.0
+"""What compiling is taken to cost, in multiples of the estimate."""
+_RUNS_AHEAD_PER_RUN = 8
+TOO_FEW_RUNS = "the runs so far would not repay it"
 
 
 @dataclass
@@ -26,7 +29,7 @@ class RunCount:
     runs: int
     """How many runs a plan is being made for, this one included."""
     reconsider_at: float = math.inf
-    """The number of runs at which a kernel that was put off would be chosen."""
+    """The number of runs at which code that was put off would be chosen."""
 
 
 _planning: ContextVar[RunCount | None] = ContextVar("opdef_run_count", default=None)
@@ -42,27 +45,17 @@ def planning_for(runs: int) -> Iterator[RunCount]:
         _planning.reset(token)
 
 
-def repays_jit(seconds: float, overhead: float = 0) -> bool:
-    """Whether to use Numba for work on which the reference kernels would spend about `seconds` a run.
-
-    `overhead` is what calling them costs on top of that. It alone never makes a first run wait.
-    """
-    if seconds + overhead < CALL_SECONDS:
-        return False
-    count = _planning.get() or RunCount(1)
-    needed = (
-        1 if seconds >= WORK_THRESHOLD_SECONDS else max(2, math.ceil(WORK_THRESHOLD_SECONDS / (seconds + overhead)))
-    )
-    if count.runs < needed:
-        count.reconsider_at = min(count.reconsider_at, needed)
-        return False
-    return has_numba()
+def repays_compiling(saving: float, cost: float) -> bool:
+    """Whether to spend `cost` seconds once, in order to save `saving` in each run."""
+    count, cost = _planning.get() or RunCount(1), PATIENCE * cost
+    if saving < cost:
+        needed = max(2, math.ceil(cost / (_RUNS_AHEAD_PER_RUN * saving))) if saving > 0 else math.inf
+        if count.runs < needed:
+            count.reconsider_at = min(count.reconsider_at, needed)
+            return False
+    return has_llvm()
 
 
 @functools.cache
-def has_numba() -> bool:
-    try:
-        numba = imported("numba")
-    except ImportError:
-        return False
-    return not numba.config.DISABLE_JIT
+def has_llvm() -> bool:
+    return importlib.util.find_spec("llvmlite") is not None

@@ -46,7 +46,7 @@ class Leaf(Operand):
 class LoweredNode(Node):
     """`owner` is the program's operator, of which the node may be only a part. Selection sets the rest."""
 
-    __slots__ = ("_read", "device", "kernel", "optimize", "owner")
+    __slots__ = ("_read", "device", "kernel", "optimize", "owner", "why_not_compiled")
     device: Device
     kernel: Kernel
     owner: Node
@@ -56,6 +56,7 @@ class LoweredNode(Node):
         self.owner = owner
         self.optimize = True
         """How its bodies are planned."""
+        self.why_not_compiled = ""
         self._read = super().read_operands()
 
     def read_operands(self) -> list[Operand]:
@@ -87,6 +88,8 @@ class LoweredGraph(Builder):
         """The new value of each parameter that the run changes."""
         self.group_bytes = math.inf
         """Nodes are not merged into a group that needs more than this in memory at once."""
+        self.why_not_compiled = ""
+        """If the reason is one for all the nodes."""
         self.owner: Node
         """The operator that new nodes are part of."""
         self._numbers = itertools.count()

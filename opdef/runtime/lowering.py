@@ -7,7 +7,8 @@ from typing import Any
 
 from opdef.core.attr_types import dim_names
 from opdef.core.call import apply_op
-from opdef.core.devices import Device
+from opdef.core.closed import Graph
+from opdef.core.devices import HOST, Device
 from opdef.core.dims import DimLike, is_symbol, names_in
 from opdef.core.errors import NotFoundError, PreconditionNotMetError, UnimplementedError
 from opdef.core.meta import TensorMeta, is_concrete, substitute_shape, unify_shapes
@@ -40,6 +41,15 @@ def lower_part(
     return replay.lower(part.ops, part.results, part.updates), replay.sizes
 
 
+def lower_graph(graph: Graph) -> tuple[LoweredGraph, list[Operand]]:
+    """A closed graph whose sizes are all known, for the host; and what stands for its inputs."""
+    replay = _Lowering({}, HOST, {})
+    for value in graph.inputs:
+        data = Variable(replay.graph, value.name, value.meta, "data")
+        replay.values[value] = Leaf(replay.graph, value.name, value.meta, data)
+    return replay.lower(graph.nodes, graph.outputs, {}), [replay.values[value] for value in graph.inputs]
+
+
 class _Lowering(Replay):
     def __init__(
         self,
@@ -57,7 +67,7 @@ class _Lowering(Replay):
         self._inferred: dict[object, Slots[TensorMeta]] = {}
 
     def lower(
-        self, ops: Sequence[Node], fetches: Sequence[Variable], updates: Mapping[Operand, Operand]
+        self, ops: Sequence[Node], fetches: Sequence[Operand], updates: Mapping[Operand, Operand]
     ) -> LoweredGraph:
         for op in ops:
             self.add(op)
@@ -69,7 +79,8 @@ class _Lowering(Replay):
         return graph
 
     def leaf(self, old: Operand) -> Operand:
-        assert isinstance(old, Variable)
+        if not isinstance(old, Variable):
+            return super().leaf(old)
         feed = self._feeds.get(old)
         shape = feed.shape if feed else substitute_shape(old.shape, self.sizes)
         source = old.stored if old.stored and old.kind == "constant" else old

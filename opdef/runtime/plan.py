@@ -60,6 +60,7 @@ class Plan:
     peak_bytes: int = 0
     sizes: Mapping[str, DimLike] = field(default_factory=dict)
     """For a part of a run, the size of each dim name that it knows."""
+    why_not_compiled: str = ""
     verified: bool = False
     """Whether a run has confirmed that every kernel returns what was inferred."""
 
@@ -137,6 +138,7 @@ class Plan:
 
     def __str__(self) -> str:
         header = f"plan on {self.place.name}: {len(self.steps)} steps, predicted peak {self.peak_bytes:,} bytes"
+        header += f"; not compiled: {self.why_not_compiled}" if self.why_not_compiled else ""
         return "\n".join([header, *(textwrap.indent(str(step), "  ") for step in self.steps)])
 
 

@@ -48,7 +48,7 @@ class _Planner:
         self._graph = graph
         self._feeds = feeds
         self._feed_sizes = {variable.name: math.prod(feed.shape) for variable, feed in feeds.items()}
-        self._plan = Plan(graph.place)
+        self._plan = Plan(graph.place, why_not_compiled=graph.why_not_compiled)
         self._memory: list[_Memory] = []
         self._registers: dict[Operand, dict[Device, int]] = {}
         self._handed_over: set[int] = set()

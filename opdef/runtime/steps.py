@@ -154,6 +154,8 @@ class KernelStep(Step):
             notes.append("tuned")
         if node.owner.schema is not node.schema:
             notes.append(f"part of {node.owner.schema.type}")
+        if node.why_not_compiled and not kernel.is_view:
+            notes.append(f"not compiled: {node.why_not_compiled}")
         inside = [textwrap.indent(f"{name}: {plan}", "  ") for name, plan in self.bodies.items()]
         return "\n".join([f"{format_node(node)}  # {', '.join(notes)}", *inside])
 

@@ -1,4 +1,4 @@
-"""Tuned kernels for the host. Each module here registers some; those in `simd/` load Numba, on first use."""
+"""Tuned kernels for the host. Each module here registers some, or a pass; the folders load on first use."""
 
 import importlib
 import pkgutil

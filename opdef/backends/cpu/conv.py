@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opdef.core import Array, KernelContext, TensorMeta, kernel
 from opdef.core.dtypes import FLOATING, DType
-from opdef.core.jit import WORK_THRESHOLD_SECONDS, has_numba, repays_jit
-from opdef.core.locks import loading
+from opdef.core.jit import LOAD_SECONDS, has_llvm, repays_compiling
+from opdef.core.locks import imported
 from opdef.core.threads import map_ranges, thread_count
 from opdef.ops.nn.conv import Conv2d
 from opdef.ops.nn.fused_conv import FusedConv2d, Ramp
 from opdef.ops.nn.windows import Slide, slides
 
+WIDTH, FILTERS = 16, 6
+"""The lanes of a run of cells, and the filters of a tile."""
 # A band's planes should stay in the second-level cache.
 _BAND_BYTES = 2**18
 _MIN_BAND_CELLS = 96
@@ -25,14 +26,36 @@ _MIN_BAND_CELLS = 96
 _PRODUCTS_PER_THREAD = 2**24
 _PRODUCTS_BETWEEN_INTERRUPTS = 2**31
 _REFERENCE_SECONDS_PER_PRODUCT, _REFERENCE_SECONDS_PER_WINDOW_CELL = 3e-11, 1e-9
+_COMPILE_SECONDS = LOAD_SECONDS + 0.06
 # Smaller convolutions all count as this long, so that those of one network are taken over in the same run.
-_SMALL_SECONDS = WORK_THRESHOLD_SECONDS / 4
+_SMALL_SECONDS = 0.005
 # Images often change their size with each run, so that no plan is repeated, and planning is the larger cost.
 _MAX_UNCOMPILED_SHAPES = 128
 _uncompiled_shapes: set[object] = set()
-_NO_RAMP = tuple(Ramp())
 # The kernel compares positions within a row in 32 bits.
 _MAX_PADDED_WIDTH = 2**30
+
+
+class Sizes(NamedTuple):
+    """What the code reads from its table."""
+
+    channels: Any
+    height: Any
+    width: Any
+    outputs: Any
+    out_height: Any
+    out_width: Any
+    down: Any
+    across: Any
+    inputs_per_task: Any
+    outputs_per_task: Any
+    band: Any
+    halo: Any
+    pitch: Any
+    depth: Any
+    phases: Any
+    sums_per_filter: Any
+    has_residual: Any
 
 
 class Layout(NamedTuple):
@@ -43,7 +66,7 @@ class Layout(NamedTuple):
     """For each plane of a channel, the row and the column of the image that its first cell holds."""
     origins: Array
     """For each filter of a task, where the planes of its group begin."""
-    sizes: tuple[int, ...]
+    sizes: Array
     shape: tuple[int, ...]
     planes_size: int
     sums_size: int
@@ -61,14 +84,10 @@ def _phases(slide: Slide) -> tuple[Array, Array, Array]:
 
 @functools.lru_cache(maxsize=256)
 def _layout(
-    images: Any, filters: Any, itemsize: int, threads: int, groups: int, stride: Any, padding: Any, dilation: Any
+    images: Any, filters: Any, itemsize: int, threads: int, has_residual: bool, groups: int, *window_attrs: Any
 ) -> Layout:
-    with loading():
-        from opdef.backends.cpu.simd.lanes import WIDTH
-        from opdef.backends.cpu.simd.tiles import FILTERS
-
     batch, (outputs, inputs, *window) = images[0], filters
-    rows, columns = slides(images, tuple(window), stride, padding, dilation)
+    rows, columns = slides(images, tuple(window), *window_attrs)
     (tops, row_phase, row_steps), (lefts, column_phase, column_steps) = _phases(rows), _phases(columns)
     phases = np.array([(top, left) for top in tops for left in lefts], np.int64)
     halo, pitch = int(row_steps[-1]), columns.steps + int(column_steps[-1])
@@ -86,39 +105,33 @@ def _layout(
     tasks, plane_size = parts * -(-rows.steps // band), (band + halo) * pitch
 
     plane = np.arange(inputs)[:, None, None] * len(phases) + row_phase[:, None] * len(lefts) + column_phase
+    task = task_groups * inputs, task_groups * outputs // groups, band, halo, pitch
+    sums_per_filter = (band * pitch // WIDTH + 2) * WIDTH
+    counts = inputs * math.prod(window), len(phases), sums_per_filter, has_residual
     return Layout(
         taps=(plane * plane_size + row_steps[:, None] * pitch + column_steps).ravel(),
         phases=phases,
         origins=np.repeat(np.arange(task_groups) * inputs * len(phases) * plane_size, outputs // groups),
-        sizes=(rows.stride, columns.stride, task_groups * inputs, task_groups * outputs // groups, band, halo, pitch),
+        sizes=np.array(
+            Sizes(*images[1:], outputs, rows.steps, columns.steps, rows.stride, columns.stride, *task, *counts)
+        ),
         shape=(batch, outputs, rows.steps, columns.steps),
         planes_size=planes * plane_size + WIDTH,
-        sums_size=FILTERS * (band * pitch // WIDTH + 2) * WIDTH,
+        sums_size=FILTERS * sums_per_filter,
         tasks=tasks,
         grain=tasks if products < 2 * _PRODUCTS_PER_THREAD else max(1, tasks * _PRODUCTS_PER_THREAD // (2 * products)),
         most=max(1, tasks * _PRODUCTS_BETWEEN_INTERRUPTS // products),
     )
 
 
-@functools.cache
-@loading()
-def _compiled(dtype: DType) -> Callable[..., None]:
-    import numba
-
-    from opdef.backends.cpu.simd.compiler import compiled
-    from opdef.backends.cpu.simd.conv import convolve
-
-    real, index = numba.from_dtype(dtype), numba.int64
-    images, vector = (numba.types.Array(real, ndim, "C", readonly=True, aligned=False) for ndim in (4, 1))
-    arrays = (images, images, vector, vector, vector, images, real[:, :, :, ::1])
-    ramp = numba.types.Tuple([numba.float64] * 4 + [numba.boolean])
-    layout = (index[::1], index[:, ::1], index[::1], numba.types.UniTuple(index, 7))
-    return compiled(convolve, (*arrays, ramp, *layout, real[::1], real[::1], index, index))
-
-
 @functools.lru_cache(maxsize=64)
 def _neutral(channels: int, dtype: DType) -> tuple[Array, Array]:
     return np.zeros(channels, dtype), np.ones(channels, dtype)
+
+
+@functools.lru_cache(maxsize=64)
+def _ramp_as_array(ramp: Any, dtype: DType) -> Array:
+    return np.array(ramp or Ramp(), dtype)
 
 
 def _suits(X: TensorMeta, Filter: TensorMeta, *, stride: Any, padding: Any, dilation: Any, **_: Any) -> bool:
@@ -127,14 +140,14 @@ def _suits(X: TensorMeta, Filter: TensorMeta, *, stride: Any, padding: Any, dila
     per_window = Filter.size * _REFERENCE_SECONDS_PER_PRODUCT + window_cells * _REFERENCE_SECONDS_PER_WINDOW_CELL
     seconds = X.shape[0] * rows.steps * columns.steps * per_window
     fits = 0 not in X.shape + Filter.shape and columns.padded_size < _MAX_PADDED_WIDTH
-    return fits and _repays_jit(seconds, (X, Filter))
+    return fits and _repays_compiling(seconds, (X, Filter))
 
 
-def _repays_jit(seconds: float, shapes: object) -> bool:
+def _repays_compiling(seconds: float, shapes: object) -> bool:
     if len(_uncompiled_shapes) >= _MAX_UNCOMPILED_SHAPES:
-        return has_numba()
+        return has_llvm()
     _uncompiled_shapes.add(shapes)
-    return repays_jit(seconds if seconds >= WORK_THRESHOLD_SECONDS else _SMALL_SECONDS)
+    return repays_compiling(seconds if seconds >= _COMPILE_SECONDS else _SMALL_SECONDS, _COMPILE_SECONDS)
 
 
 @kernel(FusedConv2d, when=lambda X, Filter, Shift, Scale, Bias, Residual, **attrs: _suits(X, Filter, **attrs))
@@ -154,9 +167,12 @@ def direct_fused_conv2d(
     padding: Any,
     dilation: Any,
 ) -> Array:
-    layout = _layout(X.shape, Filter.shape, X.itemsize, thread_count(), groups, stride, padding, dilation)
+    layout = _layout(
+        X.shape, Filter.shape, X.itemsize, thread_count(), Residual is not None, groups, stride, padding, dilation
+    )
     out, contiguous = np.empty(layout.shape, X.dtype), np.ascontiguousarray
-    convolve, (zeros, ones) = _compiled(X.dtype), _neutral(len(Filter), X.dtype)
+    convolve = imported("opdef.backends.cpu.forms.convolution").convolution(X.dtype)
+    zeros, ones = _neutral(len(Filter), X.dtype)
     arrays = (
         contiguous(X),
         contiguous(Filter),
@@ -165,11 +181,12 @@ def direct_fused_conv2d(
         zeros if Bias is None else contiguous(Bias),
         out[:0] if Residual is None else contiguous(Residual),
         out,
+        _ramp_as_array(ramp, X.dtype),
     )
 
     def work(first: int, end: int) -> None:
         scratch = np.zeros(layout.planes_size, X.dtype), np.zeros(layout.sums_size, X.dtype)
-        convolve(*arrays, ramp or _NO_RAMP, *layout[:4], *scratch, first, end)
+        convolve((*arrays, *layout[:4], *scratch), first, end)
 
     map_ranges(work, layout.tasks, layout.grain, most=layout.most)
     if block is None:

@@ -7,13 +7,13 @@ largest, so they are computed again from its vectors, in double precision.
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 
 # SciPy's single-precision drivers are public, but its BLAS has threads of its own, which would fight NumPy's.
 from numpy.linalg import _umath_linalg
 
-from opdef.backends.cpu.eigh import EIGH
-from opdef.backends.cpu.small import settle
 from opdef.core import Array, KernelContext, TensorMeta, kernel
 from opdef.core.threads import limit_blas_threads, map_ranges, thread_count
 from opdef.ops.linalg.eigh import Eigh, eigh
@@ -27,7 +27,7 @@ _ELEMENTS_PER_PART = 2**20
 
 
 def _suits(X: TensorMeta, *, UPLO: Triangle) -> bool:
-    return X.size > 0 and X.shape[-1] >= MIN_SIZE and not EIGH.admits(X)
+    return X.size > 0 and X.shape[-1] >= MIN_SIZE
 
 
 @kernel(Eigh, dtypes=["float32", "complex64"], when=_suits)
@@ -52,7 +52,10 @@ def single_precision_eigh(ctx: KernelContext, X: Array, *, UPLO: Triangle) -> tu
     if len(matrices) == 1 and doubtful[0]:
         return eigh(ctx, X, UPLO=UPLO)
     results = values.reshape(ctx.out.shape), vectors.reshape(X.shape)
-    settle(ctx, doubtful.reshape(X.shape[:-2]) if doubtful.any() else None, eigh, [(X, 2)], results, UPLO=UPLO)
+    if doubtful.any():
+        context = copy.copy(ctx)
+        context.out = TensorMeta(values[doubtful].shape, values.dtype)
+        values[doubtful], vectors[doubtful] = eigh(context, matrices[doubtful], UPLO=UPLO)
     return results
 
 

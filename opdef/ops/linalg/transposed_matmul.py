@@ -1,7 +1,7 @@
 """Folds the transposes that a matrix product reads into the product itself."""
 
 from opdef import INEXACT, Attr, Input, KernelContext, Operand, OpMaker, Output, TensorMeta, infer_shape, kernel
-from opdef.extend import Array, PlannedOp, broadcast_shapes, plan_only, rewrite
+from opdef.extend import Array, Combine, Labels, PlannedOp, axis_rule, broadcast_shapes, plan_only, rewrite
 from opdef.ops.linalg.matmul import Matmul
 from opdef.ops.math.accumulation import matrix_product
 from opdef.ops.shape.transpose import Transpose, permutation
@@ -20,6 +20,12 @@ class TransposedMatmul(OpMaker):
 def infer_transposed_matmul(X: TensorMeta, Y: TensorMeta, *, transpose_x: bool, transpose_y: bool) -> TensorMeta:
     rows, columns = X.shape[-1 if transpose_x else -2], Y.shape[-2 if transpose_y else -1]
     return TensorMeta((*broadcast_shapes(X.shape[:-2], Y.shape[:-2]), rows, columns), X.dtype)
+
+
+@axis_rule(TransposedMatmul)
+def transposed_matmul_labels(X: TensorMeta, Y: TensorMeta, *, transpose_x: bool, transpose_y: bool) -> Labels:
+    x, y = "k m" if transpose_x else "m k", "n k" if transpose_y else "k n"
+    return Labels(X=f"... {x}", Y=f"... {y}", Out="... m n", combine=Combine("sum"), broadcasts=True)
 
 
 @kernel(TransposedMatmul, backend="any")

@@ -65,9 +65,14 @@ class Threefry(OpMaker, type="threefry", differentiable=False, internal=True):
 
 @kernel(Threefry, backend="any")
 def threefry(ctx: KernelContext, Key: Array, Counter: Array) -> tuple[Array, Array]:
-    words = Key[..., 0], Key[..., 1], Key[..., 0] ^ Key[..., 1] ^ _KEY_PARITY
-    high = ctx.astype((Counter >> 32) & _LOW_WORD, "uint32") + words[0]
-    low = ctx.astype(Counter & _LOW_WORD, "uint32") + words[1]
+    halves = (ctx.astype(half & _LOW_WORD, "uint32") for half in (Counter >> 32, Counter))
+    return enciphered(Key[..., 0], Key[..., 1], *halves)
+
+
+def enciphered(first: Array, second: Array, high: Array, low: Array) -> tuple[Array, Array]:
+    """From the two words of the key and of the counter. It needs nothing of them but the operators of uint32."""
+    words = first, second, first ^ second ^ _KEY_PARITY
+    high, low = high + words[0], low + words[1]
     for step in range(1, 6):
         for bits in _ROTATIONS[(step - 1) % 2]:
             high = high + low

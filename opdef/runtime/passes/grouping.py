@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import heapq
 import math
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -33,9 +34,13 @@ class NodeGroup(NamedTuple):
 
 
 def find_groups(
-    graph: LoweredGraph, members: Sequence[LoweredNode], joins: Joins, kind: Callable[[Node], object] | None = None
+    graph: LoweredGraph,
+    members: Sequence[LoweredNode],
+    joins: Joins,
+    kind: Callable[[Node], object] | None = None,
+    most: int = sys.maxsize,
 ) -> list[NodeGroup]:
-    """Groups of `members`, each of which is in exactly one.
+    """Groups of `members`, each of which is in exactly one. A group of more than `most` is cut into several.
 
     With `kind`, nodes of one kind that read the same array are joined too, where their levels allow it.
     """
@@ -74,7 +79,8 @@ def find_groups(
     for node in members:
         by_leader[find(node)].append(node)
     readers = graph.readers()
-    return [_with_edges(nodes, readers) for nodes in by_leader.values()]
+    runs = (nodes[start : start + most] for nodes in by_leader.values() for start in range(0, len(nodes), most))
+    return [_with_edges(nodes, readers) for nodes in runs]
 
 
 def _with_edges(nodes: list[LoweredNode], readers: Counter[Operand]) -> NodeGroup:

@@ -8,16 +8,23 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-from opdef.backends.cpu.codegen.function import Instruction, Memory, current
+from opdef.backends.cpu.codegen.function import Instruction, Known, Memory, current
 from opdef.backends.cpu.codegen.numbers import Complex, Number, cast
-from opdef.backends.cpu.codegen.values import BOOL, INDEX, Value, in_place, pure, type_of
+from opdef.backends.cpu.codegen.values import BOOL, INDEX, Value, in_place, joined, pure, shuffled, suffix, type_of
 from opdef.core.dtypes import DType, real_dtype
 
 Index: TypeAlias = Any
 """An int, or a `Value` that is the same in all lanes. It is not checked."""
 _BYTE = np.dtype("uint8")
+
+
+class Run(NamedTuple):
+    """In the place of an index: so many neighbours along a dim, which come side by side in the lanes."""
+
+    start: Index
+    lanes: int
 
 
 class Pointer(NamedTuple):
@@ -40,32 +47,73 @@ class Pointer(NamedTuple):
     def address(self) -> Value:
         return _advanced(self.base, self.offset) if self.offset else self.base
 
-    def load(self, dtype: DType, lanes: int = 1) -> Value:
-        function = current()
-        base, known = function.stored.setdefault(self.memory, (self.base, {}))
-        value: Value | None = known.get(self.offset) if base is self.base else None
-        if value is None or value.dtype != dtype or value.lanes not in (1, lanes):
-            stored, address = _BYTE if dtype == BOOL else dtype, self.address()
-            value = in_place(f"load {type_of(stored, lanes)}, ptr {address.name}, align 1", stored, lanes, [address])
-            self.memory.uses.append(value)
-            value = value.astype(dtype)
-            if base is self.base:
-                known[self.offset] = value
+    def load(self, dtype: DType, lanes: int = 1, stride: Index | None = None) -> Value:
+        """`stride` is the bytes from lane to lane, if they are not those of one element."""
+        if stride is not None:
+            return self._load_apart(_stored_as(dtype), lanes, stride).astype(dtype)
+        known = self.memory.settled or current().stored.setdefault(self.memory, Known(self.base, lanes, {}))
+        values = known.values if known.base is self.base and known.lanes == lanes else {}
+        value: Value | None = values.get(self.offset)
+        if value is None or value.dtype != dtype or (value.block and not value.block.is_open):
+            value = values[self.offset] = self._load(_stored_as(dtype), lanes).astype(dtype)
         return value
 
-    def store(self, value: Value, lanes: int = 1) -> None:
-        function, address = current(), self.address()
-        stored = (value.astype(_BYTE) if value.dtype == BOOL else value).spread(lanes)
-        self.written_by(f"store {stored}, ptr {address.name}, align 1", [stored, address], forget=False)
-        base, known = function.stored.get(self.memory, (None, {}))
-        if base is not self.base:
-            known = {}
-            function.stored[self.memory] = self.base, known
-        known[self.offset] = value
+    def _load(self, dtype: DType, lanes: int) -> Value:
+        address = self.address()
+        value = in_place(f"load {type_of(dtype, lanes)}, ptr {address.name}, align 1", dtype, lanes, [address])
+        self.memory.uses.append(value)
+        return value
+
+    def _load_apart(self, dtype: DType, lanes: int, stride: Index) -> Value:
+        self.memory.is_addressed = True
+        step = None if isinstance(stride, Value) else stride / dtype.itemsize
+        if lanes == 1 or step == 0:
+            return self._load(dtype, 1)
+        if step not in (1, 2, -1):
+            return joined([self.moved(lane * stride)._load(dtype, 1) for lane in range(lanes)])
+        places = np.arange(lanes) * int(step)
+        span = self.moved(places.min() * dtype.itemsize)._load(dtype, int(np.ptp(places)) + 1)
+        return span if step == 1 else shuffled(span, span, list(places - places.min()))
+
+    def store(self, value: Value, lanes: int = 1, stride: Index | None = None) -> None:
+        function, stored = current(), value.astype(_stored_as(value.dtype))
+        if stride is None:
+            self._store(stored.spread(lanes), forget=False)
+            known = function.stored.get(self.memory)
+            if known is None or known.base is not self.base or known.lanes != lanes:
+                known = function.stored[self.memory] = Known(self.base, lanes, {})
+            known.values[self.offset] = value
+            return
+        self.memory.is_addressed = True
+        if not isinstance(stride, Value) and stride == stored.dtype.itemsize:
+            self._store(stored.spread(lanes))
+            return
+        for lane in range(lanes):
+            self.moved(lane * stride)._store(shuffled(stored, stored, [lane]) if stored.lanes > 1 else stored)
+
+    def load_where(self, mask: Value, dtype: DType) -> Value:
+        """Neighbours in memory, with zeros in the lanes that the mask leaves out. Those are not read."""
+        kind, address = type_of(dtype, mask.lanes), self.address()
+        name = f"@llvm.masked.load.{suffix(dtype, mask.lanes)}.p0"
+        current().declarations[f"declare {kind} {name}(ptr, i32, {type_of(BOOL, mask.lanes)}, {kind})"] = None
+        text = f"call {kind} {name}(ptr {address.name}, i32 1, {mask}, {kind} zeroinitializer)"
+        self.memory.uses.append(in_place(text, dtype, mask.lanes, [address, mask]))
+        return self.memory.uses[-1]  # type: ignore[return-value]
+
+    def store_where(self, mask: Value, value: Value) -> None:
+        kind, address = type_of(value.dtype, mask.lanes), self.address()
+        name = f"@llvm.masked.store.{suffix(value.dtype, mask.lanes)}.p0"
+        current().declarations[f"declare void {name}({kind}, ptr, i32, {type_of(BOOL, mask.lanes)})"] = None
+        self.written_by(f"call void {name}({value}, ptr {address.name}, i32 1, {mask})", [value, address, mask])
+
+    def _store(self, value: Value, forget: bool = True) -> None:
+        address = self.address()
+        self.written_by(f"store {value}, ptr {address.name}, align 1", [value, address], forget)
 
     def written_by(self, text: str, operands: Sequence[Instruction], forget: bool = True) -> None:
         """Write an instruction whose only effect is on this memory."""
         function, memory = current(), self.memory
+        assert not memory.settled
         memory.uses.append(function.effect(text, operands, None if memory.size is None else memory))
         if forget:
             function.stored.pop(memory, None)
@@ -76,6 +124,10 @@ class Pointer(NamedTuple):
         if strides is None:
             strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize * lanes for axis in range(len(shape))]
         return Array(self, tuple(shape), tuple(strides), dtype, lanes, dtype.itemsize * lanes // 2)
+
+
+def _stored_as(dtype: DType) -> DType:
+    return _BYTE if dtype == BOOL else dtype
 
 
 def _advanced(base: Value, by: Index) -> Value:
@@ -100,6 +152,8 @@ class Array:
     dtype: DType
     lanes: int
     imaginary_offset: Index
+    lane_stride: Index | None = None
+    """The bytes from lane to lane, where the lanes are a dim of an ordinary array."""
 
     def but(self, **changes: Any) -> Array:
         return dataclasses.replace(self, **changes)
@@ -130,8 +184,8 @@ class Array:
 
     def view(self, index: Any) -> Array:
         """As indexing, but a single element stays an array."""
-        items = index if isinstance(index, tuple) else (index,)
-        pointer, shape, strides = self.pointer, [], []
+        items = index if type(index) is tuple else (index,)
+        pointer, shape, strides, lanes, lane_stride = self.pointer, [], [], self.lanes, self.lane_stride
         dims = zip(self.shape, self.strides, strict=True)
         for item in items:
             size, stride = (1, 0) if item is None else next(dims)
@@ -139,22 +193,25 @@ class Array:
                 item, size, step = _sliced(item or slice(None), size)
                 shape.append(size)
                 strides.append(stride * step)
+            elif isinstance(item, Run):
+                assert lanes == 1
+                item, lanes, lane_stride = item.start, item.lanes, stride
             elif not isinstance(item, Value) and not isinstance(size, Value):
                 item = range(size)[item]
             pointer = pointer.moved(item * stride)
         for size, stride in dims:
             shape.append(size)
             strides.append(stride)
-        return Array(pointer, tuple(shape), tuple(strides), self.dtype, self.lanes, self.imaginary_offset)
+        return Array(pointer, tuple(shape), tuple(strides), self.dtype, lanes, self.imaginary_offset, lane_stride)
 
     def __getitem__(self, index: Any) -> Any:
         part = self.view(index)
         if part.shape:
             return part
         if self.dtype.kind != "c":
-            return part.pointer.load(self.dtype, self.lanes)
+            return part.pointer.load(self.dtype, part.lanes, part.lane_stride)
         pointers = part.pointer, part.pointer.moved(self.imaginary_offset)
-        return Complex(*(pointer.load(real_dtype(self.dtype), self.lanes) for pointer in pointers))
+        return Complex(*(pointer.load(real_dtype(self.dtype), part.lanes, part.lane_stride) for pointer in pointers))
 
     def __setitem__(self, index: Any, number: Number) -> None:
         """Of one element. It is cast to the array's dtype, though never from complex to real."""
@@ -162,16 +219,15 @@ class Array:
         if part.shape or (isinstance(number, Complex) and self.dtype.kind != "c"):
             raise TypeError(f"cannot store {number!r} in {self.dtype}{list(part.shape)}; `assign` fills an array")
         number = cast(number, self.dtype)
-        part.pointer.store(number.real, self.lanes)
+        part.pointer.store(number.real, part.lanes, part.lane_stride)
         if self.dtype.kind == "c":
-            part.pointer.moved(self.imaginary_offset).store(number.imag, self.lanes)
+            part.pointer.moved(self.imaginary_offset).store(number.imag, part.lanes, part.lane_stride)
 
-    def values(self) -> NDArray[np.object_]:
-        """All its numbers, as a NumPy array of objects."""
-        found = np.empty(self.shape, object)
-        for index in np.ndindex(self.shape):
-            found[index] = self[index]
-        return found
+    def settle(self) -> Array:
+        """Say that nothing more is stored in its memory, so that what was is still known after loops and branches."""
+        memory = self.pointer.memory
+        memory.settled = memory.settled or current().stored.pop(memory, Known(None, 0, {}))
+        return self
 
 
 def _sliced(part: slice, size: Index) -> tuple[Index, Index, int]:

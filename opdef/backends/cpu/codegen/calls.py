@@ -1,18 +1,17 @@
-"""Calls: from generated code to subroutines and to addresses, and from Python to generated code."""
+"""Calls: from generated code to subroutines and to addresses."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from opdef.backends.cpu.codegen.arrays import Array, Pointer, reserved
-from opdef.backends.cpu.codegen.function import ALIGNMENT, Function, Memory, current, writing
+from opdef.backends.cpu.codegen.function import Function, Memory, current, writing
 from opdef.backends.cpu.codegen.machine_code import machine_code
 from opdef.backends.cpu.codegen.numbers import Complex
 from opdef.backends.cpu.codegen.values import INDEX, Value, in_place, pure, type_of
@@ -90,7 +89,6 @@ class _Subroutine:
             function.effect(f"ret {self.kind} {packed.name}", [packed])
             self.returned = _mapped(returned, lambda x: Value("", x.dtype, x.lanes))
         source = function.finish(declared, self.kind)
-        assert not source.parameters
         self.code, self.scratch_bytes = machine_code(source), source.scratch_bytes
 
     @property
@@ -115,7 +113,7 @@ def subroutine(emit: Emitter) -> Emitter:
         if callee not in function.callees:
             function.callees.append(callee)
         scratch = reserved(callee.scratch_bytes)
-        packed = _call(f"@callee{function.callees.index(callee)}", callee.kind, [scratch, scratch, *leaves])
+        packed = _call(f"@callee{function.callees.index(callee)}", callee.kind, [scratch, *leaves])
         places: Iterator[int] = iter(range(len(callee.kind)))
 
         def unpacked(x: Value) -> Value:
@@ -124,34 +122,3 @@ def subroutine(emit: Emitter) -> Emitter:
         return _mapped(callee.returned, unpacked)
 
     return write_call  # type: ignore[return-value]
-
-
-def aligned_bytes(size: int) -> tuple[NDArray[np.uint8], int]:
-    """New memory, and the address at which `size` aligned bytes of it begin."""
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    return memory, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT
-
-
-class Compiled:
-    """`emit(*arguments)` as a function that Python calls. It runs without the GIL, and returns nothing.
-
-    Args:
-        kinds: For each argument a dtype, or `Pointer`, for which the call takes an address or a NumPy array.
-    """
-
-    def __init__(self, emit: Callable[..., None], *kinds: Any, lanes: int = 1) -> None:
-        with writing(Function(lanes)) as function:
-            names = [function.new_name() for _ in kinds]
-            given = zip(names, kinds, strict=True)
-            arguments = [Pointer.into(Memory(n)) if kind is Pointer else Value(n, np.dtype(kind)) for n, kind in given]
-            emit(*arguments)
-            function.effect("ret void", [])
-        source = function.finish([f"ptr {x.base.name}" if isinstance(x, Pointer) else str(x) for x in arguments])
-        self._code, self._scratch_bytes = machine_code(source), source.scratch_bytes
-        self._table = (ctypes.c_int64 * len(source.parameters))(*source.parameters)
-        types = [ctypes.c_void_p if kind is Pointer else np.ctypeslib.as_ctypes_type(np.dtype(kind)) for kind in kinds]
-        self._run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *types)(self._code.address)
-
-    def __call__(self, *arguments: Any) -> None:
-        _memory, scratch = aligned_bytes(self._scratch_bytes) if self._scratch_bytes else (None, 0)
-        self._run(scratch, self._table, *[x.ctypes.data if isinstance(x, np.ndarray) else x for x in arguments])

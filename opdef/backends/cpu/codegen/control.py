@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from opdef.backends.cpu.codegen.arrays import Array, Index, empty
@@ -106,14 +104,13 @@ def indices(shape: Sequence[Index], unroll: bool | None = None) -> Iterator[tupl
 
 
 def assign(target: Array, source: Array | Number) -> None:
-    """Fill an array from a number, or from an array or a NumPy array of objects with its shape."""
+    """Fill an array from a number, or from an array of its shape."""
     is_few = all(type(size) is int for size in target.shape) and math.prod(target.shape) <= _FEW_ELEMENTS
-    for index in indices(target.shape, unroll=is_few or isinstance(source, np.ndarray) or None):
-        target[index] = source[index] if isinstance(source, Array | np.ndarray) else source
+    for index in indices(target.shape, unroll=is_few or None):
+        target[index] = source[index] if isinstance(source, Array) else source
 
 
-def copied(source: Any, dtype: DTypeLike | None = None) -> Array:
-    """A new local array with the numbers of an array, or of a NumPy array of objects."""
-    target = empty(source.shape, dtype or (source if isinstance(source, Array) else source.flat[0]).dtype)
+def copied(source: Array, dtype: DTypeLike | None = None) -> Array:
+    target = empty(source.shape, dtype or source.dtype)
     assign(target, source)
     return target

@@ -16,6 +16,7 @@ import numpy as np
 from opdef.backends.cpu.codegen.arrays import Variable, empty
 from opdef.backends.cpu.codegen.calls import subroutine
 from opdef.backends.cpu.codegen.control import exactly, loop, when
+from opdef.backends.cpu.codegen.function import current
 from opdef.backends.cpu.codegen.numbers import (
     Number,
     copysign,
@@ -34,6 +35,8 @@ _LN_2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068"
 _HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755291048747")
 # Past this, the multiple of π/2 needs more digits than the pieces leave room for, and the C library takes over.
 _LARGEST_ANGLE = 2.0**20
+# Further series in one function are called, which keeps its code short.
+_MOST_IN_PLACE = 12
 
 
 def from_c_library(name: str, *numbers: Number) -> Number:
@@ -57,10 +60,18 @@ def _lane_by_lane(name: str, *values: Number) -> Number:
 
 
 def _in_lanes(series: Callable[[Number], Number]) -> Callable[[Number], Number]:
+    def in_place(x: Number) -> Number:
+        with exactly():
+            return series(x)
+
+    by_call = subroutine(in_place)
+
     @functools.wraps(series)
     def either(x: Number) -> Number:
-        with exactly():
-            return series(x) if x.lanes > 1 else from_c_library(series.__name__, x)
+        if x.lanes == 1:
+            return from_c_library(series.__name__, x)
+        current().series_in_place += 1
+        return (in_place if current().series_in_place <= _MOST_IN_PLACE else by_call)(x)
 
     return either
 

@@ -36,10 +36,18 @@ class Block(Instruction):
         self.span = [0, 0]
 
 
+class Known(NamedTuple):
+    """What lies at some offsets from one pointer, in elements of so many lanes."""
+
+    base: Any
+    lanes: int
+    values: dict[int, Any]
+
+
 class Memory(Instruction):
     """What pointers point into. The stores into a local one are its operands, so they go if nothing reads it."""
 
-    __slots__ = ("home", "is_addressed", "is_sized_late", "name", "size", "uses")
+    __slots__ = ("home", "is_addressed", "name", "settled", "size", "uses")
     operands: list[Instruction]
 
     def __init__(self, name: str, size: int | None = None, home: Block | None = None) -> None:
@@ -47,17 +55,16 @@ class Memory(Instruction):
         self.name, self.size, self.home = name, size, home
         self.is_addressed = False
         """Whether it is indexed at run time, or passed on. If not, it becomes registers."""
-        self.is_sized_late = False
-        """Whether its size follows from parameters."""
+        self.settled: Known | None = None
+        """What it holds for good, once nothing more is stored in it."""
         self.uses: list[Instruction] = []
 
 
 class Source(NamedTuple):
-    """A finished function. It takes its scratch memory, the table of its parameters, and then its arguments."""
+    """A finished function. It takes its scratch memory, and then its arguments."""
 
     text: str
     callees: tuple[Any, ...]
-    parameters: tuple[int, ...]
     scratch_bytes: int
 
 
@@ -74,14 +81,13 @@ class Function:
         self.block = self.entry = Block(None, next(self.numbers), False)
         self.computed: dict[str, Any] = {}
         """Each pure instruction by its text, so that it is written once."""
-        self.stored: dict[Memory, tuple[Any, dict[int, Any]]] = {}
-        """What is known to lie at some offsets from one pointer."""
+        self.stored: dict[Memory, Known] = {}
         self.effects: list[Instruction] = []
         self.locals: list[Memory] = []
         self.declarations: dict[str, None] = {}
         self.callees: list[Any] = []
-        self.parameters: list[int] = []
-        self.sizes: dict[int, Any] = {}
+        self.series_in_place = 0
+        """How many elementary functions have been written out."""
 
     def new_name(self) -> str:
         return f"%v{next(self.numbers)}"
@@ -134,25 +140,13 @@ class Function:
         _write(self.entry, lines, positions)
         memories = [memory for memory in self.locals if memory.is_live]
         head = [f"{m.name} = alloca [{m.size} x i8], align {ALIGNMENT}" for m in memories if not m.is_addressed]
-        total = 0
-        for is_late in False, True:
-            chosen = [memory for memory in memories if memory.is_addressed and memory.is_sized_late == is_late]
-            offsets, size = _packed(chosen, positions)
-            for memory, offset in zip(chosen, offsets, strict=True):
-                at = str(total + offset)
-                if is_late:
-                    at = f"{memory.name}.at"
-                    head.append(self.parameter_text(at, total + offset))
-                head.append(f"{memory.name} = getelementptr inbounds i8, ptr %scratch, i64 {at}")
-            total += size
-        signature = ", ".join(["ptr noalias %scratch", "ptr noalias %table", *arguments])
+        addressed = [memory for memory in memories if memory.is_addressed]
+        offsets, total = _packed(addressed, positions)
+        for memory, offset in zip(addressed, offsets, strict=True):
+            head.append(f"{memory.name} = getelementptr inbounds i8, ptr %scratch, i64 {offset}")
+        signature = ", ".join(["ptr noalias %scratch", *arguments])
         text = "\n".join([*self.declarations, f"define {returns} @run({signature}) #0 {{", *head, *lines, "}"])
-        return Source(text, tuple(self.callees), tuple(self.parameters), total)
-
-    def parameter_text(self, name: str, number: int) -> str:
-        self.parameters.append(number)
-        place = f"{name}.p = getelementptr inbounds i64, ptr %table, i64 {len(self.parameters) - 1}"
-        return f"{place}\n{name} = load i64, ptr {name}.p"
+        return Source(text, tuple(self.callees), total)
 
     def _mark_live(self) -> None:
         waiting = list(self.effects)

@@ -179,17 +179,6 @@ def in_place(text: str, dtype: DType, lanes: int, operands: Sequence[Instruction
     return value
 
 
-def parameter(number: int) -> Value:
-    """An index that the code reads from a table, so that the same code serves another."""
-    function = current()
-    if number not in function.sizes:
-        name = function.new_name()
-        function.sizes[number] = Value(name, INDEX, 1, function.entry, function.parameter_text(name, number))
-        function.entry.items.append(function.sizes[number])
-    value: Value = function.sizes[number]
-    return value
-
-
 def alike(*numbers: Any) -> list[Value]:
     """Values of one dtype. A Python number takes that of the others, as in NumPy."""
     dtype = next((x.dtype for x in numbers if type(x) is Value), None)
@@ -313,9 +302,22 @@ def shuffled(x: Value, y: Value, places: Sequence[int]) -> Value:
     return pure(f"shufflevector {x}, {y}, {mask}", x.dtype, len(places), (x, y))
 
 
+def joined(parts: Sequence[Value]) -> Value:
+    """The lanes of all, one after another. They are single numbers, or a power of two of equal vectors."""
+    if parts[0].lanes == 1 and len(parts) > 1:
+        whole = Value("poison", parts[0].dtype, len(parts))
+        for lane, x in enumerate(parts):
+            whole = pure(f"insertelement {whole}, {x}, i64 {lane}", x.dtype, len(parts), (whole, x))
+        return whole
+    while len(parts) > 1:
+        parts = [shuffled(x, y, range(2 * x.lanes)) for x, y in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
 def across_lanes(x: Value, combine: Callable[[Value, Value], Value] = operator.add) -> Value:
     """One number from those of all the lanes, by halves."""
-    while x.lanes > 1:
-        half = x.lanes // 2
-        x = combine(shuffled(x, x, range(half)), shuffled(x, x, range(half, x.lanes)))
-    return x
+    if x.lanes == 1:
+        return x
+    half = x.lanes // 2
+    rest = across_lanes(combine(shuffled(x, x, range(half)), shuffled(x, x, range(half, 2 * half))), combine)
+    return combine(rest, shuffled(x, x, [2 * half])) if x.lanes % 2 else rest

@@ -1,3 +1,3 @@
 """The generated forms of linear algebra. Like `numpy.linalg`, the factorisations work in double precision."""
 
-from opdef.backends.cpu.forms.linalg import det, eig, eigh, expm, qr, svd, systems  # noqa: F401
+from opdef.backends.cpu.forms.linalg import det, eig, eigh, expm, products, qr, spectra, svd, systems, ties  # noqa: F401

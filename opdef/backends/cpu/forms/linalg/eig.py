@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from opdef.ops.linalg.unused_vectors import EigvalsAlone
 import math
 
 from opdef.backends.cpu.codegen.arrays import Array, empty
@@ -37,11 +40,26 @@ from opdef.ops.linalg.spectrum import pivot_threshold
 MAX_GROWTH = 1e4
 
 
-@form(Eig, in_lanes=Limit(48, 48), alone=Limit(16, 12), nanoseconds=300)
+_TERMS: dict[str, Any] = {
+    "in_lanes": Limit(48, 48),
+    "alone": Limit(16, 12),
+    "nanoseconds": 300,
+    "compile_milliseconds": 200,
+}
+
+
+@form(Eig, **_TERMS)
 def eig(ctx: FormContext, x: Array) -> tuple[Array, ...]:
     results = tuple(empty(meta.shape, wide(meta.dtype)) for meta in ctx.outputs)
     ctx.refer(_decompose(x, *results))
     return results
+
+
+@form(EigvalsAlone, **_TERMS)
+def eigvals(ctx: FormContext, x: Array) -> Array:
+    values = empty(ctx.out.shape, wide(ctx.out.dtype))
+    ctx.refer(_decompose(x, values, empty(x.shape, values.dtype)))
+    return values
 
 
 @subroutine

@@ -1,0 +1,247 @@
+"""The kernel of a region: finds the code for a call's layout, and shares its batch among threads."""
+
+from __future__ import annotations
+
+import functools
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opdef.backends.cpu.codegen.function import ALIGNMENT
+from opdef.backends.cpu.codegen.machine_code import vector_bytes
+from opdef.backends.cpu.regions.callbacks import Callback
+from opdef.backends.cpu.regions.code import Code, Region
+from opdef.backends.cpu.regions.layouts import layout_of
+from opdef.backends.cpu.regions.parts import Part, Port, nested_parts
+from opdef.backends.cpu.regions.referrals import FLAG_DTYPE, Referrals
+from opdef.backends.cpu.regions.writer import Stack, is_embedded
+from opdef.core.cuts import LeadingCut
+from opdef.core.devices import Array
+from opdef.core.dtypes import DType, real_dtype
+from opdef.core.locks import new_lock
+from opdef.core.meta import TensorMeta
+from opdef.core.operand import Operand
+from opdef.core.threads import map_ranges, most_threads
+from opdef.graph.printing import format_node
+from opdef.runtime.lowered import GroupKernel
+from opdef.runtime.passes.grouping import NodeGroup
+
+# In the reference kernels' time: the least work that repays waking a thread, and the most that Ctrl-C has to wait for.
+GRAIN_SECONDS, _MOST_SECONDS = 1e-3, 0.5
+# A part of the batch that has totals of its own has at least this many terms for each of their elements.
+_TERMS_PER_PRIVATE_TOTAL = 16
+_KEPT_LAYOUTS = 16
+
+
+class _Call(NamedTuple):
+    """What follows from the shapes and strides of a call's inputs."""
+
+    code: Code
+    space: tuple[int, ...]
+    lengths: dict[Part, int]
+    table: NDArray[np.int64]
+    sets: int
+    grain: int
+    most: int
+    private: list[int]
+    """The sums for which each part of the batch has its own totals."""
+
+
+class RegionKernel(GroupKernel):
+    """It takes the sizes of its batch and the lengths of its loops from its arrays, and one code serves them all."""
+
+    __name__ = "compiled"
+
+    def __init__(self, group: NodeGroup, parts: Sequence[Part]) -> None:
+        self._space = space = parts[0].space
+        made = {port: (part, at) for part in parts for at, port in enumerate(part.outputs)}
+        read = dict.fromkeys(port for part in parts for port in part.reads if port not in made)
+        inputs = [port for port in read if port.is_stack or not _is_held(port)]
+        outputs = [next(port for port in made if port.value is value) for value in group.outputs]
+        lacking = [at for at, port in enumerate(outputs) if port.axis_count < len(space)]
+        sums = [at for at in lacking if _is_sum(*made[outputs[at]])]
+        flags = Operand(outputs[0].value.builder, "", TensorMeta(space, FLAG_DTYPE))
+        ports = [*inputs, *outputs, *([Port(flags, tuple(range(len(space))))] if space else [])]
+        dtypes = [_wide(x.value.dtype) if at - len(inputs) in sums else x.value.dtype for at, x in enumerate(ports)]
+        scans = [part for part in parts if "length" in part.attrs and part.bodies]
+        self._region = Region(parts, inputs, outputs, ports, dtypes, sums, scans)
+        self._group_inputs = {value: at for at, value in enumerate(group.inputs)}
+        self._positions = [self._group_inputs[port.value] for port in inputs]
+        every = nested_parts(parts)
+        self.is_builtin = all(part.node.kernel.is_builtin for part in every)
+        self._most_lanes, self._has_loops = _lanes_for(every) if space else 1, len(every) > len(parts)
+        self._codes: dict[object, Code] = {}
+        self._calls: dict[object, _Call] = {}
+        self._compiling = new_lock()
+        used = {*outputs, *(port for part in parts for port in part.reads)}
+        self.scratch_bytes = self._buffer_bytes([port for port in made if port.is_stack and port in used])
+        if space and not self._has_loops:
+            self.cut = _leading_cut(space[0], group, self._region, list(read))
+
+    def _buffer_bytes(self, stacks: Sequence[Port]) -> int:
+        region, entries = self._region, math.prod(self._space)
+        direct = [port for at, port in enumerate(region.outputs) if at not in region.sums]
+        at_once = min(entries, most_threads() * self._most_lanes)
+        total = sum(at_once * x.meta.size * x.value.dtype.itemsize for x in stacks if x not in direct)
+        for port in (region.outputs[at] for at in region.sums):
+            is_narrow = _wide(port.value.dtype) != port.value.dtype
+            total += is_narrow * 2 * port.value.meta.size * port.value.dtype.itemsize
+        return int(total)
+
+    def may_overwrite(self, input_index: int, output_index: int) -> bool:
+        # Lanes overlap, and marked entries are computed again.
+        return False
+
+    def __call__(self, inputs: list[Array], outputs: list[Array]) -> None:
+        arrays = [inputs[at] for at in self._positions]
+        key = *[x.strides for x in arrays], *[x.shape for x in arrays], *[x.shape for x in outputs]
+        call = self._calls.get(key) or self._prepare(key, arrays, outputs)
+        code, region = call.code, self._region
+        callback = Callback(code.sites) if code.calls_python else None
+        fixed = call.table, callback, callback and callback.mailbox
+        if not self._space:
+            code.run((*arrays, *outputs, *fixed, *_extras(call)))
+            return
+        totals = outputs.copy()
+        for at in region.sums:
+            wide = region.dtypes[len(arrays) + at]
+            totals[at] = outputs[at] if wide == outputs[at].dtype else np.empty(outputs[at].shape, wide)
+            totals[at].fill(0)
+        flags = np.zeros(call.space, FLAG_DTYPE) if code.has_flags else call.table
+
+        def run_sets(start: int, stop: int) -> tuple[int, list[Array]]:
+            own = totals.copy()
+            for at in call.private if start else ():
+                own[at] = np.zeros(totals[at].shape, totals[at].dtype)
+            try:
+                return code.run((*arrays, *own, flags, *fixed, *_extras(call)), start, stop), own
+            except BaseException:
+                _abandon(callback)
+                raise
+
+        try:
+            found = map_ranges(run_sets, call.sets, call.grain, call.most)
+        finally:
+            _abandon(callback)
+        for at in call.private:
+            for _, own in found[1:]:
+                totals[at] += own[at]
+        if any(is_flagged for is_flagged, _ in found):
+            fed = [inputs[self._group_inputs[value]] for value, _ in self._referrals.fed]
+            self._referrals.settle(flags, code.warners, fed, totals)
+        for at in region.sums:
+            if totals[at] is not outputs[at]:
+                outputs[at][...] = totals[at]
+
+    @functools.cached_property
+    def _referrals(self) -> Referrals:
+        return Referrals(self._region.parts, self._region.outputs, self._region.sums)
+
+    def _prepare(self, key: object, arrays: Sequence[Array], outputs: Sequence[Array]) -> _Call:
+        region = self._region
+        shapes = dict(zip(region.ports, (x.shape for x in (*arrays, *outputs)), strict=False))
+        found = {axis: size for port, shape in shapes.items() for axis, size in zip(port.cuts, shape, strict=False)}
+        space = tuple(found.get(axis, size) for axis, size in enumerate(self._space))
+        lengths = {part: part.attrs["length"] for part in region.scans}
+        written = zip([*(x.shape for x in outputs), space], region.dtypes[len(arrays) :], strict=False)
+        strides = [*(x.strides for x in arrays), *(_dense_strides(*meta) for meta in written)]
+        layout = layout_of(space, region.ports, strides, self._most_lanes)
+        with self._compiling:
+            if layout[:2] not in self._codes:
+                _keep(self._codes, layout[:2], Code(region, layout.lanes, layout.accesses))
+            code = self._codes[layout[:2]]
+        seconds = layout.lanes * sum(part.cost.work for part in region.parts) + 1e-9
+        grain = math.ceil(GRAIN_SECONDS / seconds)
+        # Threads that share totals must not meet in one of them.
+        private = [at for at in region.sums if layout.accesses[len(arrays) + at].outer[:1] != (None,)]
+        grain = max(
+            [
+                grain,
+                *(
+                    _TERMS_PER_PRIVATE_TOTAL * outputs[at].size // (layout.lanes * region.outputs[at].size)
+                    for at in private
+                    if region.outputs[at].cuts
+                ),
+            ]
+        )
+        unit = layout.sets // layout.sizes[0] if len(private) < len(region.sums) else 1
+        table = np.array([*lengths.values(), *layout.sizes, *layout.table], np.int64)
+        most = max(grain, int(_MOST_SECONDS / seconds))
+        call = _Call(code, space, lengths, table, layout.sets, -(-grain // unit) * unit, most, private)
+        return _keep(self._calls, key, call)  # type: ignore[no-any-return]
+
+    def summary(self) -> str:
+        count = len(nested_parts(self._region.parts))
+        batch = f", for {' × '.join(map(str, self._space))} entries in {self._most_lanes} lanes" if self._space else ""
+        return f"{count} ops in one pass{batch}"
+
+    def describe_parts(self) -> str:
+        return _described(self._region.parts)
+
+
+def _described(parts: Sequence[Part]) -> str:
+    lines = []
+    for part in parts:
+        note = "" if part.form else f"  # calls {part.node.kernel.name}: {part.node.why_not_compiled}"
+        lines.append(format_node(part.node) + note)
+        for name, body in part.bodies.items():
+            lines += [f"  {name}:", textwrap.indent(_described(body.parts), "    ")]
+    return "\n".join(filter(None, lines))
+
+
+def _is_held(port: Port) -> bool:
+    return is_embedded(port.value) and (port.value.known_zero or not port.cuts)
+
+
+def _is_sum(part: Part, position: int) -> bool:
+    """Otherwise every entry gives the whole result."""
+    combine = part.labels.combines[position]
+    return combine is not None and combine.op is not None
+
+
+def _wide(dtype: DType) -> DType:
+    return np.promote_types(dtype, float) if dtype.kind in "fc" else dtype
+
+
+def _lanes_for(parts: Sequence[Part]) -> int:
+    sizes = [real_dtype(x.value.dtype).itemsize for part in parts for x in part.outputs if x.value.dtype.kind in "fc"]
+    return vector_bytes() // max(sizes, default=8)
+
+
+def _dense_strides(shape: Sequence[int], dtype: DType) -> list[int]:
+    return [math.prod(shape[dim + 1 :]) * dtype.itemsize for dim in range(len(shape))]
+
+
+def _extras(call: _Call) -> list[Array]:
+    return [
+        np.empty(call.lengths[x.loop] * x.step_bytes + ALIGNMENT, np.uint8) if isinstance(x, Stack) else x
+        for x in call.code.extras
+    ]
+
+
+def _abandon(callback: Callback | None) -> None:
+    """Loops on other threads stop at their next poll."""
+    if callback:
+        callback.is_abandoned = True
+
+
+def _keep(known: dict[object, Any], key: object, value: Any) -> Any:
+    if len(known) >= _KEPT_LAYOUTS:
+        known.clear()
+    known[key] = value
+    return value
+
+
+def _leading_cut(size: int, group: NodeGroup, region: Region, read: Sequence[Port]) -> LeadingCut | None:
+    """For a stretch, if the first axis is the first dim of every array that has it."""
+    ports = [*read, *region.outputs]
+    is_cut = {port.value: 0 in port.cuts for port in ports}
+    is_alike = all(is_cut[port.value] == (0 in port.cuts) and 0 not in port.cuts[1:] for port in ports)
+    adds_up = all(0 in port.cuts or at in region.sums for at, port in enumerate(region.outputs))
+    if not (is_alike and adds_up and any(0 in port.cuts for port in region.inputs)):
+        return None
+    return LeadingCut(size, tuple(is_cut[x] for x in group.inputs), tuple(is_cut[x] for x in group.outputs))

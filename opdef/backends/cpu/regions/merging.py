@@ -1,0 +1,97 @@
+"""Merges neighbours that share a batch into regions, and keeps those that repay their compiling."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+from opdef.backends.cpu.regions.kernel import RegionKernel
+from opdef.backends.cpu.regions.parts import Part, nested_parts
+from opdef.backends.cpu.regions.spaces import choose_spaces
+from opdef.core import jit
+from opdef.core.node import Node
+from opdef.core.operand import Operand
+from opdef.core.rewrites import plan_only
+from opdef.runtime.lowered import Group, LoweredGraph, LoweredNode
+from opdef.runtime.passes.grouping import Joins, NodeGroup, find_groups, merge_groups
+
+# LLVM's time grows faster than the length of a function.
+MOST_NODES = 400
+_SECONDS_PER_REGION, _SECONDS_PER_TENSOR = 0.012, 4e-4
+
+
+@plan_only("compiled")
+class Compiled(Group):
+    pass
+
+
+def merge_regions(graph: LoweredGraph) -> None:
+    parts = choose_spaces(graph)
+
+    def joins(producer: Node, value: Operand, reader: Node) -> bool:
+        made, read = parts[producer], parts[reader]
+        port = next(port for port in made.outputs if port.value is value)
+        is_whole = made.space == read.space and port.axis_count == len(made.space)
+        return is_whole and all(other == port for other in read.inputs if other.value is value)
+
+    _leave_out_views_at_the_ends(graph, parts, joins)
+    members = [node for node in graph.nodes if node in parts]
+    chosen, saved, spent = [], 0.0, jit.LOAD_SECONDS
+    for group in find_groups(graph, members, joins, kind=lambda node: parts[node].space, most=MOST_NODES):
+        saving, cost = _saving(group, parts), _compile_seconds(group, parts)
+        if saving < 0 or all(node.kernel.is_view for node in group.nodes):
+            _tell(group, "a call of generated code would cost more than it saves")
+        elif jit.repays_compiling(saving, cost):
+            chosen.append(group)
+            saved, spent = saved + saving, spent + cost
+        else:
+            _tell(group, jit.TOO_FEW_RUNS)
+    if chosen and jit.repays_compiling(saved, spent):
+        kernels = [(group, RegionKernel(group, [parts[node] for node in group.nodes])) for group in chosen]
+        merge_groups(graph, Compiled.schema, kernels)
+    for group in chosen:
+        is_left = group.outputs[0].producer in group.nodes
+        _tell(group, jit.TOO_FEW_RUNS if graph.group_bytes == math.inf else "it would need too much memory", is_left)
+
+
+def _tell(group: NodeGroup, reason: str, applies: bool = True) -> None:
+    for node in group.nodes if applies else ():
+        node.why_not_compiled = reason
+
+
+def _leave_out_views_at_the_ends(graph: LoweredGraph, parts: dict[Node, Part], joins: Joins) -> None:
+    """Outside a region a view costs no copy. A small one of what the region has computed stays in."""
+    readers: defaultdict[Operand, list[LoweredNode]] = defaultdict(list)
+    for node in graph.nodes:
+        for value in node.read_operands():
+            readers[value].append(node)
+    computed: set[Node | None] = set()
+    for node in graph.nodes:
+        if node in parts and (not node.kernel.is_view or any(x.producer in computed for x in node.read_operands())):
+            computed.add(node)
+    roots = set(graph.roots())
+    for node in reversed(graph.nodes):
+        if node in parts and node.kernel.is_view and (parts[node].space or node not in computed):
+            for value in node.all_results():
+                if value in roots or not all(other in parts and joins(node, value, other) for other in readers[value]):
+                    del parts[node]
+                    break
+
+
+def _saving(group: NodeGroup, parts: Mapping[Node, Part]) -> float:
+    """For one run. One op by itself gains little but threads."""
+    costs, entries = [parts[node].cost for node in group.nodes], math.prod(parts[group.nodes[0]].space)
+    work = entries * sum(cost.work for cost in costs) * (0.75 if costs[1:] else 0.5)
+    return work + sum(cost.calls for cost in costs) - jit.CALL_SECONDS * (1 + len(group.inputs + group.outputs) / 20)
+
+
+def _compile_seconds(group: NodeGroup, parts: Mapping[Node, Part]) -> float:
+    own = [parts[node] for node in group.nodes]
+    subroutines = {
+        (part.node.schema, *(port.meta for port in part.inputs)): part.form.compile_milliseconds
+        for part in nested_parts(own)
+        if part.form and part.form.compile_milliseconds
+    }
+    fixed = _SECONDS_PER_REGION + _SECONDS_PER_TENSOR * len(group.inputs + group.outputs)
+    return fixed + sum(part.cost.compiling for part in own) + sum(subroutines.values()) / 1000

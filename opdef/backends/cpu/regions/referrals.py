@@ -1,0 +1,134 @@
+"""The entries of a batch that generated code has marked are computed again, together, by the nodes' own kernels.
+
+So their results, errors and warnings are those of the reference.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opdef.backends.cpu.regions.parts import Part, Port
+from opdef.core.context import warn_user
+from opdef.core.devices import HOST, Array
+from opdef.core.pieces import Notice, running_piece
+from opdef.core.threads import limit_blas_threads, map_ranges
+from opdef.runtime.feeds import FeedSignature
+from opdef.runtime.piece_graph import CutNode, piece_graph
+from opdef.runtime.plan import Plan
+from opdef.runtime.planner import make_plan
+
+FLAG_DTYPE = np.dtype("uint32")
+REFERRED = 1
+"""The flag of an entry whose results are not to be trusted. Each other bit is for a node that may warn of it."""
+_ELEMENTS_AT_ONCE = 2**16
+_ENTRIES_ASKED_FIRST = 8
+Entries = NDArray[np.intp]
+Warnings = dict[object, Notice]
+
+
+def warning_flag(number: int) -> int:
+    return 2 << number % (8 * FLAG_DTYPE.itemsize - 1)
+
+
+class Referrals:
+    def __init__(self, parts: Sequence[Part], outputs: Sequence[Port], sums: Sequence[int]) -> None:
+        def dims(ports: Sequence[Port]) -> list[Any]:
+            return [port.cuts or (None,) * port.value.ndim for port in ports]
+
+        self._nodes, self._outputs, self._sums = [part.node for part in parts], outputs, sums
+        cut_nodes = (CutNode(part.node, part.labels, dims(part.inputs), dims(part.outputs)) for part in parts)
+        self._piece, self.fed = piece_graph(cut_nodes, [port.value for port in outputs])
+        self._plan = functools.lru_cache(8)(self._make_plan)
+        self._at_once = 1 + _ELEMENTS_AT_ONCE // max(part.size for part in parts)
+        # Entries that differ along other axes too cannot share a piece, since some tensor has those but not these.
+        every = [set(cuts) for cuts in (*(cuts for _, cuts in self.fed), *(port.cuts for port in outputs))]
+        axes = range(len(parts[0].space))
+        self._together = [axis for axis in axes if all((axis in cuts) == (axes[-1] in cuts) for cuts in every)]
+
+    def _make_plan(self, sizes: tuple[int, ...]) -> Plan:
+        graph, data = self._piece.lower(sizes)
+        for node, original in zip(graph.nodes, self._nodes, strict=True):
+            node.device, node.kernel, node.optimize = HOST, original.kernel, original.optimize
+        return make_plan(graph, {x: FeedSignature(x.shape, HOST) for x in data}, return_numpy=True)
+
+    def settle(
+        self, flags: NDArray[np.uint32], warners: Sequence[Part], inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> None:
+        """`inputs` follow `fed`. A sum among `outputs` lacks the terms of the referred entries."""
+        marked = np.flatnonzero(flags)
+        marks = flags.ravel()[marked]
+        referred = marked[marks & REFERRED != 0]
+        suspects = [marked[marks & (warning_flag(at) | REFERRED) == warning_flag(at)] for at in range(len(warners))]
+        run = functools.partial(self._run, flags.shape, inputs)
+        warnings: Warnings = {}
+        if any(map(len, suspects)):
+            # A warning names the first matrix, whichever kind of mark that has.
+            warnings = run(np.unique(np.concatenate([x[:_ENTRIES_ASKED_FIRST] for x in (referred, *suspects)])), None)
+        for part, entries in zip(warners, suspects, strict=True):
+            if all(notice.origin != part.node.origin for notice in warnings.values()):
+                warnings = run(entries[_ENTRIES_ASKED_FIRST:], None) | warnings
+        for source, notice in (run(referred, outputs) | warnings).items():
+            warn_user(source, notice)
+
+    def _run(
+        self, space: tuple[int, ...], inputs: Sequence[Array], entries: Entries, outputs: Sequence[Array] | None
+    ) -> Warnings:
+        pieces = list(self._pieces(space, entries))
+
+        def run_pieces(start: int, stop: int) -> list[tuple[Warnings, list[Any]]]:
+            return [self._run_piece(index, inputs, outputs) for index in pieces[start:stop]]
+
+        warnings: Warnings = {}
+        with limit_blas_threads(1):
+            found = map_ranges(run_pieces, len(pieces), 1) if pieces else []
+        for noticed, terms in (pair for pairs in found for pair in pairs):
+            warnings = noticed | warnings
+            for total, where, term in terms:
+                np.add.at(total, where, term)
+        return warnings
+
+    def _pieces(self, space: tuple[int, ...], entries: Entries) -> Iterator[tuple[Entries, ...]]:
+        """For each axis, the indices of a piece's entries."""
+        index = np.unravel_index(entries, space)
+        others = sum(
+            index[axis] * math.prod(space[axis + 1 :]) for axis in range(len(space)) if axis not in self._together
+        )
+        order = np.argsort(others + 0 * entries, kind="stable")
+        for alike in np.split(order, 1 + np.flatnonzero(np.diff((others + 0 * entries)[order]))):
+            for start in range(0, len(alike), self._at_once):
+                yield tuple(along[alike[start : start + self._at_once]] for along in index)
+
+    def _run_piece(
+        self, index: tuple[Entries, ...], inputs: Sequence[Array], outputs: Sequence[Array] | None
+    ) -> tuple[Warnings, list[Any]]:
+        long_axis = self._together[0]
+        sizes = tuple(len(index[0]) if axis == long_axis else 1 for axis in range(len(index)))
+
+        def batch_first(array: Array, cuts: Sequence[int | None]) -> tuple[Array, tuple[Any, ...], list[int]]:
+            axes = sorted(axis for axis in cuts if axis is not None)
+            dims = [cuts.index(axis) for axis in axes]
+            count, shape = len(index[0]) if long_axis in axes else 1, [sizes[axis] for axis in axes]
+            where = tuple(index[axis][:count].reshape(shape) for axis in axes)
+            return np.moveaxis(array, dims, range(len(dims))), where or (...,), dims
+
+        feeds = {}
+        for number, (array, (_, cuts)) in enumerate(zip(inputs, self.fed, strict=True)):
+            moved, where, dims = batch_first(array, cuts)
+            feeds[str(number)] = np.moveaxis(moved[where], range(len(dims)), dims)
+        with running_piece(range(0)) as piece:
+            piece.gathered = long_axis, index
+            results = self._plan(sizes).evaluate(feeds)
+        terms = []
+        for at, (output, port, result) in enumerate(zip(outputs or (), self._outputs, results, strict=False)):
+            (moved, where, _), (entries, *_) = batch_first(output, port.cuts), batch_first(result, port.cuts)
+            if at in self._sums:
+                terms.append((moved, where, entries))
+            else:
+                moved[where] = entries
+        return piece.warnings, terms
