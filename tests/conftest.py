@@ -1,11 +1,13 @@
 import functools
 import gc
+from collections import deque
 
 import array_api_strict
 import numpy as np
 import pytest
 
 import opdef
+from opdef.backends.cpu.codegen import calls
 from opdef.core import jit, registry
 from opdef.files import entries
 from opdef.runtime.passes import stretches
@@ -13,6 +15,8 @@ from tests.helpers import run
 
 # Graphs are many small objects, and at the default of 700 the collector takes an eighth of the suite's time.
 gc.set_threshold(50_000)
+# Many tests need the same subroutines.
+calls.recent_subroutines = deque()
 
 
 @pytest.fixture
@@ -48,15 +52,15 @@ def strict_place():
 
 
 @pytest.fixture
-def with_numba(monkeypatch):
-    """Compiled kernels are chosen however small the work."""
-    monkeypatch.setattr(jit, "WORK_THRESHOLD_SECONDS", 0)
+def compiled(monkeypatch):
+    """Code is generated however small the work."""
+    monkeypatch.setattr(jit, "PATIENCE", 0)
     monkeypatch.setattr(jit, "CALL_SECONDS", 0)
 
 
 @pytest.fixture
-def without_numba(monkeypatch):
-    monkeypatch.setattr(jit, "has_numba", lambda: False)
+def uncompiled(monkeypatch):
+    monkeypatch.setattr(jit, "has_llvm", lambda: False)
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ def test_it_passes_the_checker():
     assert {"second gradient", "paddle format"} <= opdef.testing.check_op("rms_norm", quick=True).passed.keys()
 
 
-@pytest.mark.usefixtures("with_numba")
+@pytest.mark.usefixtures("compiled")
 def test_it_fuses_with_the_ops_before_and_after_it(rng):
     x, scale = rng.normal(size=(64, 32)), rng.normal(size=32)
     arguments = build(lambda x, scale: [ops.tanh(ops.rms_norm(ops.exp(x), scale))], x, scale)
@@ -52,7 +52,7 @@ def test_it_fuses_with_the_ops_before_and_after_it(rng):
     ("gain_shape", "is_shared", "products_of_all_rows"),
     [((4,), False, 2), ((), False, 2), ((5, 1), False, 3), ((4,), True, 3)],
 )
-@pytest.mark.usefixtures("without_numba")
+@pytest.mark.usefixtures("uncompiled")
 def test_a_gain_moves_into_the_scale_where_that_saves_work(rng, gain_shape, is_shared, products_of_all_rows):
     def model(x, scale, gain):
         normalised = ops.rms_norm(x, scale, 0.5)

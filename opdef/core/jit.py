@@ -20,7 +20,7 @@ LOAD_SECONDS = 0.06
 CALL_SECONDS = 10e-6
 PATIENCE = 1.0
 """What compiling is taken to cost, in multiples of the estimate."""
-_RUNS_AHEAD_PER_RUN = 8
+RUNS_AHEAD_PER_RUN = 8
 TOO_FEW_RUNS = "the runs so far would not repay it"
 
 
@@ -45,14 +45,27 @@ def planning_for(runs: int) -> Iterator[RunCount]:
         _planning.reset(token)
 
 
+def _runs_to_repay(saving: float, cost: float) -> float:
+    if saving >= PATIENCE * cost:
+        return 1
+    return max(2, math.ceil(PATIENCE * cost / (RUNS_AHEAD_PER_RUN * saving))) if saving > 0 else math.inf
+
+
+def would_repay(saving: float, cost: float) -> bool:
+    """Whether it is time to spend `cost` seconds once, in order to save `saving` in each run."""
+    return (_planning.get() or RunCount(1)).runs >= _runs_to_repay(saving, cost)
+
+
+def reconsider_when_repaid(saving: float, cost: float) -> None:
+    if count := _planning.get():
+        count.reconsider_at = min(count.reconsider_at, _runs_to_repay(saving, cost))
+
+
 def repays_compiling(saving: float, cost: float) -> bool:
-    """Whether to spend `cost` seconds once, in order to save `saving` in each run."""
-    count, cost = _planning.get() or RunCount(1), PATIENCE * cost
-    if saving < cost:
-        needed = max(2, math.ceil(cost / (_RUNS_AHEAD_PER_RUN * saving))) if saving > 0 else math.inf
-        if count.runs < needed:
-            count.reconsider_at = min(count.reconsider_at, needed)
-            return False
+    """If it does not yet, the plan is made again when it does."""
+    if not would_repay(saving, cost):
+        reconsider_when_repaid(saving, cost)
+        return False
     return has_llvm()
 
 

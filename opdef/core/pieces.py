@@ -31,8 +31,8 @@ class Piece:
     """The first warning of each node, held back for whoever puts the pieces together."""
     batches: Mapping[int, Sequence[range]] = field(default_factory=dict)
     """In place of `indices`, for a piece cut along several dims: by the number of batch dims, its indices in each."""
-    gathered: tuple[int, Sequence[Sequence[int]]] | None = None
-    """In place of both, for entries from anywhere: the dim that they lie along, and their indices in each dim."""
+    gathered: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    """In place of both, for entries from anywhere: their indices in some dims. They lie along the first of these."""
     outer: Piece | None = None
     """The piece that this one is a piece of."""
 
@@ -66,11 +66,11 @@ def in_whole_batch(index: Sequence[SupportsIndex], batch_shape: Sequence[int]) -
     cut: set[int] = set()
     piece = _current.get()
     while piece:
-        if piece.gathered:
-            along, indices = piece.gathered
-            if len(positions) >= len(indices) and batch_shape[along] == len(indices[0]):
-                positions[: len(indices)] = [int(held[positions[along]]) for held in indices]
-                cut.update(range(len(indices)))
+        held_dims = [dim for dim in piece.gathered if dim < len(positions)]
+        if held_dims and batch_shape[held_dims[0]] == len(piece.gathered[held_dims[0]]):
+            entry = positions[held_dims[0]]
+            positions = [int(piece.gathered[dim][entry]) if dim in held_dims else at for dim, at in enumerate(positions)]
+            cut.update(held_dims)
         for axis, held in enumerate(piece.batches.get(len(positions), [piece.indices])):
             if axis in cut or len(held) == batch_shape[axis]:
                 positions[axis] += held.start

@@ -12,6 +12,7 @@ from opdef.core.context import set_body_planner
 from opdef.core.devices import HOST, Array, Device
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.flags import current_flags
+from opdef.core.jit import RUNS_AHEAD_PER_RUN
 from opdef.core.literals import to_array
 from opdef.core.meta import TensorMeta
 from opdef.graph.program import program_of
@@ -45,7 +46,8 @@ class BodyPlan:
             name: self._checked(name, meta, array) for (name, meta), array in zip(self._inputs, arrays, strict=True)
         }
         plan = self.plan
-        self._cached.runs += 1
+        # The loop may end at any step, so only the steps so far count.
+        self._cached.runs += 1 / RUNS_AHEAD_PER_RUN
         return plan.run(feeds, self._scope, self._check_nan_inf)
 
     def __str__(self) -> str:

@@ -79,7 +79,7 @@ class CachedPlan:
         self._terms: _Terms | None = None
         self._reconsider_at = 0.0
         self._parameters_are_steady = part is None or part.folds_parameters
-        self.runs = 0
+        self.runs = 0.0
         self._family = family
         family.members[id(self)] = self
 
@@ -92,7 +92,7 @@ class CachedPlan:
     def for_next_run(self, snapshot: Snapshot, limit: float) -> Plan:
         plan = self.current(snapshot)
         if plan is None or self.runs + 1 >= self._reconsider_at:
-            terms = _Terms(self.runs + 1, self._parameters_are_steady)
+            terms = _Terms(int(self.runs) + 1, self._parameters_are_steady)
             with collector_paused():
                 plan, reconsider_at = self._make(terms, snapshot, limit)
                 if plan.peak_bytes > limit and self._terms:

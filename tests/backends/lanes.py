@@ -1,12 +1,16 @@
-"""Runs a small program on the tuned kernels, which would otherwise wait for a larger one."""
+"""Runs a small program as generated code, which would otherwise wait for a larger one."""
 
+import contextlib
+import math
+import re
 import warnings
 from unittest import mock
 
 import numpy as np
-import pytest
 
 import opdef
+from opdef import ops
+from opdef.backends.cpu.regions import spaces
 from opdef.core import jit
 from tests.helpers import build
 
@@ -15,18 +19,31 @@ COUNT = 37
 """Two whole sets of lanes, and part of a third."""
 
 
-def at_once():
-    pytest.importorskip("numba")
-    return mock.patch.multiple(jit, WORK_THRESHOLD_SECONDS=0, CALL_SECONDS=0)
+@contextlib.contextmanager
+def at_once(in_lanes=True):
+    """Code is generated however small the work. With `in_lanes` a small batch goes into the lanes, else none does."""
+    with (
+        mock.patch.multiple(jit, PATIENCE=0, CALL_SECONDS=0),
+        mock.patch.object(spaces, "MOST_ALONE", 8 if in_lanes else 2**16),
+        mock.patch.object(spaces, "_FEWEST_ENTRIES_OF_LOOP", 2 if in_lanes else math.inf),
+    ):
+        yield
 
 
-def tuned(kernel, function, *arrays, threads=2):
-    """What `function` gives, in a plan that is known to hold that kernel."""
+def generated_ops(plan):
+    """The type of each op that `explain` lists as generated code."""
+    regions = re.findall(r"(?m)^( *)\S.*# compiled on cpu.*\n((?:\1 .*\n?)*)", plan)
+    return {op for _, lines in regions for op in re.findall(r"(?m)= (\w+)\([^#\n]*$", lines)}
+
+
+def tuned(op, function, *arrays, threads=2, in_lanes=True):
+    """What `function` gives, in a plan that is known to hold generated code for that op, or a kernel of that name."""
     program, feed, outputs = build(function, *arrays)
     executor = opdef.Executor()
     # Whether a batch is large enough depends on the threads that it would be shared among.
-    with at_once(), opdef.flags(num_threads=threads):
-        assert f"# {kernel} (" in executor.explain(program, feed, outputs)
+    with at_once(in_lanes), opdef.flags(num_threads=threads):
+        plan = executor.explain(program, feed, outputs)
+        assert op in generated_ops(plan) or re.search(f"# {op} .*tuned", plan), plan
         results = executor.run(program, feed, outputs)
     return results[0] if isinstance(outputs, opdef.Operand) else results
 
@@ -59,11 +76,11 @@ def outcome(compute):
     return results, [(warning.category, str(warning.message).splitlines()[0]) for warning in caught]
 
 
-def assert_as_reference(kernel, function, *arrays, rtol=None):
+def assert_as_reference(op, function, *arrays, rtol=None, in_lanes=True):
     """The same results, errors and warnings as with `optimize=False`. Returns that outcome."""
     program, feed, outputs = build(function, *arrays)
     expected, expected_warnings = outcome(lambda: opdef.Executor(optimize=False).run(program, feed, outputs))
-    found, found_warnings = outcome(lambda: tuned(kernel, function, *arrays))
+    found, found_warnings = outcome(lambda: tuned(op, function, *arrays, in_lanes=in_lanes))
     assert found_warnings == expected_warnings
     if isinstance(expected, str) or isinstance(found, str):
         assert found == expected
@@ -83,6 +100,14 @@ def with_hard_cases(matrices, finite_only=False):
         hard[17, -1, 0], hard[18, 0, 0], hard[-1, -1, -1], hard[19, 0, -1] = np.nan, np.inf, -np.inf, np.nan
         hard[20] = hard[20] / abs(hard[20]).max() * (0.9 * limits.max)
     return hard
+
+
+def whatever_the_basis(values, left, right=None):
+    """The values, the matrix made again and how orthonormal the vectors are. Those of `with_hard_cases` that have no
+    ties give their vectors too."""
+    weights = values / ops.maximum(ops.max(abs(values), -1, keepdims=True), np.finfo(values.dtype).tiny)
+    rebuilt = left * ops.where(ops.isfinite(weights), weights, 0)[:, None] @ (left.mH if right is None else right)
+    return [values, rebuilt, left.mH @ left, left[10:], *([] if right is None else [right[10:]])]
 
 
 def extreme_scales(dtype):

@@ -8,7 +8,7 @@ import pytest
 
 import opdef
 from opdef import ops
-from tests.backends.lanes import assert_close, tuned
+from tests.backends.lanes import assert_close, generated_ops, tuned
 from tests.helpers import build, hermitian, random, run, with_spectrum
 
 COUNT, SIZE = 16, 4
@@ -113,7 +113,7 @@ CASES = {
 def test_graded_deficient_and_badly_scaled_batches(name):
     kind, function, exact = CASES[name]
     x = np.stack(list(batches(kind).values()))
-    results = tuned(f"lanes_{name}", function, x)[0], run(function, x, optimize=False)[0]
+    results = tuned({"eigh_grad": "eigh", "eig": "eigvals_alone"}.get(name, name), function, x)[0], run(function, x, optimize=False)[0]
     for family, matrices, *found in zip(batches(kind), x, *results, strict=True):
         truth = exactly(exact, matrices)
         ours, reference = (worst_error(np.sort(values) if name == "eig" else values, truth) for values in found)
@@ -130,7 +130,7 @@ def test_small_eigenvalues_keep_their_digits_in_any_order_of_the_features(rng, d
     def function(x):
         return [ops.eigvalsh(2 * x, UPLO) / 2, *ops.eigh(x, UPLO)]
 
-    for alone, w, v in (run(function, x, optimize=False), tuned("lanes_eigh", function, x)):
+    for alone, w, v in (run(function, x, optimize=False), tuned("eigh", function, x)):
         assert max(worst_error(alone, truth), worst_error(w, truth)) < allowed
         assert_close(v * w[..., None, :] @ v.mT.conj(), x, core_dims=2)
 
@@ -142,7 +142,7 @@ def test_a_log_determinant_stays_right_when_a_job_moves_to_the_tuned_kernel(rng,
     executor = opdef.Executor()
     for _ in range(100):
         np.testing.assert_allclose(executor.run(program, feed, [total])[0], np.linalg.slogdet(x)[1], rtol=0, atol=1e-9)
-    assert "# lanes_eigvalsh" in executor.explain(program, feed, [total])
+    assert "eigvalsh" in generated_ops(executor.explain(program, feed, [total]))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])

@@ -8,12 +8,11 @@ from opdef import ops
 from opdef.backends.cpu import conv
 from tests.helpers import build, random
 
-pytest.importorskip("numba")
 
 
 @pytest.fixture(params=["compiled", "composite"])
 def kernels(request, monkeypatch):
-    monkeypatch.setattr(conv, "_repays_jit", lambda *_: request.param == "compiled")
+    monkeypatch.setattr(conv, "_repays_compiling", lambda *_: request.param == "compiled")
     return request.param
 
 

@@ -8,12 +8,13 @@ import pytest
 
 import opdef
 from opdef.backends.cpu.codegen import elementary
-from opdef.backends.cpu.codegen.arrays import Pointer, Variable, empty
-from opdef.backends.cpu.codegen.calls import Compiled, subroutine
+from opdef.backends.cpu.codegen.arrays import Variable, empty
+from opdef.backends.cpu.codegen.calls import subroutine
+from opdef.backends.cpu.codegen.entry import Compiled
 from opdef.backends.cpu.codegen.control import assign, leave_if, loop, when
 from opdef.backends.cpu.codegen.forms import FORMS, form
 from opdef.backends.cpu.codegen.numbers import abs2, conj, isfinite, sqrt, where
-from opdef.backends.cpu.codegen.values import INDEX, any_lane
+from opdef.backends.cpu.codegen.values import any_lane
 from tests.backends.one_form import run_form
 from tests.helpers import random
 
@@ -21,11 +22,12 @@ from tests.helpers import random
 def elementwise(function, x, lanes):
     out = np.empty_like(x)
 
-    def emit(count, source, target):
-        for k in loop(count):
-            target.array([count], x.dtype, lanes=lanes)[k] = function(source.array([count], x.dtype, lanes=lanes)[k])
+    def emit(caller):
+        source, target = (caller.data(at).array([caller.stop], x.dtype, lanes=lanes) for at in range(2))
+        for k in loop(caller.stop):
+            target[k] = function(source[k])
 
-    Compiled(emit, INDEX, Pointer, Pointer, lanes=lanes)(len(x) // lanes, x, out)
+    Compiled(emit, lanes)((x, out), 0, len(x) // lanes)
     return out
 
 
@@ -60,7 +62,7 @@ def test_a_loop_ends_when_every_lane_is_done(lanes):
 
 
 def test_code_is_freed_with_its_last_user():
-    compiled = Compiled(lambda out: assign(out.array([1], "float64"), 0.123), Pointer)
+    compiled = Compiled(lambda caller: assign(caller.data(0).array([1], "float64"), 0.123))
     code = weakref.ref(compiled._code)
     del compiled
     gc.collect()

@@ -12,7 +12,7 @@ from opdef import ops
 from opdef.backends.cpu.fusion import kernel
 from opdef.backends.cpu.fusion.recipes import RECIPES
 
-pytestmark = pytest.mark.usefixtures("with_numba")
+pytestmark = pytest.mark.usefixtures("compiled")
 FLOATS = ["float32", "float64"]
 RNG = np.random.default_rng(0)
 

@@ -20,14 +20,14 @@ from tests.helpers import random
 @pytest.mark.parametrize("size", [2, 3, 4, 5, 9])
 def test_values_come_in_the_order_of_lapack(rng, dtype, size):
     x = random(rng, (300, size, size), dtype)
-    w, v = tuned("lanes_eig", ops.eig, x)
+    w, v = tuned("eig", ops.eig, x)
     assert_close(w, np.linalg.eigvals(x).astype(w.dtype), 20 * tolerance(dtype))
     assert_close(x @ v, v * w[:, None])
     assert_close(np.linalg.norm(v, axis=-2), np.ones(w.shape, w.real.dtype))
 
 
 def test_a_real_matrix_has_exactly_real_and_exactly_conjugate_results(rng):
-    w, v = tuned("lanes_eig", ops.eig, random(rng, (300, 5, 5)))
+    w, v = tuned("eig", ops.eig, random(rng, (300, 5, 5)))
     batch, first = np.nonzero(w.imag > 0)
     assert len(batch) > 100
     np.testing.assert_array_equal(w[batch, first + 1], w[batch, first].conj())
@@ -44,18 +44,18 @@ def test_hard_cases_come_out_as_from_the_reference(rng, dtype, size):
     x[9], x[10], x[11] = np.triu(x[9]), np.roll(np.eye(size), 1, 0), x[11] - x[11].T
     x[12] = basis @ (np.eye(size) + np.eye(size, k=1)) @ np.linalg.inv(basis)
     x[13] *= 10.0 ** (3 * np.subtract.outer(np.arange(size), np.arange(size)))
-    assert_as_reference("lanes_eig", ops.eig, x, rtol=20 * tolerance(dtype))
+    assert_as_reference("eig", ops.eig, x, rtol=20 * tolerance(dtype))
 
 
 def test_matrices_of_small_integers_keep_their_order_too(rng):
     x = rng.integers(-2, 3, (2000, 4, 4)).astype(float)
-    assert_as_reference("lanes_eig", ops.eig, x, rtol=1e-9)
+    assert_as_reference("eig", ops.eig, x, rtol=1e-9)
 
 
 @pytest.mark.parametrize("size", [2, 4])
 def test_the_order_is_kept_at_every_scale(rng, size):
     x = random(rng, (601, size, size)) * np.logspace(-300, 300, 601)[:, None, None]
-    assert_as_reference("lanes_eig", ops.eig, x, rtol=1e-11)
+    assert_as_reference("eig", ops.eig, x, rtol=1e-11)
 
 
 def gradient_of(loss):
@@ -73,7 +73,7 @@ def test_the_gradient_through_values_and_vectors_is_that_of_the_matrix(rng, dtyp
     x, c = near_normal(rng, dtype), random(rng, (COUNT, 3, 3), dtype)
     x[:2] *= extreme_scales(dtype)[:2]
     rebuilt = gradient_of(lambda w, v, c: (v * w[:, None] @ ops.inv(v) * c.conj()).real)
-    assert_close(tuned(f"lanes_{kernel}", rebuilt, x, c)[0], c)
+    assert_close(tuned(kernel, rebuilt, x, c)[0], c)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_the_gradient_at_hard_points_is_the_reference_one(rng, matrix, words):
     x = near_normal(rng, "float64")
     x[21] = matrix
     results, caught = assert_as_reference(
-        "lanes_divide_by_gaps", gradient_of(lambda w, v: abs(v[:, 0]) ** 2), x, rtol=1e-6
+        "divide_by_gaps", gradient_of(lambda w, v: abs(v[:, 0]) ** 2), x, rtol=1e-6
     )
     assert words in f"{results} {caught}" if words else not caught
 
@@ -97,4 +97,4 @@ def test_the_gradient_at_hard_points_is_the_reference_one(rng, matrix, words):
 def test_a_loss_on_the_phase(rng):
     x, c = near_normal(rng, "complex128"), np.zeros((COUNT, 3, 3))
     c[21] = 1
-    assert_as_reference("lanes_check_spectral_gradient", gradient_of(lambda w, v, c: v.imag * c), x, c)
+    assert_as_reference("check_spectral_gradient", gradient_of(lambda w, v, c: v.imag * c), x, c)

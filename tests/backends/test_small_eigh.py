@@ -11,6 +11,7 @@ from tests.backends.lanes import (
     extreme_scales,
     tolerance,
     tuned,
+    whatever_the_basis,
     with_hard_cases,
 )
 from tests.helpers import hermitian, random, with_spectrum
@@ -21,9 +22,9 @@ from tests.helpers import hermitian, random, with_spectrum
 @pytest.mark.parametrize("UPLO", "LU")
 def test_decomposes_the_triangle_that_is_read(rng, dtype, size, UPLO):
     x = random(rng, (COUNT, size, size), dtype)
-    w, v = tuned("lanes_eigh", lambda a: ops.eigh(a, UPLO), x)
+    w, v = tuned("eigh", lambda a: ops.eigh(a, UPLO), x)
     assert_close(w, np.linalg.eigvalsh(x, UPLO))
-    assert_close(tuned("lanes_eigvalsh", lambda a: ops.eigvalsh(a, UPLO), x), w)
+    assert_close(tuned("eigvalsh", lambda a: ops.eigvalsh(a, UPLO), x), w)
     half = np.tril(x, -1) if UPLO == "L" else np.triu(x, 1)
     assert_close(v * w[:, None] @ v.mT.conj(), half + half.mT.conj() + x.real * np.eye(size, dtype=dtype))
     assert_close(v.mT.conj() @ v, np.broadcast_to(np.eye(size, dtype=dtype), x.shape))
@@ -35,8 +36,8 @@ def test_hard_cases_come_out_as_from_the_reference(rng, dtype, size):
     x = with_hard_cases(with_spectrum(rng, np.arange(size) + rng.uniform(-1, -0.5, (COUNT, size)), dtype))
     x[9] = with_spectrum(rng, [1, *range(1, size)], dtype)
     for UPLO in "LU":
-        assert_as_reference("lanes_eigh", lambda a: ops.eigh(a, UPLO), x)  # noqa: B023
-        assert_as_reference("lanes_eigvalsh", lambda a: ops.eigvalsh(a, UPLO), x)  # noqa: B023
+        assert_as_reference("eigh", lambda a: whatever_the_basis(*ops.eigh(a, UPLO)), x)  # noqa: B023
+        assert_as_reference("eigvalsh", lambda a: ops.eigvalsh(a, UPLO), x)  # noqa: B023
 
 
 def test_graded_clustered_and_split_matrices_converge(rng):
@@ -49,14 +50,14 @@ def test_graded_clustered_and_split_matrices_converge(rng):
     x[3] *= np.kron(np.eye(4), np.ones((3, 3)))
     x[4] = np.diag(abs(np.arange(size) - 5.5)) + np.eye(size, k=1) + np.eye(size, k=-1)
     x[5] *= np.eye(size, k=1) + np.eye(size, k=-1)
-    assert_close(tuned("lanes_eigvalsh", ops.eigvalsh, x), np.linalg.eigvalsh(x), core_dims=1)
-    w, v = tuned("lanes_eigh", ops.eigh, x)
+    assert_close(tuned("eigvalsh", ops.eigvalsh, x), np.linalg.eigvalsh(x), core_dims=1)
+    w, v = tuned("eigh", ops.eigh, x)
     assert_close(v * w[..., None, :] @ v.mT, x, core_dims=2)
 
 
 def test_a_result_does_not_depend_on_its_neighbours(rng):
     x, order = with_hard_cases(hermitian(rng, (COUNT, 5, 5))), rng.permutation(COUNT)
-    for whole, shuffled in zip(tuned("lanes_eigh", ops.eigh, x), tuned("lanes_eigh", ops.eigh, x[order]), strict=True):
+    for whole, shuffled in zip(tuned("eigh", ops.eigh, x), tuned("eigh", ops.eigh, x[order]), strict=True):
         np.testing.assert_array_equal(whole[order], shuffled)
 
 
@@ -70,8 +71,8 @@ def test_the_gradient_is_the_derivative_of_a_matrix_power(rng, dtype, size):
     x = with_spectrum(rng, np.arange(size) + rng.uniform(1, 1.5, (COUNT, size)), dtype)
     c = hermitian(rng, x.shape, dtype)
     through_vectors = gradient_of(lambda w, v, c: ((v * (w * w)[:, None]) @ v.mH * c.conj()).real)
-    assert_close(tuned("lanes_eigh_grad", through_vectors, x, c)[0], c @ x + x @ c, 5 * tolerance(dtype))
-    assert_close(tuned("lanes_eigh_grad", gradient_of(lambda w, v: w * w), x)[0], 2 * x)
+    assert_close(tuned("check_spectral_gradient", through_vectors, x, c)[0], c @ x + x @ c, 5 * tolerance(dtype))
+    assert_close(tuned("check_spectral_gradient", gradient_of(lambda w, v: w * w), x)[0], 2 * x)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -80,8 +81,8 @@ def test_the_gradient_at_extreme_scales_and_beside_nan(rng, dtype):
     x[:4] *= extreme_scales(dtype)
     x[20, 1, 0] = np.nan
     weights = rng.standard_normal((3, 3)).astype(x.real.dtype)
-    assert_as_reference("lanes_eigh_grad", gradient_of(lambda w, v: abs(v) ** 2 * weights), x)
-    assert_as_reference("lanes_eigh_grad", gradient_of(lambda w, v: w * weights[0]), x)
+    assert_as_reference("check_spectral_gradient", gradient_of(lambda w, v: abs(v) ** 2 * weights), x)
+    assert_as_reference("check_spectral_gradient", gradient_of(lambda w, v: w * weights[0]), x)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
@@ -98,11 +99,11 @@ def test_the_gradient_at_extreme_scales_and_beside_nan(rng, dtype):
 def test_ties_warn_as_in_the_reference(rng, dtype, loss, warns):
     x = with_spectrum(rng, np.broadcast_to([1, 2, 4], (2, COUNT, 3)), dtype)
     x[1, 20] = np.diag([1, 1, 4])
-    _, caught = assert_as_reference("lanes_eigh_grad", lambda a: [gradient_of(loss)(a)[0] + a], x)
+    _, caught = assert_as_reference("check_spectral_gradient", lambda a: [gradient_of(loss)(a)[0] + a], x)
     assert ["batch index [1, 20]" in text for _, text in caught] == [True] * warns
 
 
 def test_a_loss_on_the_phase(rng):
     x, c = hermitian(rng, (COUNT, 3, 3), "complex128"), np.zeros((COUNT, 3, 3))
     c[21] = 1
-    assert_as_reference("lanes_eigh_grad", gradient_of(lambda w, v, c: v.imag * c), x, c)
+    assert_as_reference("check_spectral_gradient", gradient_of(lambda w, v, c: v.imag * c), x, c)

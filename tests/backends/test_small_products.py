@@ -27,13 +27,13 @@ def whole_numbers(rng, shape, dtype):
 )
 def test_matmul(rng, dtype, left, right):
     x, y = whole_numbers(rng, left, dtype), whole_numbers(rng, right, dtype)
-    np.testing.assert_array_equal(tuned("lanes_matmul", ops.matmul, x, y), x @ y, strict=True)
+    np.testing.assert_array_equal(tuned("matmul", ops.matmul, x, y), x @ y, strict=True)
 
 
 @pytest.mark.parametrize("product", [lambda x, y: x.mT @ y, lambda x, y: x @ y.mT, lambda x, y: x.mT @ y.mT])
 def test_transposes_are_read_in_place(rng, product):
     x, y = whole_numbers(rng, (2, COUNT, 4, 4), "float64")
-    np.testing.assert_array_equal(tuned("lanes_transposed_matmul", product, x, y), product(x, y))
+    np.testing.assert_array_equal(tuned("transposed_matmul", product, x, y), product(x, y))
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_transposes_are_read_in_place(rng, product):
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_any_layout_of_memory(rng, layout, dtype):
     x = layout(whole_numbers(rng, (2, COUNT, 4, 4), dtype))
-    np.testing.assert_array_equal(tuned("lanes_matmul", lambda a: a @ a, x), x @ x)
+    np.testing.assert_array_equal(tuned("matmul", lambda a: a @ a, x), x @ x)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -61,29 +61,29 @@ def test_nan_and_infinity_spread_as_in_numpy(rng, dtype):
     x[1, 0, 0], x[2, 1, 1], x[3], y[2, 1, 0] = np.nan, np.inf, np.finfo(dtype).max, 0
     y[3] = abs(y[3])
     with np.errstate(all="ignore"):
-        np.testing.assert_array_equal(tuned("lanes_matmul", ops.matmul, x, y), x @ y)
+        np.testing.assert_array_equal(tuned("matmul", ops.matmul, x, y), x @ y)
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 def test_complex_infinities_come_out_as_from_the_reference(rng, dtype):
     x, y = random(rng, (2, COUNT, 3, 3), dtype)
     x[1, 0, 0], y[20, 1, 2] = np.inf, complex(1, -np.inf)
-    assert_as_reference("lanes_matmul", ops.matmul, x, y)
-    assert_as_reference("lanes_transposed_matmul", lambda a, b: a @ b.mT, x, y)
-    assert_as_reference("lanes_dot", ops.dot, x, y)
+    assert_as_reference("matmul", ops.matmul, x, y)
+    assert_as_reference("transposed_matmul", lambda a, b: a @ b.mT, x, y)
+    assert_as_reference("dot", ops.dot, x, y)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_batch_that_is_split_over_threads(rng, threads):
     x = whole_numbers(rng, (20011, 2, 3), "float64")
-    np.testing.assert_array_equal(tuned("lanes_transposed_matmul", lambda a: a @ a.mT, x, threads=threads), x @ x.mT)
+    np.testing.assert_array_equal(tuned("transposed_matmul", lambda a: a @ a.mT, x, threads=threads), x @ x.mT)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("length", [1, 3, 15])
 def test_dot_of_short_rows(rng, dtype, length):
     x, y = whole_numbers(rng, (2, 2, COUNT, length), dtype)
-    np.testing.assert_array_equal(tuned("lanes_dot", ops.dot, x, y), (x * y).sum(-1), strict=True)
+    np.testing.assert_array_equal(tuned("dot", ops.dot, x, y), (x * y).sum(-1), strict=True)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -92,8 +92,8 @@ def test_dot_of_long_rows(rng, dtype, shape):
     x, y = rng.uniform(0, 1, (2, *shape)).astype(dtype)
     x[..., -1] = 1000
     expected = (x.astype(np.longdouble) * y).sum(-1).astype(dtype)
-    assert_close(tuned("threaded_dot", ops.dot, x, y), expected, 16 * np.finfo(dtype).eps, core_dims=0)
-    assert_close(tuned("threaded_dot", ops.dot, x[..., ::-1], y[..., ::-1]), expected, 1e-3, core_dims=0)
+    assert_close(tuned("dot", ops.dot, x, y), expected, 16 * np.finfo(dtype).eps, core_dims=0)
+    assert_close(tuned("dot", ops.dot, x[..., ::-1], y[..., ::-1]), expected, 1e-3, core_dims=0)
     x.flat[0], y.flat[-1] = np.inf, np.nan
-    found = tuned("threaded_dot", ops.dot, x, y)
+    found = tuned("dot", ops.dot, x, y)
     assert (np.isfinite(found).sum(), np.isnan(found.flat[-1])) == (max(0, found.size - 2), True)

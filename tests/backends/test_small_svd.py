@@ -12,6 +12,7 @@ from tests.backends.lanes import (
     extreme_scales,
     tolerance,
     tuned,
+    whatever_the_basis,
     with_hard_cases,
 )
 from tests.helpers import random
@@ -32,9 +33,9 @@ def well_separated(rng, shape, dtype):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_decomposes(rng, dtype, shape):
     x = random(rng, (COUNT, *shape), dtype)
-    u, s, vh = tuned("lanes_svd", reduced, x)
+    u, s, vh = tuned("svd", reduced, x)
     assert_close(s, np.linalg.svdvals(x))
-    assert_close(tuned("lanes_svdvals", ops.svdvals, x), s)
+    assert_close(tuned("svdvals", ops.svdvals, x), s)
     assert_close(u * s[:, None] @ vh, x)
     for gram in u.mT.conj() @ u, vh @ vh.mT.conj():
         assert_close(gram, np.broadcast_to(np.eye(min(shape), dtype=dtype), gram.shape))
@@ -44,8 +45,8 @@ def test_decomposes(rng, dtype, shape):
 @pytest.mark.parametrize("shape", SHAPES[1:4])
 def test_hard_cases_come_out_as_from_the_reference(rng, dtype, shape):
     x = with_hard_cases(well_separated(rng, shape, dtype))
-    assert_as_reference("lanes_svd", reduced, x)
-    assert_as_reference("lanes_svdvals", ops.svdvals, x)
+    assert_as_reference("svd", lambda a: whatever_the_basis((usv := reduced(a))[1], usv[0], usv[2]), x)
+    assert_as_reference("svdvals", ops.svdvals, x)
 
 
 def gradient_of(loss):
@@ -57,9 +58,9 @@ def gradient_of(loss):
 def test_the_gradient_through_all_factors_is_that_of_the_matrix(rng, dtype, shape):
     x, c = well_separated(rng, shape, dtype), random(rng, (COUNT, *shape), dtype)
     rebuilt = gradient_of(lambda u, s, vh, c: ((u * s[:, None]) @ vh * c.conj()).real)
-    assert_close(tuned("lanes_svd_grad", rebuilt, x, c)[0], c)
+    assert_close(tuned("check_singular_gradient", rebuilt, x, c)[0], c)
     unitary = np.stack([scipy.linalg.polar(matrix)[0] for matrix in x])
-    assert_close(tuned("lanes_svd_grad", gradient_of(lambda u, s, vh: s), x)[0], unitary)
+    assert_close(tuned("check_singular_gradient", gradient_of(lambda u, s, vh: s), x)[0], unitary)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -69,11 +70,14 @@ def test_the_gradient_at_hard_points_is_the_reference_one(rng, dtype, shape, dia
     x, c = well_separated(rng, shape, dtype), random(rng, shape, dtype)
     x[:4] *= extreme_scales(dtype)
     x[18, 0, 0], x[21] = np.nan, np.eye(*shape) * np.resize(diagonal, shape[1])
-    for loss in lambda u, s, vh: (u @ vh * c).real, lambda u, s, vh: s[:, 0]:
-        assert_as_reference("lanes_svd_grad", gradient_of(loss), x, rtol=2 * tolerance(dtype))
+    for loss in lambda u, s, vh: (u @ vh * c).real, lambda u, s, vh: s[:, :2]:
+        assert_as_reference("check_singular_gradient", gradient_of(loss), x, rtol=2 * tolerance(dtype))
+    # At a tie this one has no gradient, and what is given beside the warning depends on the basis.
+    others = np.arange(COUNT)[:, None, None] != 21
+    assert_as_reference("check_singular_gradient", lambda a: [gradient_of(lambda u, s, vh: s[:, 0])(a)[0] * others], x)
 
 
 def test_a_loss_on_the_phase(rng):
     x, c = random(rng, (COUNT, 3, 3), "complex128"), np.zeros((COUNT, 3, 3))
     c[21] = 1
-    assert_as_reference("lanes_svd_grad", gradient_of(lambda u, s, vh, c: u.imag * c), x, c)
+    assert_as_reference("check_singular_gradient", gradient_of(lambda u, s, vh, c: u.imag * c), x, c)

@@ -100,7 +100,7 @@ def test_wrong_feeds(feed, words):
 
 
 @pytest.mark.parametrize("optimize", [False, True])
-def test_results_are_the_callers(optimize, with_numba):
+def test_results_are_the_callers(optimize, compiled):
     def function(x):
         constant, parameter, y = opdef.constant(np.ones(2)), opdef.parameter("p", np.ones(2)), x + 1
         return [x, x * 1, constant, constant[::-1], parameter, y, y, y[::-1], ops.broadcast_to(y[0], (2,))]

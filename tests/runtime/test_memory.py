@@ -85,7 +85,7 @@ def values_now_and_vectors_later(x, w):
     return [functools.reduce(lambda h, matrix: ops.tanh(ops.eigh(matrix)[1] ** 2 @ h), matrices, h)]
 
 
-@pytest.mark.parametrize("numba", ["with_numba", "without_numba"])
+@pytest.mark.parametrize("numba", ["compiled", "uncompiled"])
 @pytest.mark.parametrize(
     "function", [recurrence, shared_weight, sum_of_products, terms_computed_twice, values_now_and_vectors_later]
 )
@@ -95,7 +95,7 @@ def test_programs_that_tempt_a_pass_to_keep_every_term(function, numba, rng, req
     assert_allclose(*assert_peaks_within_twice(*run), rtol=1e-7, atol=1e-10)
 
 
-def test_a_wide_sum_does_not_cost_the_rest_of_the_program_its_fusion(rng, with_numba):
+def test_a_wide_sum_does_not_cost_the_rest_of_the_program_its_fusion(rng, compiled):
     def function(x, w):
         return ops.tanh(sum_of_products(x, w)[0] @ w) * 2 + 1
 
@@ -151,7 +151,7 @@ class LongAndWideProgram(RandomProgram):
 
 @pytest.mark.parametrize("seed", range(PROGRAMS // 2))
 def test_long_and_wide_random_programs(seed, request):
-    request.getfixturevalue("with_numba" if seed % 3 else "without_numba")
+    request.getfixturevalue("compiled" if seed % 3 else "uncompiled")
     if seed % 2:
         request.getfixturevalue("small_pieces")
         request.getfixturevalue("monkeypatch").setattr("opdef.runtime.passes.stretches.PIECE_BYTES", 2**14)
@@ -162,7 +162,7 @@ def test_long_and_wide_random_programs(seed, request):
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
-def test_the_predicted_peak_of_small_random_programs(seed, with_numba, small_pieces):
+def test_the_predicted_peak_of_small_random_programs(seed, compiled, small_pieces):
     case = RandomProgram(seed)
     run = case.program, case.feed, case.fetches
     assert predicted_peak(opdef.Executor(), *run) <= 2 * predicted_peak(opdef.Executor(optimize=False), *run)
@@ -176,7 +176,7 @@ def test_the_predicted_peak_of_small_random_programs(seed, with_numba, small_pie
         lambda x, w: total(x * (w + t)[0] for t in range(40)),
     ],
 )
-def test_folding_holds_no_more_than_the_weights_again_even_while_it_plans(function, without_numba):
+def test_folding_holds_no_more_than_the_weights_again_even_while_it_plans(function, uncompiled):
     w = np.ones((256, 512))
     run = build(lambda x: function(x, opdef.parameter("w", w)), w[0])
     found, _, peak = traced(lambda: opdef.Executor().run(*run))
@@ -211,18 +211,18 @@ class TestManyBatchSizes:
     def normalised(m):
         return lambda x, w: x @ (w / m.sqrt(m.sum(w * w, 0)))
 
-    def test_plans_share_their_folded_weights(self, without_numba):
+    def test_plans_share_their_folded_weights(self, uncompiled):
         held, plan = self.held_after(self.normalised(ops), self.normalised(np))
         assert held < 1.5
         assert "sqrt" not in plan
 
-    def test_plans_let_go_of_earlier_versions_of_the_weights(self, without_numba):
+    def test_plans_let_go_of_earlier_versions_of_the_weights(self, uncompiled):
         def update(executor, size):
             executor.scope["w"] = self.WEIGHT + size
 
         assert self.held_after(self.normalised(ops), self.normalised(np), update)[0] < 2.5
 
-    def test_what_depends_on_the_batch_size_does_not_pile_up(self, without_numba):
+    def test_what_depends_on_the_batch_size_does_not_pile_up(self, uncompiled):
         def function(m):
             return lambda x, w: x + m.sin(w[: x.shape[0]])
 

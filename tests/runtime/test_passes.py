@@ -126,7 +126,7 @@ def test_a_users_kernel_gets_what_the_user_broadcast_for_it():
     assert_array_equal(result, [[1, 0], [np.inf, 0]])
 
 
-@pytest.mark.usefixtures("small_pieces", "without_numba")
+@pytest.mark.usefixtures("small_pieces", "uncompiled")
 class TestStretches:
     def test_a_users_batched_op_runs_in_pieces(self, rng):
         class Corner(opdef.OpMaker, type="corner", differentiable=False):
@@ -168,7 +168,7 @@ class TestStretches:
         assert messages[0] == messages[1]
 
 
-def test_without_numba_a_long_chain_needs_little_more_than_its_result(without_numba):
+def test_uncompiled_a_long_chain_needs_little_more_than_its_result(uncompiled):
     def chain(x):
         for step in range(50):
             x = ops.tanh(x) + step

@@ -36,7 +36,7 @@ def watched():
     return Watched
 
 
-@pytest.mark.usefixtures("with_numba", "small_pieces")
+@pytest.mark.usefixtures("compiled", "small_pieces")
 def test_one_executor_serves_many_threads(rng):
     def function(x):
         w, v = ops.eigh(x)

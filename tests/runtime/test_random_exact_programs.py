@@ -63,7 +63,7 @@ def random_program(rng):
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
-def test_values_are_equal_and_the_callers_own(seed, with_numba, small_pieces):
+def test_values_are_equal_and_the_callers_own(seed, compiled, small_pieces):
     program, feed, fetches = random_program(np.random.default_rng(seed))
     fed = {name: array.tobytes() for name, array in feed.items()}
     expected, executor = opdef.Executor(optimize=False).run(program, feed, fetches), opdef.Executor()

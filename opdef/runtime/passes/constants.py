@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from opdef.core.checked import run_checked
 from opdef.core.context import KernelContext
 from opdef.core.devices import HOST, Resident
+from opdef.core.kernels import has_only_builtin_kernels
 from opdef.core.operand import Operand
 from opdef.core.pieces import running_piece
+from opdef.core.registry import is_builtin
 from opdef.graph.variable import Variable
 from opdef.runtime.lowered import Leaf, LoweredGraph, LoweredNode, Replacement, size_in_bytes
 from opdef.runtime.scope import Snapshot, read_parameter
@@ -55,9 +57,8 @@ class Folding:
             return isinstance(value.source, Resident) or (steady is not None and value.source.kind == "parameter")
 
         def fold(node: LoweredNode) -> Replacement:
-            # An op with no inputs is left alone, as it may draw random numbers without saying so.
             read = node.read_operands()
-            if not read or not all(map(is_steady, read)) or not node.is_pure:
+            if not (read or _is_small_source(node)) or not all(map(is_steady, read)) or not node.is_pure:
                 return None
             if not uses:
                 uses.update([*graph.roots(), *[value for other in nodes for value in other.all_operands()]])
@@ -102,6 +103,12 @@ class Folding:
                 self.kept.add(new)
         self.release(spent)
         return results
+
+
+def _is_small_source(node: LoweredNode) -> bool:
+    """A user's op with no inputs is left alone, as it may draw random numbers without saying so."""
+    is_ours = is_builtin(node.schema.declared_by) and has_only_builtin_kernels(node.schema)
+    return is_ours and not node.schema.traits.all_zeros and sum(map(size_in_bytes, node.all_results())) <= SMALL_BYTES
 
 
 def _evaluate(graph: LoweredGraph, node: LoweredNode, values: dict[Operand, Resident]) -> Replacement:

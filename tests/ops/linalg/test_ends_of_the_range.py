@@ -38,7 +38,7 @@ def at_both_ends(a):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_the_result_is_the_scaled_one(name, dtype, with_numba, strict_place):
+def test_the_result_is_the_scaled_one(name, dtype, compiled, strict_place):
     (function, reference, power), a = FUNCTIONS[name], matrices(dtype)
     scaled, roots = at_both_ends(a)
     for options in ({}, {"optimize": False}, {"place": strict_place}):

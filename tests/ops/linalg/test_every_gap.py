@@ -41,7 +41,7 @@ def by_a_gradient(x):
     + [(square, (COUNT,)) for square in (by_eigh, by_svd)],
 )
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
-def test_the_gradient_of_a_square(rng, square, dtype, batch, with_numba):
+def test_the_gradient_of_a_square(rng, square, dtype, batch, compiled):
     weights, rounding = hermitian(rng, (3, 3), dtype), np.finfo(dtype).eps
     program, _, outputs = build(
         lambda x: opdef.gradients((square(x) * weights.conj()).real, [x]), np.zeros((*batch, 3, 3), dtype)

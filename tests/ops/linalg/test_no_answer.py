@@ -62,7 +62,7 @@ def test_in_a_plan_in_eager_mode_and_on_a_device(name, rng, strict_place):
 
 
 @pytest.mark.parametrize("name", ["solve", "solve_triangular", "cholesky"])
-def test_in_tuned_kernels_and_in_pieces(name, rng, with_numba, small_pieces):
+def test_in_tuned_kernels_and_in_pieces(name, rng, compiled, small_pieces):
     check(name, lambda f, a: opdef.function(f)(a), rng, count=200)
 
 

@@ -56,7 +56,7 @@ def test_rounded_singular_matrices_are_warned_of_by_every_kernel(rng, dtype, siz
     for _ in range(5):
         a = random(rng, (37, size, size), dtype)
         a[20] = random(rng, (size, size - 1), "D" if a.dtype.kind == "c" else "d") @ random(rng, (size - 1, size))
-        for kernel, solver in [("lanes_inv", ops.inv), ("lanes_solve", lambda a: ops.solve(a, a[0, 0]))]:
+        for kernel, solver in [("inv", ops.inv), ("solve", lambda a: ops.solve(a, a[0, 0]))]:
             _, [(category, text)] = assert_as_reference(kernel, solver, a)
             assert category is scipy.linalg.LinAlgWarning
             assert "batch index [20]" in text

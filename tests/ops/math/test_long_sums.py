@@ -51,7 +51,7 @@ def compute(request):
             return opdef.Executor(place="dask").run(program, {"x0": da.from_array(x, (len(x) // 2, -1))}, [output])[0]
 
         return on_chunks
-    request.getfixturevalue("with_numba" if request.param == "compiled" else "without_numba")
+    request.getfixturevalue("compiled" if request.param == "compiled" else "uncompiled")
     place = request.getfixturevalue("strict_place") if request.param == "portable" else "cpu"
     return lambda function, x: run(function, x, place=place, optimize=request.param != "reference")
 
@@ -89,7 +89,7 @@ def test_the_gradient_of_a_value_that_is_read_many_times(spread):
     np.testing.assert_allclose(gradient(lambda x: spread(x) * 0.1, tenths(1, 2)), TOTAL, rtol=1e-6)
 
 
-def test_a_sum_of_many_pieces(without_numba, small_pieces):
+def test_a_sum_of_many_pieces(uncompiled, small_pieces):
     program, feed, total = build(lambda x: ops.sum(abs(-x), 0), tenths(COUNT // 2, 2))
     executor = opdef.Executor()
     assert "pieces of" in executor.explain(program, feed, [total])

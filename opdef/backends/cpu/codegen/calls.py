@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -96,6 +97,10 @@ class _Subroutine:
         return self.code.address
 
 
+recent_subroutines: deque[_Subroutine] = deque(maxlen=256)
+"""The latest calls keep their callees, which the next plan is likely to need too. All other code goes with its plan."""
+
+
 def subroutine(emit: Emitter) -> Emitter:
     """Make a function's code be written and compiled once, and called wherever the function is.
 
@@ -110,6 +115,7 @@ def subroutine(emit: Emitter) -> Emitter:
         leaves: list[Value | Pointer] = []
         key = function.lanes, _outline(arguments, leaves, {})
         callee = written.get(key) or written.setdefault(key, _Subroutine(emit, arguments, function.lanes))
+        recent_subroutines.append(callee)
         if callee not in function.callees:
             function.callees.append(callee)
         scratch = reserved(callee.scratch_bytes)

@@ -69,10 +69,18 @@ def mean(ctx: FormContext, x: Array, *, axis: Any, **_: object) -> Formula:
     return Formula(lambda a: a / count, reshaped(sums, ctx.out.shape), dtype=x.dtype)
 
 
+def refer_complex_infinities(ctx: FormContext, sums: Array) -> None:
+    """Whether a sum of complex products comes out infinite or NaN depends on the order of its steps."""
+    if sums.dtype.kind == "c":
+        ctx.refer(~isfinite(reduced(sums, range(sums.ndim), operator.add, 0, sums.dtype)[(0,) * sums.ndim]))
+
+
 @tensor_form("dot", streams=True, when=lambda X, Y: X.shape == Y.shape, nanoseconds=0.5, call_microseconds=4)
 def dot(ctx: FormContext, x: Tensor, y: Tensor) -> Array:
     products = Formula(operator.mul, x, y, dtype=ctx.out.dtype)
-    return reshaped(added(products, [len(x.shape) - 1], ctx.out.dtype), ctx.out.shape)
+    out = added(products, [len(x.shape) - 1], ctx.out.dtype)
+    refer_complex_infinities(ctx, out)
+    return reshaped(out, ctx.out.shape)
 
 
 @tensor_form("prod", streams=True, when=lambda X, *, dtype, **_: X.dtype.kind in "iuf" and dtype is None, **_TERMS)

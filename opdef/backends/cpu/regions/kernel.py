@@ -35,6 +35,9 @@ GRAIN_SECONDS, _MOST_SECONDS = 1e-3, 0.5
 # A part of the batch that has totals of its own has at least this many terms for each of their elements.
 _TERMS_PER_PRIVATE_TOTAL = 16
 _KEPT_LAYOUTS = 16
+_MANY_NUMBERS, _LARGE_ENTRY = 200, 24**2
+# So little is like the scratch space of any kernel, which the predicted peak leaves out.
+_UNCOUNTED_BYTES = 2**18
 
 
 class _Call(NamedTuple):
@@ -73,7 +76,8 @@ class RegionKernel(GroupKernel):
         self._positions = [self._group_inputs[port.value] for port in inputs]
         every = nested_parts(parts)
         self.is_builtin = all(part.node.kernel.is_builtin for part in every)
-        self._most_lanes, self._has_loops = _lanes_for(every) if space else 1, len(every) > len(parts)
+        self._has_loops = any(part.bodies for part in parts)
+        self._most_lanes = _lanes_for(every, self._has_loops) if space else 1
         self._codes: dict[object, Code] = {}
         self._calls: dict[object, _Call] = {}
         self._compiling = new_lock()
@@ -90,7 +94,7 @@ class RegionKernel(GroupKernel):
         for port in (region.outputs[at] for at in region.sums):
             is_narrow = _wide(port.value.dtype) != port.value.dtype
             total += is_narrow * 2 * port.value.meta.size * port.value.dtype.itemsize
-        return int(total)
+        return int(total) if total > _UNCOUNTED_BYTES else 0
 
     def may_overwrite(self, input_index: int, output_index: int) -> bool:
         # Lanes overlap, and marked entries are computed again.
@@ -207,9 +211,11 @@ def _wide(dtype: DType) -> DType:
     return np.promote_types(dtype, float) if dtype.kind in "fc" else dtype
 
 
-def _lanes_for(parts: Sequence[Part]) -> int:
+def _lanes_for(parts: Sequence[Part], has_loops: bool) -> int:
+    """Two registers hide each other's latency, unless there are enough numbers for that already."""
     sizes = [real_dtype(x.value.dtype).itemsize for part in parts for x in part.outputs if x.value.dtype.kind in "fc"]
-    return vector_bytes() // max(sizes, default=8)
+    is_wide = sum(part.size for part in parts) > _MANY_NUMBERS if has_loops else max(x.size for x in parts) > _LARGE_ENTRY
+    return vector_bytes() // max(sizes, default=8) * (1 if is_wide else 2)
 
 
 def _dense_strides(shape: Sequence[int], dtype: DType) -> list[int]:

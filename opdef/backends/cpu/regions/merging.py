@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from opdef.backends.cpu.regions.kernel import RegionKernel
 from opdef.backends.cpu.regions.parts import Part, nested_parts
@@ -19,6 +20,16 @@ from opdef.runtime.passes.grouping import Joins, NodeGroup, find_groups, merge_g
 # LLVM's time grows faster than the length of a function.
 MOST_NODES = 400
 _SECONDS_PER_REGION, _SECONDS_PER_TENSOR = 0.012, 4e-4
+# Once some regions are compiled, others that would have to wait come along for this share of that time.
+_SHARE_FOR_THE_REST = 0.4
+
+
+class _Offer(NamedTuple):
+    """In seconds: what a region saves in each run, and costs once."""
+
+    saving: float
+    cost: float
+    group: NodeGroup
 
 
 @plan_only("compiled")
@@ -37,26 +48,46 @@ def merge_regions(graph: LoweredGraph) -> None:
 
     _leave_out_views_at_the_ends(graph, parts, joins)
     members = [node for node in graph.nodes if node in parts]
-    chosen, saved, spent = [], 0.0, jit.LOAD_SECONDS
+    offers = []
     for group in find_groups(graph, members, joins, kind=lambda node: parts[node].space, most=MOST_NODES):
-        saving, cost = _saving(group, parts), _compile_seconds(group, parts)
+        saving = _saving(group, parts)
         if saving < 0 or all(node.kernel.is_view for node in group.nodes):
             _tell(group, "a call of generated code would cost more than it saves")
-        elif jit.repays_compiling(saving, cost):
-            chosen.append(group)
-            saved, spent = saved + saving, spent + cost
         else:
             _tell(group, jit.TOO_FEW_RUNS)
-    if chosen and jit.repays_compiling(saved, spent):
-        kernels = [(group, RegionKernel(group, [parts[node] for node in group.nodes])) for group in chosen]
-        merge_groups(graph, Compiled.schema, kernels)
+            offers.append(_Offer(saving, _compile_seconds(group, parts), group))
+    chosen = [offer.group for offer in _worthwhile(offers)]
     for group in chosen:
-        is_left = group.outputs[0].producer in group.nodes
-        _tell(group, jit.TOO_FEW_RUNS if graph.group_bytes == math.inf else "it would need too much memory", is_left)
+        _tell(group, "it would need too much memory")
+    merge_groups(graph, Compiled.schema, [(x, RegionKernel(x, [parts[node] for node in x.nodes])) for x in chosen])
 
 
-def _tell(group: NodeGroup, reason: str, applies: bool = True) -> None:
-    for node in group.nodes if applies else ():
+def _worthwhile(offers: list[_Offer]) -> list[_Offer]:
+    """The most, from the best on, that repay their compiling together and each by itself or nearly so."""
+    offers = sorted(offers, key=lambda offer: -offer.saving / offer.cost)
+    chosen: list[_Offer] = []
+    saved, spent, extra = 0.0, jit.LOAD_SECONDS, 0.0
+    for offer in offers:
+        if not jit.would_repay(offer.saving, offer.cost):
+            extra += offer.cost
+            if extra > _SHARE_FOR_THE_REST * (spent - extra + offer.cost):
+                break
+        if chosen and jit.would_repay(saved, spent) and not jit.would_repay(saved + offer.saving, spent + offer.cost):
+            break
+        chosen.append(offer)
+        saved, spent = saved + offer.saving, spent + offer.cost
+    if not jit.would_repay(saved, spent):
+        chosen, spent = [], jit.LOAD_SECONDS
+    # Planning again writes the code of all the regions again, so what is put off must repay that too.
+    saved, spent = 0.0, _SHARE_FOR_THE_REST * spent if chosen else spent
+    for offer in offers[len(chosen) :]:
+        saved, spent = saved + offer.saving, spent + offer.cost
+        jit.reconsider_when_repaid(saved, spent)
+    return chosen
+
+
+def _tell(group: NodeGroup, reason: str) -> None:
+    for node in group.nodes:
         node.why_not_compiled = reason
 
 

@@ -5,6 +5,8 @@ So their results, errors and warnings are those of the reference.
 
 from __future__ import annotations
 
+import contextvars
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -16,7 +18,8 @@ from numpy.typing import NDArray
 from opdef.backends.cpu.regions.parts import Part, Port
 from opdef.core.context import warn_user
 from opdef.core.devices import HOST, Array
-from opdef.core.pieces import Notice, running_piece
+from opdef.core.kernels import Kernel
+from opdef.core.pieces import Notice, current_piece, running_piece
 from opdef.core.threads import limit_blas_threads, map_ranges
 from opdef.runtime.feeds import FeedSignature
 from opdef.runtime.piece_graph import CutNode, piece_graph
@@ -30,6 +33,7 @@ _ELEMENTS_AT_ONCE = 2**16
 _ENTRIES_ASKED_FIRST = 8
 Entries = NDArray[np.intp]
 Warnings = dict[object, Notice]
+_entries: contextvars.ContextVar[tuple[Entries, ...]] = contextvars.ContextVar("opdef_referred_entries")
 
 
 def warning_flag(number: int) -> int:
@@ -41,7 +45,7 @@ class Referrals:
         def dims(ports: Sequence[Port]) -> list[Any]:
             return [port.cuts or (None,) * port.value.ndim for port in ports]
 
-        self._nodes, self._outputs, self._sums = [part.node for part in parts], outputs, sums
+        self._parts, self._outputs, self._sums = parts, outputs, sums
         cut_nodes = (CutNode(part.node, part.labels, dims(part.inputs), dims(part.outputs)) for part in parts)
         self._piece, self.fed = piece_graph(cut_nodes, [port.value for port in outputs])
         self._plan = functools.lru_cache(8)(self._make_plan)
@@ -53,9 +57,23 @@ class Referrals:
 
     def _make_plan(self, sizes: tuple[int, ...]) -> Plan:
         graph, data = self._piece.lower(sizes)
-        for node, original in zip(graph.nodes, self._nodes, strict=True):
-            node.device, node.kernel, node.optimize = HOST, original.kernel, original.optimize
+        for node, part in zip(graph.nodes, self._parts, strict=True):
+            node.device, node.kernel, node.optimize = HOST, self._locating(part), part.node.optimize
         return make_plan(graph, {x: FeedSignature(x.shape, HOST) for x in data}, return_numpy=True)
+
+    def _locating(self, part: Part) -> Kernel:
+        """The node's kernel, after the piece has been told which of its dims are the batch."""
+        cuts, kernel = max((*part.outputs, *part.inputs), key=lambda port: port.axis_count).cuts, part.node.kernel
+        axes = sorted((axis for axis in cuts if axis is not None), key=lambda axis: axis != self._together[0])
+
+        @functools.wraps(kernel.function)
+        def run(*inputs: Any, **attrs: Any) -> Any:
+            piece = current_piece()
+            assert piece
+            piece.gathered = {cuts.index(axis): _entries.get()[axis] for axis in axes}
+            return kernel.function(*inputs, **attrs)
+
+        return dataclasses.replace(kernel, function=run)
 
     def settle(
         self, flags: NDArray[np.uint32], warners: Sequence[Part], inputs: Sequence[Array], outputs: Sequence[Array]
@@ -82,7 +100,8 @@ class Referrals:
         pieces = list(self._pieces(space, entries))
 
         def run_pieces(start: int, stop: int) -> list[tuple[Warnings, list[Any]]]:
-            return [self._run_piece(index, inputs, outputs) for index in pieces[start:stop]]
+            # A loop's body may have referrals of its own.
+            return [contextvars.copy_context().run(self._run_piece, index, inputs, outputs) for index in pieces[start:stop]]
 
         warnings: Warnings = {}
         with limit_blas_threads(1):
@@ -121,8 +140,8 @@ class Referrals:
         for number, (array, (_, cuts)) in enumerate(zip(inputs, self.fed, strict=True)):
             moved, where, dims = batch_first(array, cuts)
             feeds[str(number)] = np.moveaxis(moved[where], range(len(dims)), dims)
+        _entries.set(index)
         with running_piece(range(0)) as piece:
-            piece.gathered = long_axis, index
             results = self._plan(sizes).evaluate(feeds)
         terms = []
         for at, (output, port, result) in enumerate(zip(outputs or (), self._outputs, results, strict=False)):

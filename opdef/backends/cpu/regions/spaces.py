@@ -166,7 +166,7 @@ def _enough_labels(node: LoweredNode, labels: Cuttable, sizes: Mapping[Hashable,
             )
             for x, dims in tensors
         )
-        if not chosen or entry > MOST_IN_ENTRY or sizes[label] >= _LONG_DIM:
+        if entry > MOST_IN_ENTRY or sizes[label] >= _LONG_DIM or math.prod(map(sizes.__getitem__, chosen)) < _LONG_DIM:
             chosen.add(label)
     return chosen
 
@@ -179,8 +179,12 @@ def _repeats_work(part: Part) -> bool:
     """Whether so much of a loop lacks the batch that doing it again for each set of lanes costs more than they gain."""
     if not (part.form and part.form.runs_bodies):
         return False
-    whole = part.node.bodies()
-    rounds = math.prod(part.space) / _FEWEST_ENTRIES
+    whole, entries = part.node.bodies(), math.prod(part.space)
+    shared, own = (max([x.size for x in part.reads if bool(x.cuts) == has], default=0) for has in (False, True))
+    # The few columns of a matrix are no batch.
+    if entries < _LONG_DIM and 2 * shared > own * entries:
+        return True
+    rounds = entries / _FEWEST_ENTRIES
     return rounds * _elements([part.attrs[name] for name in whole]) > 2 * _elements(list(whole.values()))
 
 

@@ -7,6 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from opdef.backends.cpu.codegen.arrays import Array, Variable, empty
 from opdef.backends.cpu.codegen.control import assign, exactly, indices, loop, unrolled
 from opdef.backends.cpu.codegen.elementary import log
@@ -120,7 +122,7 @@ def _cofactors(x: Array, out: Array, *directions: Array) -> Number:
         doubtful = False
     else:
         doubtful = _derivative(a, widened(directions[0]), out.T) if directions else _adjugate(a, out.T)
-    doubtful |= any_non_finite(entries(out))
+    doubtful |= ~(total(map(abs1, entries(out))) < float(np.finfo(x.dtype).max))
     spoil(spoiled, out)
     return doubtful & ~spoiled
 

@@ -16,6 +16,7 @@ from opdef.backends.cpu.codegen.machine_code import vector_bytes
 from opdef.backends.cpu.codegen.numbers import times_plus
 from opdef.backends.cpu.codegen.tensors import Formula, is_tiny, new, reduced, reshaped, runs, stored
 from opdef.backends.cpu.forms.linalg.steps import blocks, by_size
+from opdef.backends.cpu.forms.reductions import refer_complex_infinities
 from opdef.core.meta import TensorMeta
 from opdef.ops.linalg.matmul import Matmul
 from opdef.ops.linalg.transposed_matmul import TransposedMatmul
@@ -109,4 +110,6 @@ def _count(X: TensorMeta, Y: TensorMeta, transpose_x: bool = False, transpose_y:
 )
 def matmul(ctx: FormContext, x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool = False) -> Array:
     left, right = x[None, :] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
-    return reshaped(product(left.T if transpose_x else left, right.T if transpose_y else right), ctx.out.shape)
+    out = product(left.T if transpose_x else left, right.T if transpose_y else right)
+    refer_complex_infinities(ctx, out)
+    return reshaped(out, ctx.out.shape)
