@@ -63,6 +63,11 @@ def uncompiled(monkeypatch):
     monkeypatch.setattr(jit, "has_llvm", lambda: False)
 
 
+@pytest.fixture(params=["compiled", "uncompiled"])
+def code(request):
+    request.getfixturevalue(request.param)
+
+
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Stretches form on small arrays, and have several pieces."""

@@ -8,6 +8,7 @@ import typer
 from PIL import Image
 
 import opdef
+from tests.backends.lanes import generated_ops
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "denoise.py"))
 
@@ -20,7 +21,7 @@ def test_the_astronaut_reaches_pytorchs_psnr_on_the_tuned_path(tmp_path, capsys)
     image = np.zeros((512, 512, 3))
     program = opdef.function(EXAMPLE["descend"]).program(image, image)
     plan = opdef.Executor().explain(program, {"estimate": image, "noisy": image})
-    assert re.search("(?s)lanes_eigh .*lanes_eigh_grad", plan)
+    assert {"eigh", "check_spectral_gradient"} <= generated_ops(plan)
     with Image.open(tmp_path / "out.png") as picture:
         assert picture.size == (1024, 512)
 

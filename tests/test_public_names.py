@@ -52,7 +52,7 @@ def test_every_name_is_there_and_listed():
 def test_importing_loads_no_extra_and_no_scipy():
     script = "import sys, opdef; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True)
-    heavy = "scipy numba llvmlite google.protobuf graphviz cupy dask typer rich skimage opdef.testing opdef.cli"
+    heavy = "scipy llvmlite google.protobuf graphviz cupy dask typer rich skimage opdef.testing opdef.cli"
     assert set(heavy.split()) & set(loaded.stdout.split()) == set()
 
 

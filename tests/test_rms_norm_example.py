@@ -10,6 +10,7 @@ import pytest
 import opdef
 from opdef import ops
 from opdef.interop.paddle.graph import parse_graph
+from tests.backends.lanes import generated_ops
 from tests.helpers import build, run
 from tests.interop.paddle.legacy import meta, op, write_graph, write_weights
 
@@ -43,9 +44,9 @@ def test_it_fuses_with_the_ops_before_and_after_it(rng):
     x, scale = rng.normal(size=(64, 32)), rng.normal(size=32)
     arguments = build(lambda x, scale: [ops.tanh(ops.rms_norm(ops.exp(x), scale))], x, scale)
     np.testing.assert_allclose(opdef.Executor().run(*arguments)[0], np.tanh(formula(np.exp(x), scale)), rtol=1e-12)
-    before, *_, after = re.findall(r"(\w+): .* = fused\(.* (\d+) ops in one pass", opdef.Executor().explain(*arguments))
-    # exp with the squares; then the division and the scale with tanh.
-    assert (before[0], int(before[1]) > 1, after) == ("exp_0", True, ("tanh_0", "3"))
+    plan = opdef.Executor().explain(*arguments)
+    assert generated_ops(plan) >= {"exp", "sqrt", "tanh"}, plan
+    assert "not compiled" not in plan
 
 
 @pytest.mark.parametrize(

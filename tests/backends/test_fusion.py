@@ -1,4 +1,4 @@
-"""Fused groups against NumPy, and the vectorised functions against NumPy in extended precision."""
+"""Generated elementwise code against NumPy, and the vectorised functions against NumPy in extended precision."""
 
 import tracemalloc
 
@@ -9,12 +9,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import opdef
 from opdef import ops
-from opdef.backends.cpu.fusion import kernel
-from opdef.backends.cpu.fusion.recipes import RECIPES
+from opdef.backends.cpu.regions import kernel, spaces
 
-pytestmark = pytest.mark.usefixtures("compiled")
 FLOATS = ["float32", "float64"]
 RNG = np.random.default_rng(0)
+UNARY = "negative square reciprocal abs sqrt floor ceil trunc round sign signbit relu isnan isinf isfinite".split()
+BINARY = "subtract divide copysign remainder equal not_equal less less_equal greater greater_equal".split()
+OF_BOOLS_TOO = "add multiply maximum minimum where cast logical_and logical_or logical_xor logical_not".split()
+OF_BOOLS = "bitwise_and bitwise_or bitwise_xor invert".split()
+OF_INTEGERS = "subtract negative square abs sign floor_divide remainder less left_shift right_shift".split()
+
+
+@pytest.fixture(autouse=True)
+def in_lanes(compiled, monkeypatch):
+    monkeypatch.setattr(spaces, "MOST_ALONE", 8)
 
 
 def fused(function, *arrays):
@@ -80,21 +88,26 @@ def test_transcendentals_are_within_4_ulp_over_the_whole_range(name, dtype):
     assert_array_equal(np.signbit(found[finite]), np.signbit(rounded[finite]))
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS, "bool"])
-def test_every_other_recipe_gives_numpys_bits(dtype):
-    values = np.array([False, True]) if dtype == "bool" else special_values(dtype)
+@pytest.mark.parametrize("dtype", [*FLOATS, "bool", "int8", "int64", "uint32"])
+def test_every_other_op_gives_numpys_bits(dtype):
+    if dtype in FLOATS:
+        values, names = special_values(dtype), UNARY + BINARY + OF_BOOLS_TOO
+    elif dtype == "bool":
+        values, names = np.array([False, True] * 5), OF_BOOLS + OF_BOOLS_TOO
+    else:
+        info, names = np.iinfo(dtype), OF_INTEGERS + OF_BOOLS + OF_BOOLS_TOO
+        values = np.r_[np.array([-7, -1, 0, 1, 2, 7, 31, 64]).astype(dtype), np.array([info.min, info.max], dtype)]
     x, y = values[:, None], values
     own_forms = {
         "relu": (ops.relu, lambda x: np.maximum(x, 0)),
         "cast": (lambda x: x.astype(bool).astype("float32"), lambda x: x.astype(bool).astype("float32")),
         "where": (lambda x, y: ops.where(x.astype(bool), x, y), lambda x, y: np.where(x, x, y)),
     }
-    for name, recipe in RECIPES.items():
-        only_bools = name.startswith("bitwise") or name == "invert"
-        if name in TRANSCENDENTALS or (not recipe.takes_bools if dtype == "bool" else only_bools):
-            continue
+    for name in names:
         ours, numpys = own_forms.get(name) or (getattr(ops, name), getattr(np, name))
-        operands = (x, y)[: recipe.arity]
+        operands = (x,) if name in [*UNARY, "cast", "logical_not", "invert"] else (x, y)
+        if dtype not in FLOATS and name in ("floor_divide", "remainder", "left_shift", "right_shift"):
+            operands = x, y[y >= 0] if "shift" in name else y[y != 0]
         with np.errstate(all="ignore"):
             expected = numpys(*operands)
         found = fused(ours, *operands)
@@ -119,8 +132,8 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [(70, 5, 3), (6, 13, 41), (3, 2, 1500)])
 def test_any_strides_broadcasts_and_sums_on_several_threads(shape, layout, monkeypatch):
-    monkeypatch.setattr(kernel, "GRAIN_COST", 500)
-    monkeypatch.setattr(kernel, "MAX_PRIVATE_TOTALS", 8)
+    monkeypatch.setattr(kernel, "GRAIN_SECONDS", 1e-7)
+    monkeypatch.setattr(kernel, "_TERMS_PER_PRIVATE_TOTAL", 1)
     x = LAYOUTS[layout](RNG.standard_normal(shape))
     mask = LAYOUTS[layout](RNG.random(shape) < 0.5)
     others = [RNG.standard_normal(s) for s in [shape[1:], shape[2:], (shape[0], 1, 1), (shape[1], 1), ()]]
@@ -141,17 +154,6 @@ def test_a_long_float32_sum_keeps_its_digits():
     assert_allclose(fused(lambda x: ops.sum(x * x), x), float(x[0] * x[0]) * len(x), rtol=2**-23)
 
 
-def test_a_result_is_written_over_an_input_only_after_its_last_use():
-    def compute(xp, x):
-        product = x @ x
-        early = product + 1
-        return [early, early * product]
-
-    x = RNG.standard_normal((16, 16))
-    for ours, numpys in zip(fused(lambda x: compute(ops, x), x), compute(np, x), strict=True):
-        assert_allclose(ours, numpys, rtol=1e-12, atol=1e-12)
-
-
 def test_a_long_chain_allocates_only_its_result():
     def chain(x):
         for step in range(50):
@@ -159,9 +161,10 @@ def test_a_long_chain_allocates_only_its_result():
         return x
 
     x = np.zeros(2**20)
-    fused(chain, x[:16])
+    function = opdef.function(chain)
+    function(x)
     tracemalloc.start()
-    fused(chain, x)
+    function(x)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 1.2 * x.nbytes

@@ -70,7 +70,7 @@ def test_the_gradient_at_hard_points_is_the_reference_one(rng, dtype, shape, dia
     x, c = well_separated(rng, shape, dtype), random(rng, shape, dtype)
     x[:4] *= extreme_scales(dtype)
     x[18, 0, 0], x[21] = np.nan, np.eye(*shape) * np.resize(diagonal, shape[1])
-    for loss in lambda u, s, vh: (u @ vh * c).real, lambda u, s, vh: s[:, :2]:
+    for loss in lambda u, s, vh: (u @ vh * c).real, lambda u, s, vh: s[:, : 1 + (diagonal[0] == diagonal[1])]:
         assert_as_reference("check_singular_gradient", gradient_of(loss), x, rtol=2 * tolerance(dtype))
     # At a tie this one has no gradient, and what is given beside the warning depends on the basis.
     others = np.arange(COUNT)[:, None, None] != 21

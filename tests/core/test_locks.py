@@ -19,8 +19,8 @@ import opdef
 def trace():
     with opdef.program_guard(opdef.Program()) as program:
         total = opdef.ops.sum(opdef.ops.eigvalsh(opdef.data("x", ["B", 3, 3], "float64")))
-    executor, feed = opdef.Executor(), {"x": np.tile(np.eye(3), (50_000, 1, 1))}
-    assert "lanes_eigvalsh" in executor.explain(program, feed, [total])
+    executor, feed = opdef.Executor(), {"x": np.tile(np.eye(3), (200_000, 1, 1))}
+    assert "# compiled" in executor.explain(program, feed, [total])
     return int(executor.run(program, feed, [total])[0])
 
 def on_import(hook):
@@ -41,8 +41,7 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no for
 
 def test_runs_work_after_ctrl_c_in_each_stage_of_loading(tmp_path):
     source = """
-stages = ["opdef.ops.linalg.svd", "opdef.runtime.plan", "numba.core.types.misc", "numba.core.typing.npydecl",
-          "opdef.backends.cpu.simd.driver", "numba.np.arraymath"]
+stages = ["opdef.ops.linalg.svd", "opdef.runtime.plan", "opdef.backends.cpu.forms.moving", "llvmlite.binding.ffi"]
 
 def interrupt(name):
     if name in stages:
@@ -59,7 +58,7 @@ for attempt in range(len(stages) + 1):
 print(*stages)
 """
     *interruptions, result = script(EIGVALSH + source, tmp_path)
-    assert (set(interruptions), result) == ({"interrupted"}, "150000")
+    assert (set(interruptions), result) == ({"interrupted"}, "600000")
 
 
 def test_whatever_is_imported_late_is_shielded_from_ctrl_c(tmp_path, monkeypatch):
@@ -110,7 +109,8 @@ def test_ctrl_c_gets_through_to_loading_that_is_stuck(monkeypatch):
 @needs_fork
 def test_a_child_runs_when_forked_while_another_thread_imports_and_compiles(tmp_path):
     source = """
-stages, reached = ["opdef.ops.linalg.svd", "numba.core.types.misc", "numba.np.arraymath"], threading.Semaphore(0)
+stages = ["opdef.ops.linalg.svd", "opdef.backends.cpu.forms.moving", "llvmlite.binding.ffi"]
+reached = threading.Semaphore(0)
 parent, forks = os.getpid(), len(stages)
 on_import(lambda name: name in stages and os.getpid() == parent and (reached.release(), time.sleep(0.1)))
 threading.Thread(target=trace).start()
@@ -120,7 +120,7 @@ for _ in range(forks):
     children.append(os.fork())
     if not children[-1]:
         signal.alarm(60)
-        os._exit(trace() != 150_000)
+        os._exit(trace() != 600_000)
 print(*(os.waitpid(child, 0)[1] for child in children))
 """
     assert script(EIGVALSH + source, tmp_path) == ["0"] * 3

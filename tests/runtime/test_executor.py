@@ -191,7 +191,7 @@ def test_a_training_step_keeps_its_kernels_so_that_resuming_is_exact(monkeypatch
     program, feed, step = build(
         lambda x: opdef.optim.Adam(0.1).minimize(ops.sum(ops.tanh(x * opdef.parameter("p", np.ones(99))))), np.ones(99)
     )
-    monkeypatch.setattr(jit, "WORK_THRESHOLD_SECONDS", 0.002)
+    monkeypatch.setattr(jit, "PATIENCE", 0.5)
     executor = opdef.Executor()
     first = executor.explain(program, feed, step)
     for _ in range(200):

@@ -128,7 +128,7 @@ import opdef
 def loaded(*names):
     return [name for name in names if name in sys.modules]
 
-extras = ["numba", "cupy", "dask", "google.protobuf", "graphviz", "typer", "rich"]
+extras = ["llvmlite", "cupy", "dask", "google.protobuf", "graphviz", "typer", "rich"]
 print("import:", *loaded("scipy", "pydantic.type_adapter", "opdef.ops", *extras))
 with opdef.program_guard(opdef.Program()) as program:
     x = opdef.data("x", ["B", 2, 2], "float64")

@@ -108,10 +108,8 @@ class RandomProgram:
         return self.choose([lambda: gram, lambda: x @ gram.mT / (x.shape[-1] + 1), lambda: ops.dot(x, x) / 16])()
 
 
-@pytest.mark.parametrize("code", ["compiled", "uncompiled"])
 @pytest.mark.parametrize("seed", range(PROGRAMS))
 def test_optimising_changes_results_by_rounding_at_most(seed, code, request):
-    request.getfixturevalue(code)
     if seed % 2:
         request.getfixturevalue("small_pieces")
     case = RandomProgram(seed)

@@ -223,7 +223,7 @@ def test_an_impure_op_runs_at_every_step():
 
 
 @pytest.mark.parametrize(("steps", "reverse"), [(400, False), (411, False), (411, True)])
-def test_a_scan_that_would_not_fit_recomputes_from_checkpoints(rng, steps, reverse):
+def test_a_scan_that_would_not_fit_recomputes_from_checkpoints(rng, steps, reverse, code):
     def loss(scale, xs):
         h, ys = opdef.scan(lambda h, x: (ops.sin(h * scale + x), ops.sum(h)), scale, xs, reverse=reverse)
         return ops.sum(h) + ops.sum(ys**2)

@@ -101,13 +101,12 @@ def test_results_belong_to_the_caller(executor):
 
 
 def test_chunks_run_through_the_tuned_plan_unless_optimize_is_off():
-    pytest.importorskip("numba")
     program, _, results = build(ops.eigh, np.zeros((1, 3, 3)), symbolic=True)
     feed = {"x0": da.zeros((400_000, 3, 3), chunks=(100_000, 1, 3))}
     plan = opdef.Executor(place="dask").explain(program, feed, results)
     assert "stage 1: 4 blocks of up to [100000]\n    rechunk x0 to [100000, 3, 3]" in plan
-    assert "tuned" in plan
-    assert "tuned" not in opdef.Executor(place="dask", optimize=False).explain(program, feed, results)
+    assert "# compiled" in plan
+    assert "# compiled" not in opdef.Executor(place="dask", optimize=False).explain(program, feed, results)
 
 
 def test_an_op_that_needs_a_large_array_whole_says_so_before_any_work(executor):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import opdef
 from opdef import ops
 from tests import helpers
-from tests.backends.lanes import COUNT, at_once
+from tests.backends.lanes import COUNT, at_once, generated_ops
 from tests.helpers import finite_difference, hermitian, random, with_spectrum
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
@@ -37,7 +37,7 @@ def run(request):
         program, feed, outputs = helpers.build(function, copies)
         executor = opdef.Executor()
         with at_once():
-            assert "lanes_eig" in executor.explain(program, feed, outputs)
+            assert {"eigh", "eigvalsh"} & generated_ops(executor.explain(program, feed, outputs))
             results = [result[0] for result in executor.run(program, feed, outputs)]
         return results[0] if isinstance(outputs, opdef.Operand) else results
 

@@ -27,15 +27,18 @@ from opdef.backends.cpu.codegen.numbers import (
     sqrt,
     where,
 )
+from opdef.backends.cpu.codegen.values import DOUBLE
 from opdef.backends.cpu.forms.linalg.products import multiply
 from opdef.backends.cpu.forms.linalg.steps import (
     State,
     any_non_finite,
+    any_of,
     by_size,
     entries,
     fill_identity,
     folded,
     is_moderate,
+    multiply_by,
     or_nan,
     plus_products,
     reciprocal,
@@ -53,6 +56,7 @@ DET: dict[str, Any] = {"in_lanes": Limit(48, 48), "alone": Limit(48, 32), "nanos
 MAX_EXPANDED = 3
 # The derivative of the cofactors, taken from the inverse, loses as many digits as the condition number has.
 MAX_CONDITION_FOR_DERIVATIVE = 1e3
+_MOST_EXPONENT = 1000
 
 
 @form(Det, **DET)
@@ -64,7 +68,7 @@ def det(ctx: FormContext, x: Array) -> Number:
 
 
 def _clipped(exponent: Number) -> Number:
-    return larger(-1000, smaller(1000, exponent))
+    return larger(-_MOST_EXPONENT, smaller(_MOST_EXPONENT, exponent))
 
 
 @form(Slogdet, **DET)
@@ -121,7 +125,7 @@ def _cofactors(x: Array, out: Array, *directions: Array) -> Number:
         _expand(a, [widened(direction) for direction in directions], out)
         doubtful = False
     else:
-        doubtful = _derivative(a, widened(directions[0]), out.T) if directions else _adjugate(a, out.T)
+        doubtful = _derivative(a, widened(directions[0]), out.T) if directions else _with_even_rows(a, out)
     doubtful |= ~(total(map(abs1, entries(out))) < float(np.finfo(x.dtype).max))
     spoil(spoiled, out)
     return doubtful & ~spoiled
@@ -139,6 +143,19 @@ def _expand(a: Array, directions: Sequence[Array], out: Array) -> None:
             top, bottom, left, right = (i + 1) % 3, (i + 2) % 3, (j + 1) % 3, (j + 2) % 3
             minors = [x[top, left] * y[bottom, right] - x[top, right] * y[bottom, left] for x, y in choices]
             out[i, j] = sum(minors[1:], minors[0])
+
+
+def _with_even_rows(a: Array, out: Array) -> Number:
+    """Rows of one size get better pivots. A cofactor then takes back the scales of all the rows but its own."""
+    exponents = empty(a.shape[:1], DOUBLE)
+    for i in loop(len(a)):
+        size = total(map(abs1, entries(a[i])))
+        exponents[i] = _clipped(exponent_and_fraction(where(size == 0, 1, size))[0])
+        multiply_by(a[i], power_of_two(-exponents[i]))
+    doubtful, whole = _adjugate(a, out.T), total(entries(exponents))
+    for i in loop(len(a)):
+        multiply_by(out[i], power_of_two(_clipped(whole - exponents[i])))
+    return doubtful | any_of(abs(whole - exponent) > _MOST_EXPONENT for exponent in entries(exponents))
 
 
 def _adjugate(a: Array, out: Array) -> Number:

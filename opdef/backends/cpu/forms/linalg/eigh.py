@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 
 from opdef.backends.cpu.codegen.arrays import Array, empty
 from opdef.backends.cpu.codegen.calls import subroutine
-from opdef.backends.cpu.codegen.control import assign, leave_if, loop, unrolled
+from opdef.backends.cpu.codegen.control import assign, leave_if, loop, unrolled, when
 from opdef.backends.cpu.codegen.forms import FormContext, Limit, form
-from opdef.backends.cpu.codegen.numbers import Number, abs1, abs2, conj
+from opdef.backends.cpu.codegen.numbers import Number, abs1, abs2, conj, smaller
 from opdef.backends.cpu.codegen.values import DOUBLE, any_lane
 from opdef.backends.cpu.forms.linalg.moves import Rotation, sort_by, standardise
 from opdef.backends.cpu.forms.linalg.steps import (
@@ -20,6 +21,7 @@ from opdef.backends.cpu.forms.linalg.steps import (
     any_of,
     entries,
     fill_identity,
+    folded,
     is_faint,
     lower_triangle,
     multiply_by,
@@ -28,7 +30,7 @@ from opdef.backends.cpu.forms.linalg.steps import (
     total,
     wide,
 )
-from opdef.backends.cpu.forms.linalg.tridiagonal import diagonalise_by_ql
+from opdef.backends.cpu.forms.linalg.tridiagonal import diagonalise_by_ql, put_large_rows_last
 from opdef.ops.linalg.eigenvalues import Eigvalsh
 from opdef.ops.linalg.eigh import Eigh
 from opdef.ops.linalg.hermitian import Triangle
@@ -36,6 +38,8 @@ from opdef.ops.linalg.spectrum import pivot_threshold
 
 # About four are usual.
 MAX_SWEEPS = 16
+# With a row this far below the whole, the small values of an indefinite matrix need the large ones rotated first.
+STEEP_ROW = 2e-3
 
 
 @form(Eigh, in_lanes=Limit(96, 96), alone=Limit(32, 24), nanoseconds=170)
@@ -73,7 +77,15 @@ def _decompose(x: Array, mirrored: bool, values: Array, vectors: Array | None) -
         doubtful = any_of(is_faint(row, scale) for row in entries(rows))
         if is_small:
             v = None if vectors is None else empty(x.shape, a.dtype)
+            origins, graded = empty([size], DOUBLE), folded(smaller, math.inf, entries(rows)) < STEEP_ROW * scale
+            if size > 2:
+                assign(origins, 0.0)
+                with when(any_lane(graded), rare=True):
+                    put_large_rows_last(a, graded, origins)
             doubtful |= _diagonalise_by_rotations(a, w, v)
+            if size > 2 and v is not None:
+                with when(any_lane(graded), rare=True):
+                    sort_by(origins, v)
         else:
             v = vectors
             doubtful |= diagonalise_by_ql(a, w, rows, with_vectors=v is not None)
@@ -92,7 +104,7 @@ def _diagonalise_by_rotations(a: Array, w: Array, v: Array | None) -> Number:
     """A coupling is judged by its own two values, so small ones keep their digits. Returns where it never ended."""
     size, state = len(a), State(unfinished=False)
     # In this order, neighbours share no row and can run side by side.
-    pairs = sorted(itertools.combinations(range(size), 2), key=lambda pair: pair[0] ^ pair[1])
+    pairs = sorted(itertools.combinations(range(size), 2), key=lambda pair: ((size - 1 - pair[0]) ^ (size - 1 - pair[1]), -pair[1]))
     for i in range(size):
         w[i] = a[i, i].real
     if v is not None:

@@ -27,7 +27,7 @@ def diagonalise_by_ql(a: Array, w: Array, row_sizes: Array, with_vectors: bool) 
     least = folded(smaller, math.inf, entries(row_sizes))
     graded = least < total(entries(row_sizes)) * min(SMALL_SHARE, SMALL_ROW / size)
     with when(any_lane(graded)):
-        _put_large_rows_last(a, graded, origins)
+        put_large_rows_last(a, graded, origins)
     _tridiagonalise(a, w, e, taus)
     if with_vectors:
         _multiply_reflections(a, taus)
@@ -38,7 +38,7 @@ def diagonalise_by_ql(a: Array, w: Array, row_sizes: Array, with_vectors: bool) 
     return failed
 
 
-def _put_large_rows_last(a: Array, graded: Number, origins: Array) -> None:
+def put_large_rows_last(a: Array, graded: Number, origins: Array) -> None:
     """Small eigenvalues keep their digits only in that order. `origins` gets the index that each row had."""
     keys = empty(origins.shape, DOUBLE)
     for i, j in lower_triangle(len(a), -1):
