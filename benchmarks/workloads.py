@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from other_loops import OTHER_LOOPS
 from whole_jobs import JOBS, NEIGHBOURING_JOBS, Arrays
 
 
@@ -93,4 +94,4 @@ NEIGHBOURS = {
     "fused-f64": fused(3_000_001, "float64"),
     "mlp-f64": mlp(200, 300, "float64"),
 }
-EVERYTHING = JOBS | NEIGHBOURING_JOBS | WORKLOADS | NEIGHBOURS
+EVERYTHING = JOBS | NEIGHBOURING_JOBS | OTHER_LOOPS | WORKLOADS | NEIGHBOURS

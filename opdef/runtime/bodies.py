@@ -24,12 +24,13 @@ from opdef.runtime.scope import Scope
 class BodyPlan:
     """A graph whose sizes are all known, planned as a program is."""
 
-    def __init__(self, graph: Graph, place: Device, optimize: bool) -> None:
+    def __init__(self, graph: Graph, place: Device, optimize: bool, runs: int = 0) -> None:
         program, flags = program_of(graph), current_flags()
         self._inputs = [(name, program.var(name).meta) for name in program.feed_names]
         signature = tuple((name, meta.shape, _home(meta, place)) for name, meta in self._inputs)
         fetches = tuple(program.fetch_names)
         self._cached = CachedPlan(PlanFamily(), program, fetches, signature, place, optimize, False)
+        self._cached.runs = runs
         self._place, self._scope = place, Scope()
         self._limit, self._check_nan_inf = flags.memory_limit or np.inf, flags.check_nan_inf
 

@@ -110,7 +110,7 @@ def tensor_form(*ops: type[OpMaker] | str, **terms: Any) -> Callable[[Emitter], 
 
 def form(*ops: type[OpMaker] | str, **terms: Any) -> Callable[[Emitter], Emitter]:
     """For cores. By default it stands for a reference kernel that calls LAPACK."""
-    return tensor_form(*ops, takes_cores=True, **{"call_microseconds": 30, "compile_milliseconds": 25} | terms)
+    return tensor_form(*ops, takes_cores=True, **{"call_microseconds": 30, "compile_milliseconds": 80} | terms)
 
 
 def never(*_: object, **__: object) -> bool:

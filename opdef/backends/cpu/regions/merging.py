@@ -19,7 +19,7 @@ from opdef.runtime.passes.grouping import Joins, NodeGroup, find_groups, merge_g
 
 # LLVM's time grows faster than the length of a function.
 MOST_NODES = 400
-_SECONDS_PER_REGION, _SECONDS_PER_TENSOR = 0.012, 4e-4
+_SECONDS_PER_REGION, _SECONDS_PER_TENSOR = 0.018, 6e-4
 # Once some regions are compiled, others that would have to wait come along for this share of that time.
 _SHARE_FOR_THE_REST = 0.4
 

@@ -36,7 +36,7 @@ MOST_HANDED_TO_PYTHON = 2**12
 MOST_NODES_IN_BODY = 20_000
 # What Python spends on a step beside its kernels, and the steps that a `while_loop` is taken to make.
 _STEP_SECONDS, GUESSED_STEPS = 15e-6, 8
-_COMPILE_SECONDS_PER_NUMBER, _COMPILE_SECONDS_PER_LOOP = 6e-5, 1e-3
+_COMPILE_SECONDS_PER_NUMBER, _COMPILE_SECONDS_PER_LOOP = 1e-4, 1e-3
 
 
 class Port(NamedTuple):
@@ -150,6 +150,7 @@ class Part:
         size, form = self.size, self.form
         compiling = _COMPILE_SECONDS_PER_LOOP if size > TINY_ELEMENTS else (1 + size) * _COMPILE_SECONDS_PER_NUMBER
         weight = min(form.nanoseconds, 4) ** 0.5 if form.nanoseconds else 0.1
+        weight /= 3 if form.streams else 1
         return Cost(form.call_microseconds * 1e-6, size * form.nanoseconds * 1e-9, compiling * weight)
 
 

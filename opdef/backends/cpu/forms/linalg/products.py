@@ -106,7 +106,7 @@ def _count(X: TensorMeta, Y: TensorMeta, transpose_x: bool = False, transpose_y:
     leads=lambda X, Y, **attrs: _count(X, Y, **attrs) <= MOST_LEADING_PRODUCTS,
     nanoseconds=4,
     call_microseconds=4,
-    compile_milliseconds=0,
+    compile_milliseconds=8,
 )
 def matmul(ctx: FormContext, x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool = False) -> Array:
     left, right = x[None, :] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
