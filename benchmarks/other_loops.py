@@ -17,7 +17,9 @@ def orbits(bodies: int, steps: int) -> Job:
             v = v + 1e-3 * np.sum(apart / (squares * np.sqrt(squares)), 1)
             return (x + 1e-3 * v, v), None
 
-        return m.value_and_grad(lambda v: np.sum(m.scan(step, (positions, v), None, length=steps)[0][0] ** 2))(velocities)
+        return m.value_and_grad(lambda v: np.sum(m.scan(step, (positions, v), None, length=steps)[0][0] ** 2))(
+            velocities
+        )
 
     return Job(lambda rng: list(rng.standard_normal((2, bodies, 3))), compute)
 

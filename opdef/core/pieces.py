@@ -69,7 +69,9 @@ def in_whole_batch(index: Sequence[SupportsIndex], batch_shape: Sequence[int]) -
         held_dims = [dim for dim in piece.gathered if dim < len(positions)]
         if held_dims and batch_shape[held_dims[0]] == len(piece.gathered[held_dims[0]]):
             entry = positions[held_dims[0]]
-            positions = [int(piece.gathered[dim][entry]) if dim in held_dims else at for dim, at in enumerate(positions)]
+            positions = [
+                int(piece.gathered[dim][entry]) if dim in held_dims else at for dim, at in enumerate(positions)
+            ]
             cut.update(held_dims)
         for axis, held in enumerate(piece.batches.get(len(positions), [piece.indices])):
             if axis in cut or len(held) == batch_shape[axis]:

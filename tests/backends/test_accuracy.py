@@ -113,7 +113,10 @@ CASES = {
 def test_graded_deficient_and_badly_scaled_batches(name):
     kind, function, exact = CASES[name]
     x = np.stack(list(batches(kind).values()))
-    results = tuned({"eigh_grad": "eigh", "eig": "eigvals_alone"}.get(name, name), function, x)[0], run(function, x, optimize=False)[0]
+    results = (
+        tuned({"eigh_grad": "eigh", "eig": "eigvals_alone"}.get(name, name), function, x)[0],
+        run(function, x, optimize=False)[0],
+    )
     for family, matrices, *found in zip(batches(kind), x, *results, strict=True):
         truth = exactly(exact, matrices)
         ours, reference = (worst_error(np.sort(values) if name == "eig" else values, truth) for values in found)

@@ -9,7 +9,6 @@ from opdef.backends.cpu import conv
 from tests.helpers import build, random
 
 
-
 @pytest.fixture(params=["compiled", "composite"])
 def kernels(request, monkeypatch):
     monkeypatch.setattr(conv, "_repays_compiling", lambda *_: request.param == "compiled")

@@ -88,9 +88,7 @@ def test_the_gradient_through_values_and_vectors_is_that_of_the_matrix(rng, dtyp
 def test_the_gradient_at_hard_points_is_the_reference_one(rng, matrix, words):
     x = near_normal(rng, "float64")
     x[21] = matrix
-    results, caught = assert_as_reference(
-        "divide_by_gaps", gradient_of(lambda w, v: abs(v[:, 0]) ** 2), x, rtol=1e-6
-    )
+    results, caught = assert_as_reference("divide_by_gaps", gradient_of(lambda w, v: abs(v[:, 0]) ** 2), x, rtol=1e-6)
     assert words in f"{results} {caught}" if words else not caught
 
 

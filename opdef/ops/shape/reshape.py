@@ -10,6 +10,7 @@ from opdef import (
     Input,
     InvalidArgumentError,
     KernelContext,
+    Operand,
     OpMaker,
     Output,
     ShapeAttr,
@@ -17,7 +18,19 @@ from opdef import (
     infer_shape,
     samples,
 )
-from opdef.extend import Array, Gradients, Labels, Samples, Shape, as_shape, axis_rule, format_shape, provably_differ
+from opdef.extend import (
+    Array,
+    Gradients,
+    Labels,
+    PlannedOp,
+    Samples,
+    Shape,
+    as_shape,
+    axis_rule,
+    format_shape,
+    provably_differ,
+    rewrite,
+)
 from opdef.ops.views import view_kernel
 
 
@@ -54,6 +67,12 @@ def reshape_labels(X: TensorMeta, *, shape: Shape) -> Labels:
         for dims in (X.shape, infer_reshape(X, shape=shape).shape)
     )
     return Labels(X=(..., *before), Out=(..., *(dim if dim in before else None for dim in after)), resized=["shape"])
+
+
+@rewrite(Reshape)
+def already_in_shape(op: PlannedOp) -> Operand | None:
+    """Known zeros would act differently on infinity."""
+    return op.X if op.X.shape == op.Out.shape and not op.X.known_zero else None
 
 
 class ReshapeGradOpMaker(GradOpMaker, op=Reshape):

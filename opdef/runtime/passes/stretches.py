@@ -100,11 +100,15 @@ def _repays_pieces(group: NodeGroup, largest: int) -> bool:
     working = [node for node in group.nodes if not node.kernel.is_view]
     if not working:
         return False
+    if all(isinstance(node.kernel.function, GroupKernel) for node in working):
+        # They thread themselves, so pieces only spare memory, at the price of copying what comes out.
+        made = sum(size_in_bytes(value) for node in working for value in node.all_results())
+        if made < 3 * sum(map(size_in_bytes, group.outputs)):
+            return False
     if len(working) == 1:
         (node,) = working
-        threads_itself = node.kernel.when or isinstance(node.kernel.function, GroupKernel)
         only_moves_memory = node.kernel.is_builtin and not is_batched(node.schema)
-        if (threads_itself and node.kernel.is_builtin) or (only_moves_memory and all(x.ndim for x in group.outputs)):
+        if (node.kernel.when and node.kernel.is_builtin) or (only_moves_memory and all(x.ndim for x in group.outputs)):
             return False
     light = all(is_elementwise(node.schema) or not is_batched(node.schema) for node in working)
     return largest >= (MIN_ELEMENTWISE_BYTES if light else MIN_MATRIX_BYTES)

@@ -49,13 +49,17 @@ class Pointer(NamedTuple):
 
     def load(self, dtype: DType, lanes: int = 1, stride: Index | None = None) -> Value:
         """`stride` is the bytes from lane to lane, if they are not those of one element."""
+        each = lanes if stride is None else 1
+        known = self.memory.settled or current().stored.setdefault(self.memory, Known(self.base, each, {}))
+        values = known.values if known.base is self.base and known.lanes == each else {}
+        if not isinstance(stride, Value):
+            found = [values.get(self.offset + lane * (stride or 0)) for lane in range(lanes // each)]
+            if all(pair and pair[0].dtype == dtype and (not pair[0].block or pair[0].block.is_open) for pair in found):
+                return _assembled(found)  # type: ignore[arg-type]
         if stride is not None:
             return self._load_apart(_stored_as(dtype), lanes, stride).astype(dtype)
-        known = self.memory.settled or current().stored.setdefault(self.memory, Known(self.base, lanes, {}))
-        values = known.values if known.base is self.base and known.lanes == lanes else {}
-        value: Value | None = values.get(self.offset)
-        if value is None or value.dtype != dtype or (value.block and not value.block.is_open):
-            value = values[self.offset] = self._load(_stored_as(dtype), lanes).astype(dtype)
+        value = self._load(_stored_as(dtype), lanes).astype(dtype)
+        values[self.offset] = value, None
         return value
 
     def _load(self, dtype: DType, lanes: int) -> Value:
@@ -65,7 +69,6 @@ class Pointer(NamedTuple):
         return value
 
     def _load_apart(self, dtype: DType, lanes: int, stride: Index) -> Value:
-        self.memory.is_addressed = True
         step = None if isinstance(stride, Value) else stride / dtype.itemsize
         if lanes == 1 or step == 0:
             return self._load(dtype, 1)
@@ -76,20 +79,22 @@ class Pointer(NamedTuple):
         return span if step == 1 else shuffled(span, span, list(places - places.min()))
 
     def store(self, value: Value, lanes: int = 1, stride: Index | None = None) -> None:
-        function, stored = current(), value.astype(_stored_as(value.dtype))
-        if stride is None:
-            self._store(stored.spread(lanes), forget=False)
-            known = function.stored.get(self.memory)
-            if known is None or known.base is not self.base or known.lanes != lanes:
-                known = function.stored[self.memory] = Known(self.base, lanes, {})
-            known.values[self.offset] = value
-            return
-        self.memory.is_addressed = True
-        if not isinstance(stride, Value) and stride == stored.dtype.itemsize:
+        function, stored, each = current(), value.astype(_stored_as(value.dtype)), lanes if stride is None else 1
+        known = function.stored.get(self.memory)
+        if stride is None or (not isinstance(stride, Value) and stride == stored.dtype.itemsize):
             self._store(stored.spread(lanes))
-            return
-        for lane in range(lanes):
-            self.moved(lane * stride)._store(shuffled(stored, stored, [lane]) if stored.lanes > 1 else stored)
+        else:
+            for lane in range(lanes):
+                self.moved(lane * stride)._store(shuffled(stored, stored, [lane]) if stored.lanes > 1 else stored)
+        if not isinstance(stride, Value):
+            is_alike = known is not None and known.base is self.base and known.lanes == each
+            values = known.values if known and is_alike else {}
+            for lane in range(lanes // each):
+                values[self.offset + lane * (stride or 0)] = (
+                    value,
+                    lane if stride is not None and value.lanes > 1 else None,
+                )
+            function.stored[self.memory] = Known(self.base, each, values)
 
     def load_where(self, mask: Value, dtype: DType) -> Value:
         """Neighbours in memory, with zeros in the lanes that the mask leaves out. Those are not read."""
@@ -106,17 +111,16 @@ class Pointer(NamedTuple):
         current().declarations[f"declare void {name}({kind}, ptr, i32, {type_of(BOOL, mask.lanes)})"] = None
         self.written_by(f"call void {name}({value}, ptr {address.name}, i32 1, {mask})", [value, address, mask])
 
-    def _store(self, value: Value, forget: bool = True) -> None:
+    def _store(self, value: Value) -> None:
         address = self.address()
-        self.written_by(f"store {value}, ptr {address.name}, align 1", [value, address], forget)
+        self.written_by(f"store {value}, ptr {address.name}, align 1", [value, address])
 
-    def written_by(self, text: str, operands: Sequence[Instruction], forget: bool = True) -> None:
+    def written_by(self, text: str, operands: Sequence[Instruction]) -> None:
         """Write an instruction whose only effect is on this memory."""
         function, memory = current(), self.memory
         assert not memory.settled
         memory.uses.append(function.effect(text, operands, None if memory.size is None else memory))
-        if forget:
-            function.stored.pop(memory, None)
+        function.stored.pop(memory, None)
 
     def array(self, shape: Sequence[Index], dtype: DTypeLike, strides: Any = None, lanes: int = 1) -> Array:
         """Strides are in bytes. By default the elements follow each other."""
@@ -124,6 +128,16 @@ class Pointer(NamedTuple):
         if strides is None:
             strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize * lanes for axis in range(len(shape))]
         return Array(self, tuple(shape), tuple(strides), dtype, lanes, dtype.itemsize * lanes // 2)
+
+
+def _assembled(parts: Sequence[tuple[Value, int | None]]) -> Value:
+    """From values that are each taken whole, or one lane of them."""
+    first, places = parts[0][0], [lane for _, lane in parts]
+    if all(value is first for value, _ in parts):
+        if places[0] is None or places == list(range(first.lanes)):
+            return first
+        return shuffled(first, first, places)  # type: ignore[arg-type]
+    return joined([value if lane is None else shuffled(value, value, [lane]) for value, lane in parts])
 
 
 def _stored_as(dtype: DType) -> DType:

@@ -37,7 +37,7 @@ class Block(Instruction):
 
 
 class Known(NamedTuple):
-    """What lies at some offsets from one pointer, in elements of so many lanes."""
+    """What lies at some offsets from one pointer, in elements of so many lanes: a value, and which lane of it if not all."""
 
     base: Any
     lanes: int

@@ -22,6 +22,7 @@ from opdef.core.dtypes import DType, real_dtype
 
 TINY_ELEMENTS = 16
 _SHORTEST_RUN_IF_TINY = 8
+_REGISTERS_PER_RUN = 2
 Shape: TypeAlias = Sequence[Index]
 
 
@@ -70,10 +71,10 @@ def lanes_of_register(dtype: DType) -> int:
     return vector_bytes() // max(real_dtype(dtype).itemsize if dtype.kind == "c" else dtype.itemsize, 4)
 
 
-def runs(size: int, dtype: DType) -> Iterator[Run]:
-    """The indices below `size`, a register at a time. What is left over has code of its own."""
-    width = lanes_of_register(dtype)
-    whole = 0 if size <= 2 * width else size - size % width
+def runs(size: int, dtype: DType, registers: int = _REGISTERS_PER_RUN) -> Iterator[Run]:
+    """The indices below `size`, so many registers at a time. What is left over has code of its own."""
+    width = registers * lanes_of_register(dtype)
+    whole = 0 if size <= max(width, TINY_ELEMENTS) else size - size % width
     for start in loop(0, whole, width, unroll=False):
         yield Run(start, width)
     if whole < size:
@@ -192,8 +193,8 @@ def reduced(x: Tensor, axes: Sequence[int], combine: Callable[[Any, Any], Any], 
     along_runs = x.lanes == 1 and not unroll and _last_long_dim(x.shape) in axes
     for outer in indices(kept) if along_runs else walk(kept, x.lanes, widest, unroll):
         if along_runs:
-            size, width = x.shape[_last_long_dim(x.shape)], lanes_of_register(widest)
-            counts = [size] if size <= 2 * width else [width, size % width]
+            size, width = x.shape[_last_long_dim(x.shape)], _REGISTERS_PER_RUN * lanes_of_register(widest)
+            counts = [size] if size <= max(width, TINY_ELEMENTS) else [width, size % width]
             terms = walk(inner, 1, widest, unroll=False)
         else:
             counts = [max([x.lanes, *(at.lanes for at in outer if isinstance(at, Run))])]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -84,9 +85,20 @@ def stack(ctx: FormContext, parts: list[Array], *, axis: int) -> Array:
 
 def _inserted(ctx: FormContext, around: Any, x: Array, where: Callable[[NDArray[Any]], NDArray[Any]]) -> Array:
     """A copy of an array or a number, with `x` in the part of it that `where` gives a view of."""
-    around = around if isinstance(around, Array) else filled((), around, ctx.out.dtype)
+    around = around if isinstance(around, Array) else filled(ctx.out.shape, around, ctx.out.dtype)
     out = new(*ctx.out, max(around.lanes, x.lanes))
-    fill(out, around)
+    # Where `x` is a block, only what lies around it need be filled first.
+    places = where(np.arange(ctx.out.size).reshape(out.shape)).ravel()
+    block = [slice(int(along.min()), int(along.max()) + 1) for along in np.unravel_index(places, out.shape or (1,))][
+        : out.ndim
+    ]
+    if len(places) < math.prod(part.stop - part.start for part in block):
+        fill(out, around)
+    else:
+        for dim, inside in enumerate(block):
+            for side in slice(0, inside.start), slice(inside.stop, out.shape[dim]):
+                if side.start < side.stop:
+                    fill(out.view((*block[:dim], side)), around.view((*block[:dim], side)))
     fill(viewed(out, where), x)
     return out.settle()
 

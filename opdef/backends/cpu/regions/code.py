@@ -15,7 +15,7 @@ from opdef.backends.cpu.codegen.arrays import Array, Index, Variable
 from opdef.backends.cpu.codegen.control import indices, loop, when
 from opdef.backends.cpu.codegen.entry import Caller, Compiled
 from opdef.backends.cpu.codegen.numbers import Number, cast, larger, smaller, where
-from opdef.backends.cpu.codegen.tensors import element, fill, filled, is_fixed, is_tiny, new, over_lanes
+from opdef.backends.cpu.codegen.tensors import Tensor, element, fill, filled, is_fixed, is_tiny, new, over_lanes
 from opdef.backends.cpu.codegen.transposing import put_out
 from opdef.backends.cpu.codegen.values import INDEX, any_lane, lane_numbers
 from opdef.backends.cpu.regions import loops  # noqa: F401
@@ -96,7 +96,7 @@ class Code:
                 total.end_row()
         return any_flag.value
 
-    def _write_entries(self, arrays: Sequence[Array]) -> list[Array]:
+    def _write_entries(self, arrays: Sequence[Array]) -> list[Tensor]:
         region, writer = self._region, self._writer
         targets = {
             port: arrays[len(region.inputs) + at] for at, port in enumerate(region.outputs) if at not in region.sums
@@ -123,7 +123,7 @@ class _Total:
             self._own = new(target.shape, target.dtype, lanes)
             fill(self._own, filled((), 0, target.dtype))
 
-    def add(self, target: Array, terms: Array, counts: Number) -> None:
+    def add(self, target: Array, terms: Tensor, counts: Number) -> None:
         for index in _all(target):
             term = where(counts, cast(element(terms, index), target.dtype), 0)
             if self._own is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from opdef.core.meta import TensorMeta
 from opdef.core.operand import Operand
 from opdef.core.threads import map_ranges, most_threads
 from opdef.graph.printing import format_node
+from opdef.ops.shape.pad import Widths
 from opdef.runtime.lowered import GroupKernel
 from opdef.runtime.passes.grouping import NodeGroup
 
@@ -59,7 +60,9 @@ class RegionKernel(GroupKernel):
 
     __name__ = "compiled"
 
-    def __init__(self, group: NodeGroup, parts: Sequence[Part]) -> None:
+    def __init__(self, group: NodeGroup, parts: Sequence[Part], margins: Mapping[int, Widths]) -> None:
+        """An output with `margins` is written into the middle of an array with so many zeros around it."""
+        self._margins = margins
         self._space = space = parts[0].space
         made = {port: (part, at) for part in parts for at, port in enumerate(part.outputs)}
         read = dict.fromkeys(port for part in parts for port in part.reads if port not in made)
@@ -83,7 +86,7 @@ class RegionKernel(GroupKernel):
         self._compiling = new_lock()
         used = {*outputs, *(port for part in parts for port in part.reads)}
         self.scratch_bytes = self._buffer_bytes([port for port in made if port.is_stack and port in used])
-        if space and not self._has_loops:
+        if space and not self._has_loops and not margins:
             self.cut = _leading_cut(space[0], group, self._region, list(read))
 
     def _buffer_bytes(self, stacks: Sequence[Port]) -> int:
@@ -102,6 +105,8 @@ class RegionKernel(GroupKernel):
 
     def __call__(self, inputs: list[Array], outputs: list[Array]) -> None:
         arrays = [inputs[at] for at in self._positions]
+        if self._margins:
+            outputs = [_interior(x, self._margins[at]) if at in self._margins else x for at, x in enumerate(outputs)]
         key = *[x.strides for x in arrays], *[x.shape for x in arrays], *[x.shape for x in outputs]
         call = self._calls.get(key) or self._prepare(key, arrays, outputs)
         code, region = call.code, self._region
@@ -153,6 +158,8 @@ class RegionKernel(GroupKernel):
         lengths = {part: part.attrs["length"] for part in region.scans}
         written = zip([*(x.shape for x in outputs), space], region.dtypes[len(arrays) :], strict=False)
         strides = [*(x.strides for x in arrays), *(_dense_strides(*meta) for meta in written)]
+        for at in self._margins:
+            strides[len(arrays) + at] = outputs[at].strides
         layout = layout_of(space, region.ports, strides, self._most_lanes)
         with self._compiling:
             if layout[:2] not in self._codes:
@@ -214,8 +221,20 @@ def _wide(dtype: DType) -> DType:
 def _lanes_for(parts: Sequence[Part], has_loops: bool) -> int:
     """Two registers hide each other's latency, unless there are enough numbers for that already."""
     sizes = [real_dtype(x.value.dtype).itemsize for part in parts for x in part.outputs if x.value.dtype.kind in "fc"]
-    is_wide = sum(part.size for part in parts) > _MANY_NUMBERS if has_loops else max(x.size for x in parts) > _LARGE_ENTRY
+    is_wide = (
+        sum(part.size for part in parts) > _MANY_NUMBERS if has_loops else max(x.size for x in parts) > _LARGE_ENTRY
+    )
     return vector_bytes() // max(sizes, default=8) * (1 if is_wide else 2)
+
+
+def _interior(array: Array, margins: Widths) -> Array:
+    """What is left, once the margins are filled with zeros."""
+    for dim, (before, after) in enumerate(margins):
+        if before or after:
+            lines = array.swapaxes(0, dim)
+            lines[:before] = lines[len(lines) - after :] = 0
+            array = lines[before : len(lines) - after].swapaxes(0, dim)
+    return array
 
 
 def _dense_strides(shape: Sequence[int], dtype: DType) -> list[int]:

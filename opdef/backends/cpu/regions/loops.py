@@ -8,7 +8,7 @@ from typing import Any
 from opdef.backends.cpu.codegen.arrays import Array, Variable
 from opdef.backends.cpu.codegen.control import leave_if, loop, when
 from opdef.backends.cpu.codegen.forms import tensor_form
-from opdef.backends.cpu.codegen.tensors import fill, filled, is_tiny, new, stored
+from opdef.backends.cpu.codegen.tensors import Formula, Tensor, fill, filled, is_tiny, new, stored
 from opdef.backends.cpu.codegen.transposing import put_out
 from opdef.backends.cpu.codegen.values import INDEX, any_lane
 from opdef.backends.cpu.regions.parts import Body
@@ -37,16 +37,24 @@ class _Carries:
     def read(self) -> list[Array]:
         return [stored(cell) if is_tiny(cell.shape, cell.lanes) else cell for cell in self._cells]
 
-    def write(self, values: Sequence[Array]) -> None:
-        """A new value may be a view of an old one."""
+    def write(self, values: Sequence[Tensor]) -> None:
+        """A new value that reads another carry, or other elements of its own, is worked out before any is changed."""
         memories = {cell.pointer.memory for cell in self._cells}
-        changed = [(cell, x) for cell, x in zip(self._cells, values, strict=False) if not _is_same(cell, x)]
-        for cell, x in [(cell, stored(x) if x.pointer.memory in memories else x) for cell, x in changed]:
+
+        def is_in_the_way(cell: Array, x: Tensor) -> bool:
+            if isinstance(x, Formula):
+                return any(is_in_the_way(cell, operand) for operand in x.operands)
+            return x.pointer.memory in memories and not _is_same(cell, x)
+
+        pairs = [(cell, x) for cell, x in zip(self._cells, values, strict=False) if not _is_same(cell, x)]
+        for cell, x in [(cell, stored(x) if is_in_the_way(cell, x) else x) for cell, x in pairs]:
             fill(cell, x)
 
 
-def _is_same(x: Array, y: Array) -> bool:
-    return x.pointer.base is y.pointer.base and (x.pointer.offset, x.strides) == (y.pointer.offset, y.strides)
+def _is_same(x: Array, y: Tensor) -> bool:
+    if isinstance(y, Formula) or x.pointer.base is not y.pointer.base:
+        return False
+    return (x.pointer.offset, x.shape, x.strides, x.dtype) == (y.pointer.offset, y.shape, y.strides, y.dtype)
 
 
 @tensor_form(Scan, runs_bodies=True, when=lambda *_, length, **__: length > 0)

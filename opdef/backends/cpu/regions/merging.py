@@ -14,6 +14,7 @@ from opdef.core import jit
 from opdef.core.node import Node
 from opdef.core.operand import Operand
 from opdef.core.rewrites import plan_only
+from opdef.ops.shape.pad import Pad, per_dim
 from opdef.runtime.lowered import Group, LoweredGraph, LoweredNode
 from opdef.runtime.passes.grouping import Joins, NodeGroup, find_groups, merge_groups
 
@@ -59,7 +60,27 @@ def merge_regions(graph: LoweredGraph) -> None:
     chosen = [offer.group for offer in _worthwhile(offers)]
     for group in chosen:
         _tell(group, "it would need too much memory")
-    merge_groups(graph, Compiled.schema, [(x, RegionKernel(x, [parts[node] for node in x.nodes])) for x in chosen])
+    pads = _lone_pads(graph, parts) if chosen else {}
+    merge_groups(graph, Compiled.schema, [_with_kernel(group, parts, pads) for group in chosen])
+
+
+def _lone_pads(graph: LoweredGraph, parts: Mapping[Node, Part]) -> dict[Operand, LoweredNode]:
+    """For each value that nothing reads but a `pad` with zeros, that node. A region writes such a value in its place."""
+    pads = [node for node in graph.nodes if node.schema is Pad.schema and node not in parts and node.kernel.is_builtin]
+    readers = graph.readers() if pads else {}
+    zeros = [node for node in pads if node.attrs["mode"] == "constant" and repr(node.attrs["constant_values"]) == "0"]
+    return {node.operands[0][0]: node for node in zeros if readers[node.operands[0][0]] == 1}
+
+
+def _with_kernel(
+    group: NodeGroup, parts: Mapping[Node, Part], pads: Mapping[Operand, LoweredNode]
+) -> tuple[NodeGroup, RegionKernel]:
+    own = [parts[node] for node in group.nodes]
+    whole = {x.value for part in own for x in part.outputs if part.space and x.axis_count == len(part.space)}
+    padded = {at: pads[value] for at, value in enumerate(group.outputs) if value in pads and value in whole}
+    margins = {at: per_dim(node.attrs["pad_width"], group.outputs[at].ndim) for at, node in padded.items()}
+    outputs = [padded[at].results[0][0] if at in padded else value for at, value in enumerate(group.outputs)]
+    return NodeGroup([*group.nodes, *padded.values()], group.inputs, outputs), RegionKernel(group, own, margins)
 
 
 def _worthwhile(offers: list[_Offer]) -> list[_Offer]:

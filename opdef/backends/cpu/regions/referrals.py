@@ -101,7 +101,9 @@ class Referrals:
 
         def run_pieces(start: int, stop: int) -> list[tuple[Warnings, list[Any]]]:
             # A loop's body may have referrals of its own.
-            return [contextvars.copy_context().run(self._run_piece, index, inputs, outputs) for index in pieces[start:stop]]
+            return [
+                contextvars.copy_context().run(self._run_piece, index, inputs, outputs) for index in pieces[start:stop]
+            ]
 
         warnings: Warnings = {}
         with limit_blas_threads(1):

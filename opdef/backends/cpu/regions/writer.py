@@ -87,7 +87,7 @@ class Writer:
         self._places: list[tuple[Place, Index | None]] = []
         self._patience = Variable(_NANOSECONDS_BETWEEN_POLLS, INDEX, lanes=1)
 
-    def write(self, parts: Sequence[Part], given: dict[Port, Array], outputs: Sequence[Port]) -> list[Array]:
+    def write(self, parts: Sequence[Part], given: dict[Port, Array], outputs: Sequence[Port]) -> list[Tensor]:
         """The `given` arrays may have any strides, and their lanes anywhere."""
         reads = Counter([*outputs, *(port for part in parts for port in part.reads)])
         readers = {port: part for part in parts for port in part.reads}
@@ -110,7 +110,7 @@ class Writer:
                     values[port] = result
         return list(map(value_of, outputs))
 
-    def write_body(self, part: Part, name: str, inputs: Sequence[Array], step: Index | None = None) -> list[Array]:
+    def write_body(self, part: Part, name: str, inputs: Sequence[Array], step: Index | None = None) -> list[Tensor]:
         body, node = part.bodies[name], part.node
         self._places.append((Place(name, node.owner.schema.type, node.origin, step is not None), step))
         results = self.write(body.parts, dict(zip(body.inputs, inputs, strict=True)), body.outputs)
@@ -206,7 +206,10 @@ class Writer:
 
 
 def _streams(result: Formula, reader: Part | None) -> bool:
-    if reader is None or reader.form is None or not reader.form.streams or is_tiny(result.shape, result.lanes):
+    """Whether the one reader takes it as it is. None stands for whoever gets the outputs."""
+    if is_tiny(result.shape, result.lanes) or reader is None:
+        return not is_tiny(result.shape, result.lanes)
+    if reader.form is None or not reader.form.streams:
         return False
     return result.depth < _DEEPEST_FORMULA and math.prod(result.shape) == reader.size
 
@@ -243,6 +246,10 @@ def _over_cores(ctx: Context, inputs: list[Any]) -> list[Any]:
         inner = FormContext(part.node, cores, ctx.wanted)
         results = at((0,) * rank, inner)
         ctx.referred, ctx.warned = inner.referred, inner.warned
+        if not rank and all(
+            isinstance(x, Formula) and x.dtype == meta.dtype for x, meta in zip(results, cores, strict=True)
+        ):
+            return results
         return [reshaped(_finished(x, meta), meta.shape) for x, meta in zip(results, ctx.outputs, strict=True)]
     outputs, marks = [new(*meta, lanes) for meta in ctx.outputs], [Variable(False, BOOL), Variable(False, BOOL)]
     is_marked = [False, False]

@@ -104,7 +104,9 @@ def _diagonalise_by_rotations(a: Array, w: Array, v: Array | None) -> Number:
     """A coupling is judged by its own two values, so small ones keep their digits. Returns where it never ended."""
     size, state = len(a), State(unfinished=False)
     # In this order, neighbours share no row and can run side by side.
-    pairs = sorted(itertools.combinations(range(size), 2), key=lambda pair: ((size - 1 - pair[0]) ^ (size - 1 - pair[1]), -pair[1]))
+    pairs = sorted(
+        itertools.combinations(range(size), 2), key=lambda pair: ((size - 1 - pair[0]) ^ (size - 1 - pair[1]), -pair[1])
+    )
     for i in range(size):
         w[i] = a[i, i].real
     if v is not None:

@@ -14,7 +14,17 @@ from opdef.backends.cpu.codegen.control import loop
 from opdef.backends.cpu.codegen.forms import FormContext, Limit, form
 from opdef.backends.cpu.codegen.machine_code import vector_bytes
 from opdef.backends.cpu.codegen.numbers import times_plus
-from opdef.backends.cpu.codegen.tensors import Formula, is_tiny, new, reduced, reshaped, runs, stored
+from opdef.backends.cpu.codegen.tensors import (
+    Formula,
+    Tensor,
+    is_tiny,
+    lanes_of_register,
+    new,
+    reduced,
+    reshaped,
+    runs,
+    stored,
+)
 from opdef.backends.cpu.forms.linalg.steps import blocks, by_size
 from opdef.backends.cpu.forms.reductions import refer_complex_infinities
 from opdef.core.meta import TensorMeta
@@ -61,8 +71,11 @@ def _add_up_tile(x: Array, y: Array, out: Array, rows: Any, columns: Any, lanes:
 @subroutine
 def _multiply_by_rows(x: Array, y: Array, out: Array) -> None:
     """For a batch of one, a run of each row takes the lanes."""
-    for run in runs(out.shape[1], out.dtype):
-        for rows in blocks(len(out), _tile(len(out), 4 if out.dtype.kind == "c" else 8)):
+    # Half of the registers hold sums.
+    sums = (16 if vector_bytes() == 64 else 8) // (2 if out.dtype.kind == "c" else 1)
+    for run in runs(out.shape[1], out.dtype, max(2, sums // len(out))):
+        height = max(1, sums // -(-run.lanes // lanes_of_register(out.dtype)))
+        for rows in blocks(len(out), _tile(len(out), height)):
             _add_up_tile(x, y, out, rows, [run], run.lanes)
 
 
@@ -108,8 +121,11 @@ def _count(X: TensorMeta, Y: TensorMeta, transpose_x: bool = False, transpose_y:
     call_microseconds=4,
     compile_milliseconds=8,
 )
-def matmul(ctx: FormContext, x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool = False) -> Array:
+def matmul(ctx: FormContext, x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     left, right = x[None, :] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
-    out = product(left.T if transpose_x else left, right.T if transpose_y else right)
+    left, right = left.T if transpose_x else left, right.T if transpose_y else right
+    if len(right) == 1 and ctx.out.ndim == 2 and x.dtype.kind != "c":
+        return Formula(operator.mul, left, right, dtype=x.dtype)
+    out = product(left, right)
     refer_complex_infinities(ctx, out)
     return reshaped(out, ctx.out.shape)
