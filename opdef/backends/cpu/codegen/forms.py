@@ -90,7 +90,7 @@ class Form(NamedTuple):
     when: Callable[..., bool] | None = None
     leads: Callable[..., bool] | None = None
     nanoseconds: float = 0.7
-    call_microseconds: float = 2
+    call_microseconds: float = 3
     compile_milliseconds: float = 0
 
 
@@ -110,7 +110,7 @@ def tensor_form(*ops: type[OpMaker] | str, **terms: Any) -> Callable[[Emitter], 
 
 def form(*ops: type[OpMaker] | str, **terms: Any) -> Callable[[Emitter], Emitter]:
     """For cores. By default it stands for a reference kernel that calls LAPACK."""
-    return tensor_form(*ops, takes_cores=True, **{"call_microseconds": 30, "compile_milliseconds": 80} | terms)
+    return tensor_form(*ops, takes_cores=True, **{"call_microseconds": 100, "compile_milliseconds": 80} | terms)
 
 
 def never(*_: object, **__: object) -> bool:

@@ -24,7 +24,7 @@ from opdef.ops.shape.pad import per_dim
 from opdef.ops.shape.scalar import scalar_array
 
 _VIEW: dict[str, Any] = {"nanoseconds": 0}
-_COPY: dict[str, Any] = {"nanoseconds": 0.1, "call_microseconds": 5}
+_COPY: dict[str, Any] = {"nanoseconds": 0.1, "call_microseconds": 10}
 _TRIANGLES: dict[str, Any] = {
     "in_lanes": Limit(128, 128),
     "alone": Limit(64, 64),

@@ -32,7 +32,7 @@ from opdef.ops.math.accumulation import MAX_TERMS_IN_SINGLE
 from opdef.ops.shape.along import along
 
 # NumPy is slow over short rows, which are those that a form meets.
-_TERMS: dict[str, Any] = {"nanoseconds": 2, "call_microseconds": 5}
+_TERMS: dict[str, Any] = {"nanoseconds": 2, "call_microseconds": 10}
 _SOFTMAX: dict[str, Any] = {"nanoseconds": 12, "call_microseconds": 25, "when": lambda X, **_: X.dtype.kind == "f"}
 
 

@@ -118,7 +118,7 @@ def _count(X: TensorMeta, Y: TensorMeta, transpose_x: bool = False, transpose_y:
     when=lambda X, Y, **attrs: X.dtype.kind != "b" and _count(X, Y, **attrs) <= MOST_PRODUCTS,
     leads=lambda X, Y, **attrs: _count(X, Y, **attrs) <= MOST_LEADING_PRODUCTS,
     nanoseconds=4,
-    call_microseconds=4,
+    call_microseconds=6,
     compile_milliseconds=8,
 )
 def matmul(ctx: FormContext, x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:

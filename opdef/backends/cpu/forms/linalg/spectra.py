@@ -25,7 +25,7 @@ _TERMS: dict[str, Any] = {
     "in_lanes": Limit(128, 128),
     "alone": Limit(64, 64),
     "nanoseconds": 15,
-    "call_microseconds": 25,
+    "call_microseconds": 40,
     "compile_milliseconds": 5,
 }
 

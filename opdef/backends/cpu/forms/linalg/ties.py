@@ -18,7 +18,7 @@ from opdef.core.dtypes import real_dtype
 from opdef.ops.linalg.spectrum import tie_tolerance
 from opdef.ops.linalg.tie_search import accuracy_of
 
-_TERMS: dict[str, Any] = {"nanoseconds": 1, "call_microseconds": 25}
+_TERMS: dict[str, Any] = {"nanoseconds": 1, "call_microseconds": 40}
 
 
 def _narrow(values: Array, nested: bool) -> float:
