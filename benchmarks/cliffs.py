@@ -94,7 +94,8 @@ def new_batch_sizes(rng: np.random.Generator) -> None:
 
 def first_result() -> None:
     ours, plain = (
-        float(subprocess.check_output([sys.executable, "-c", FIRST_RESULT.format(optimize=flag)])) for flag in (True, False)
+        float(subprocess.check_output([sys.executable, "-c", FIRST_RESULT.format(optimize=flag)]))
+        for flag in (True, False)
     )
     print(f"A first result: {ours:.2f} s, and {plain:.2f} s with optimize=False")
 

@@ -27,6 +27,10 @@ _MAX_WORKING_NUMBER = 2**256
 _MAX_CASES = 32
 
 
+class SizeNotKnownError(InvalidArgumentError):
+    """A symbolic dim was compared, or taken for a number."""
+
+
 class Atom(NamedTuple):
     """A factor that polynomial arithmetic cannot open: a name, or a function of dims."""
 
@@ -112,7 +116,7 @@ class Dim:
         return self.text
 
     def _unknown(self, *_: object) -> NoReturn:
-        raise InvalidArgumentError(
+        raise SizeNotKnownError(
             f"the size of dim {self} is not known until the program is fed; compute with it using "
             "+, -, *, //, %, opdef.min_dim and opdef.max_dim, or use it as a number, as in `x / n` or `np.sqrt(n)`"
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Collection
 from typing import NamedTuple
 
 from opdef.core.collector import collector_paused
@@ -17,6 +18,7 @@ from opdef.runtime.feeds import FeedSignature, bind_dims
 from opdef.runtime.folded import FoldedValues, has_room
 from opdef.runtime.lowered import LoweredGraph
 from opdef.runtime.lowering import lower, lower_part
+from opdef.runtime.open_sizes import Resizer
 from opdef.runtime.parts import cut_into_parts
 from opdef.runtime.passes import NO_EFFORT, Effort, run_passes
 from opdef.runtime.passes.constants import MAX_FOLDED_BYTES, SMALL_BYTES, Folding
@@ -27,7 +29,7 @@ from opdef.runtime.scope import Snapshot
 
 # A training step gets its kernels once, as if for this many runs. If they changed on the way, a run that
 # was resumed from a file would round otherwise than one that went on.
-TRAINING_RUNS = 20
+TRAINING_RUNS = 100
 
 
 class PlanFamily:
@@ -69,12 +71,13 @@ class CachedPlan:
         return_numpy: bool,
         *_also_depends_on: object,
         part: SizedPart | None = None,
+        open_dims: Collection[str] = (),
     ) -> None:
         self._program, self._place, self._optimize, self._return_numpy = program, place, optimize, return_numpy
         self._fetches = [program.var(name) for name in fetches]
         self._feeds = {program.var(name): FeedSignature(tuple(shape), device) for name, shape, device in signature}
         self._views = [position for position, fetch in enumerate(self._fetches) if _is_view_of_data(fetch)]
-        self._part = part
+        self._part, self._open_dims = part, open_dims
         self._plan: Plan | None = None
         self._terms: _Terms | None = None
         self._reconsider_at = 0.0
@@ -82,6 +85,9 @@ class CachedPlan:
         self.runs = 0.0
         self._family = family
         family.members[id(self)] = self
+
+    def count_run(self) -> None:
+        self.runs += 1
 
     def current(self, snapshot: Snapshot) -> Plan | None:
         plan = self._plan
@@ -105,7 +111,7 @@ class CachedPlan:
     def _make(self, terms: _Terms, snapshot: Snapshot, limit: float) -> tuple[Plan, float]:
         """The plan, and the run at which to make it again."""
         part = self._part
-        if part is None and (parts := cut_into_parts(self._program, self._fetches)):
+        if part is None and not self._open_dims and (parts := cut_into_parts(self._program, self._fetches)):
             return CutPlan(self._place, parts, bind_dims(self._feeds), self._feeds, self._for_part, limit), math.inf
         others = self._family.folded_for(snapshot)
         moments = []
@@ -113,7 +119,7 @@ class CachedPlan:
 
         def lowered() -> LoweredGraph:
             if part is None:
-                return lower(self._program, self._fetches, self._feeds, self._place)
+                return lower(self._program, self._fetches, self._feeds, self._place, self._open_dims)
             graph, found = lower_part(part.part, self._feeds, self._place, part.sizes)
             sizes.update(found)
             return graph
@@ -131,6 +137,7 @@ class CachedPlan:
             moments.append(count.reconsider_at)
             plan = make_plan(graph, self._feeds, self._return_numpy, self._views, part is None or part.is_last)
             plan.assumed, plan.folded, plan.sizes = folding.assumed, folded, sizes
+            plan.resizer = Resizer(plan, graph) if self._open_dims else None
             folding.release(folding.kept)
             return plan
 

@@ -8,7 +8,7 @@ from opdef.core import Array, Input, KernelContext, Operand, OpMaker, Output, ke
 from opdef.core.bodies import Body, Closure
 from opdef.core.call import builder_of, expand_composite, known_zeros
 from opdef.core.closed import trace
-from opdef.core.meta import is_concrete
+from opdef.core.dims import names_in
 from opdef.core.node import metas_of
 from opdef.core.op_maker import read_schema
 from opdef.core.slots import Slots
@@ -33,7 +33,8 @@ def nested(ctx: KernelContext, X: list[Array], body: Closure) -> list[Array]:
 def expanded(graph: LoweredGraph, node: LoweredNode) -> Slots[Operand]:
     metas, node_count, dim_count = metas_of(node.results), len(graph.nodes), len(graph.dim_sources)
     results = expand_composite(graph, node.schema, node.operands, node.attrs, metas)
-    if len(graph.dim_sources) == dim_count and all(is_concrete(x.shape) for x in itertools.chain(*metas)):
+    names = names_in(dim for x in itertools.chain(*metas) for dim in x.shape)
+    if len(graph.dim_sources) == dim_count and names <= graph.stand_ins.keys():
         return results
     del graph.nodes[node_count:]
     read = [value for value in dict.fromkeys(node.read_operands()) if not value.known_zero]

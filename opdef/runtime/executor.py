@@ -16,10 +16,11 @@ from opdef.core.flags import Flags, current_flags
 from opdef.core.machine import memory_bytes
 from opdef.core.threads import limit_blas_threads
 from opdef.graph.program import Program, Reference
-from opdef.runtime.cached_plan import CachedPlan, PlanFamily
+from opdef.runtime.cached_plan import CachedPlan
 from opdef.runtime.feeds import prepare_feed
 from opdef.runtime.remote import RemoteDevice, Request
 from opdef.runtime.scope import Scope
+from opdef.runtime.shared_plans import PlanLibrary, SharedPlan
 from opdef.runtime.timing import StepTime, Timer
 
 PLAN_CACHE_SIZE = 64
@@ -45,7 +46,7 @@ class Executor:
         self._optimize = optimize
         self._default_memory_limit = memory_bytes() if device is HOST else math.inf
         self.scope = Scope()
-        self._cached_plan = functools.lru_cache(PLAN_CACHE_SIZE)(functools.partial(CachedPlan, PlanFamily()))
+        self._cached_plan = functools.lru_cache(PLAN_CACHE_SIZE)(PlanLibrary().plans_for)
 
     @property
     def place(self) -> str:
@@ -94,7 +95,7 @@ class Executor:
         cached, arrays = self._prepare(program, feed, fetch_list, return_numpy, flags)
         snapshot, limit = self.scope._snapshot(), flags.memory_limit or self._default_memory_limit
         plan = cached.for_next_run(snapshot, limit)
-        cached.runs += 1
+        cached.count_run()
         if plan.peak_bytes > limit:
             source = "" if flags.memory_limit else ", what this machine or container has"
             raise ResourceExhaustedError(
@@ -135,7 +136,7 @@ class Executor:
         fetch_list: FetchList | None,
         return_numpy: bool,
         flags: Flags,
-    ) -> tuple[CachedPlan, dict[str, Array]]:
+    ) -> tuple[CachedPlan | SharedPlan, dict[str, Array]]:
         fetches = _checked_fetches(program, feed, fetch_list)
         place = get_device(self._place)
         arrays, signature = {}, []

@@ -11,11 +11,12 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
+from opdef.core.attr_types import with_sizes
 from opdef.core.call import promoted
 from opdef.core.context import as_opdef_error
 from opdef.core.cuts import LeadingCut
 from opdef.core.devices import HOST, Array, Device, Resident
-from opdef.core.dims import symbol
+from opdef.core.dims import substitute, symbol
 from opdef.core.kernels import Kernel, KernelRequest
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.node import Builder, Node, building, metas_of
@@ -68,7 +69,10 @@ class LoweredNode(Node):
             self._read = super().read_operands()
 
     def request(self) -> KernelRequest:
-        return KernelRequest(self.schema, metas_of(self.operands), metas_of(self.results), self.attrs)
+        metas = metas_of(self.operands), metas_of(self.results)
+        if self.schema.kernels and (sizes := getattr(self.all_results()[0].builder, "stand_ins", None)):
+            metas = with_sizes(metas, sizes)
+        return KernelRequest(self.schema, *metas, self.attrs)
 
 
 Replacement: TypeAlias = Slots[Operand] | None
@@ -90,6 +94,11 @@ class LoweredGraph(Builder):
         """Nodes are not merged into a group that needs more than this in memory at once."""
         self.why_not_compiled = ""
         """If the reason is one for all the nodes."""
+        self.stand_ins: Mapping[str, int] = {}
+        """For each open dim, the size that the plan is made with."""
+        self.open_metas: dict[Operand, TensorMeta] = {}
+        self.open_attrs: dict[Node, Mapping[str, Any]] = {}
+        self.calls_to_check: list[Any] = []
         self.owner: Node
         """The operator that new nodes are part of."""
         self._numbers = itertools.count()
@@ -177,7 +186,8 @@ def inherit_name(new: Operand, old: Operand) -> Operand:
 
 
 def size_in_bytes(value: Operand) -> int:
-    return math.prod(value.meta.shape) * value.meta.dtype.itemsize
+    size: int = math.prod(value.meta.shape) * value.meta.dtype.itemsize
+    return size if type(size) is int else substitute(size, getattr(value.builder, "stand_ins", {}))  # type: ignore[return-value]
 
 
 class GroupKernel(abc.ABC):
@@ -189,6 +199,11 @@ class GroupKernel(abc.ABC):
     is_builtin = True
     """Whether all its parts are."""
     scratch_bytes = 0
+    takes_other_sizes = False
+
+    def resized(self, sizes: Mapping[str, int]) -> GroupKernel:
+        """For other sizes of the open dims, if it `takes_other_sizes`."""
+        return self
 
     @abc.abstractmethod
     def __call__(self, inputs: list[Array], outputs: list[Array]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from opdef.core.attr_types import dim_names
@@ -21,16 +21,24 @@ from opdef.graph.program import Program, builder_for
 from opdef.graph.variable import Variable
 from opdef.runtime.feeds import FeedSignature, bind_dims
 from opdef.runtime.lowered import UNKNOWN_DIM, Leaf, LoweredGraph, inherit_name
+from opdef.runtime.open_sizes import calls_to_check
 from opdef.runtime.parts import Part
 
 
 def lower(
-    program: Program, fetches: Sequence[Variable], feeds: Mapping[Variable, FeedSignature], place: Device
+    program: Program,
+    fetches: Sequence[Variable],
+    feeds: Mapping[Variable, FeedSignature],
+    place: Device,
+    open_dims: Collection[str] = (),
 ) -> LoweredGraph:
+    """The `open_dims` stay symbols, and the sizes that the feeds give them only stand in."""
     # Nodes needed only for their shapes are inferred too, so that bad feeds never go unnoticed.
     ops = ancestors(fetches, builder_for(program).dependencies)
     has_updates = any(slot.updates for schema in {op.schema for op in ops} for slot in schema.outputs)
-    return _Lowering(feeds, place, bind_dims(feeds)).lower(ops, fetches, updates_behind(fetches) if has_updates else {})
+    lowering = _Lowering(feeds, place, bind_dims(feeds))
+    lowering.graph.stand_ins = {name: int(lowering.sizes.pop(name)) for name in open_dims}
+    return lowering.lower(ops, fetches, updates_behind(fetches) if has_updates else {})
 
 
 def lower_part(
@@ -74,6 +82,8 @@ class _Lowering(Replay):
         graph = self.graph
         graph.fetches = [self.value_of(variable) for variable in fetches]
         graph.updates = {old.name: self.value_of(new) for old, new in updates.items()}
+        if graph.stand_ins:
+            graph.calls_to_check = calls_to_check(graph.nodes)
         graph.drop_dead_nodes()
         self._check_everything_is_known()
         return graph
@@ -82,7 +92,7 @@ class _Lowering(Replay):
         if not isinstance(old, Variable):
             return super().leaf(old)
         feed = self._feeds.get(old)
-        shape = feed.shape if feed else substitute_shape(old.shape, self.sizes)
+        shape = feed.shape if feed and not self.graph.stand_ins else substitute_shape(old.shape, self.sizes)
         source = old.stored if old.stored and old.kind == "constant" else old
         leaf = Leaf(self.graph, old.name, TensorMeta(shape, old.dtype), source)
         if old.kind == "data" and not feed:
@@ -124,7 +134,9 @@ class _Lowering(Replay):
         if (variable.meta, value.meta) in self._fitting:
             return
         for declared, size in zip(variable.shape, value.shape, strict=False):
-            if is_symbol(declared) and isinstance(size, int):
+            if is_symbol(declared) and (isinstance(size, int) or self.graph.stand_ins) and declared != size:
+                if str(declared) in self.graph.stand_ins:
+                    raise UnimplementedError(f"dim {declared} must be {size}, and cannot be open")
                 self.sizes.setdefault(str(declared), size)
         expected = TensorMeta(substitute_shape(variable.shape, self.sizes), variable.dtype)
         if value.dtype != expected.dtype or unify_shapes(expected.shape, value.shape) is None:
@@ -141,7 +153,8 @@ class _Lowering(Replay):
             raise NotFoundError(f"the fetches need a feed for {', '.join(missing)}")
         for node in self.graph.nodes if self._has_open_dims else ():
             dims = [dim for value in (*node.all_operands(), *node.all_results()) for dim in value.shape]
-            names = sorted((names_in(dims) | dim_names(tuple(node.attrs.values()))) - self.graph.dim_sources.keys())
+            used = names_in(dims) | dim_names(tuple(node.attrs.values()))
+            names = sorted(used.difference(self.graph.dim_sources, self.graph.stand_ins))
             if any(name.startswith(UNKNOWN_DIM) for name in names):
                 raise PreconditionNotMetError(LEFT_UNKNOWN).at(node.schema.type, node.origin)
             if names:

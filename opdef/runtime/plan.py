@@ -61,6 +61,8 @@ class Plan:
     sizes: Mapping[str, DimLike] = field(default_factory=dict)
     """For a part of a run, the size of each dim name that it knows."""
     why_not_compiled: str = ""
+    resizer: Any = None
+    """For a plan with open dims, what makes it serve other sizes."""
     verified: bool = False
     """Whether a run has confirmed that every kernel returns what was inferred."""
 

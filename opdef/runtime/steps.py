@@ -14,6 +14,7 @@ from opdef.core.context import KernelContext, PlannedBody, as_opdef_error, check
 from opdef.core.devices import HOST, Device, read_only
 from opdef.core.dtypes import NAMES
 from opdef.core.errors import OpdefError
+from opdef.core.meta import TensorMeta
 from opdef.core.operand import Operand
 from opdef.core.registry import is_builtin
 from opdef.core.slots import Slots
@@ -88,6 +89,16 @@ class KernelStep(Step):
         self.bodies = {name: self._context.planned_body(name) for name in node.bodies()}
         self._on_host = node.device is HOST
         self._plain_inputs, self._plain_output = node.schema.has_plain_inputs, node.schema.has_one_result
+
+    def resized(self, node: LoweredNode, sizes: Mapping[str, int], registers: list[Any]) -> Step:
+        """The step for a copy of its node that has other shapes. Those of shape-only inputs go into `registers`."""
+        step = type(self)(node, self._inputs, self._outputs, self._wanted)
+        step.frees, step._context._spare = self.frees, self._context._spare
+        if node.schema.has_shape_only_input:
+            for register, value in zip(self.reads, node.all_operands(), strict=True):
+                if isinstance(registers[register], TensorMeta):
+                    registers[register] = value.meta
+        return step
 
     def offer(self, spare: set[int]) -> None:
         """Tell the kernel which of its inputs are in registers that nothing reads after it."""
@@ -193,6 +204,11 @@ class GroupStep(Step):
         self.op_type, self.kernel_name = node.schema.type, node.kernel.name
         self._metas = [value.meta for value in node.all_results()]
         self._overwrites: dict[int, int] = {}
+
+    def resized(self, node: LoweredNode, sizes: Mapping[str, int], registers: list[Any]) -> Step:
+        step = GroupStep(node, self.group.resized(sizes), self.reads, self.writes)
+        step.frees = self.frees
+        return step
 
     def overwrite(self, spare: Container[int]) -> int:
         """Plan to write outputs over those inputs whose registers are `spare`. Returns the bytes that saves."""

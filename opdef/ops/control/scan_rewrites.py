@@ -45,7 +45,7 @@ def used_results(op: PlannedOp) -> Results:
 @rewrite(Scan)
 def invariants_once(op: PlannedOp) -> Results:
     # A loop of no steps must not raise what they would.
-    if not (op.length and op.body.has_invariants):
+    if op.length == 0 or not op.body.has_invariants:
         return None
     return ops.scan(op.Init, op.Xs, body=op.body.with_invariants_computed(), length=op.length, reverse=op.reverse)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,7 +103,6 @@ class Factor(NamedTuple):
 
 @composite(Einsum)
 def contract(X: list[Operand], *, subscripts: str) -> Operand:
-    # With a GradOpMaker beside it, this is only expanded once sizes are known.
     equation, dtype = read_equation(subscripts, [x.shape for x in X]), X[0].dtype
     working = np.dtype(float) if dtype in BOOL else accumulator_dtype(dtype)
     factors = [_as_factor(x.astype(working), letters) for x, letters in zip(X, equation.inputs, strict=True)]
@@ -123,8 +122,8 @@ def _without(letters: str, dropped: str) -> str:
     return "".join(letter for letter in letters if letter not in dropped)
 
 
-def _count(equation: Equation, letters: str) -> int:
-    return int(math.prod(equation.shape_of(letters)))
+def _count(equation: Equation, letters: str) -> Any:
+    return math.prod(equation.shape_of(letters))
 
 
 def _reshaped(value: Operand, shape: Sequence[int]) -> Operand:
@@ -147,12 +146,20 @@ def _needed(equation: Equation, factors: Sequence[Factor], used: Sequence[int]) 
     return equation.output + "".join(factor.letters for index, factor in enumerate(factors) if index not in used)
 
 
+_SIZE_IF_OPEN = 1000
+"""A dim that a plan leaves open is likely to be a batch."""
+
+
 def _cost(equation: Equation, factors: Sequence[Factor], pair: Sequence[int]) -> tuple[int, int]:
     """Greedily: first by how much the product adds to the memory held, then by its multiplications."""
     left, right = (factors[index].letters for index in pair)
     both = distinct(left + right)
     product = _among(both, _needed(equation, factors, pair))
-    return _count(equation, product) - _count(equation, left) - _count(equation, right), _count(equation, both)
+    made, first, second, products = (
+        math.prod(size if isinstance(size, int) else _SIZE_IF_OPEN for size in equation.shape_of(letters))
+        for letters in (product, left, right, both)
+    )
+    return made - first - second, products
 
 
 def _multiply(equation: Equation, left: Factor, right: Factor, kept: str) -> Factor:

@@ -10,6 +10,7 @@ from opdef.core.errors import PreconditionNotMetError
 from opdef.core.flags import current_flags
 from opdef.core.jit import RunCount
 from opdef.runtime.lowered import LoweredGraph, size_in_bytes
+from opdef.runtime.open_sizes import put_in_sizes
 from opdef.runtime.passes.broadcasts import delay_broadcasts
 from opdef.runtime.passes.constants import Folding
 from opdef.runtime.passes.duplicates import merge_duplicates
@@ -57,6 +58,8 @@ def run_passes(graph: LoweredGraph, effort: Effort, folding: Folding, count: Run
         raise PreconditionNotMetError(
             f"composites or rewrites lead to others without end: there are more after {MAX_ROUNDS} rounds"
         ).at(culprit.schema.type, culprit.origin)
+    if graph.stand_ins:
+        put_in_sizes(graph)
     select_kernels(graph, effort.tuned)
     if simplify and effort.group_bytes:
         graph.group_bytes = effort.group_bytes

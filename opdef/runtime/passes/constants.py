@@ -18,6 +18,7 @@ from opdef.core.pieces import running_piece
 from opdef.core.registry import is_builtin
 from opdef.graph.variable import Variable
 from opdef.runtime.lowered import Leaf, LoweredGraph, LoweredNode, Replacement, size_in_bytes
+from opdef.runtime.open_sizes import has_open_dims
 from opdef.runtime.scope import Snapshot, read_parameter
 
 # A cached plan keeps what it has folded, so large values are left to each run.
@@ -59,6 +60,8 @@ class Folding:
         def fold(node: LoweredNode) -> Replacement:
             read = node.read_operands()
             if not (read or _is_small_source(node)) or not all(map(is_steady, read)) or not node.is_pure:
+                return None
+            if graph.stand_ins and has_open_dims(node):
                 return None
             if not uses:
                 uses.update([*graph.roots(), *[value for other in nodes for value in other.all_operands()]])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from opdef.core.attr_types import attr_identity
+from opdef.core.meta import is_concrete
 from opdef.core.operand import Operand
 from opdef.runtime.lowered import LoweredGraph, LoweredNode, Replacement
 
@@ -25,7 +26,7 @@ def merge_duplicates(graph: LoweredGraph) -> None:
 
 def _identity(value: Operand) -> object:
     """Each literal in a program is a constant of its own, so small ones count by their bits."""
-    if value.producer is None and value.meta.size <= _MAX_COMPARED_SIZE:
+    if value.producer is None and is_concrete(value.shape) and value.meta.size <= _MAX_COMPARED_SIZE:
         constant = value.constant_value
         if constant is not None:
             return value.meta, constant.tobytes()

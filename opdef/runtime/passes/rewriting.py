@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from opdef.core.context import as_opdef_error
-from opdef.core.errors import PreconditionNotMetError
+from opdef.core.dims import SizeNotKnownError
+from opdef.core.errors import PreconditionNotMetError, UnimplementedError
 from opdef.core.kernels import has_only_builtin_kernels
 from opdef.core.node import building
 from opdef.core.operand import Operand
@@ -52,9 +53,13 @@ def apply_rewrites(graph: LoweredGraph, is_short_of_memory: bool) -> bool:
             return None
         graph.owner = node.owner
         for rule in rules_of(node.schema):
+            if graph.stand_ins and not is_builtin(rule):
+                raise UnimplementedError(f"rewrite {rule.__name__} may need every size")
             try:
                 results = _apply(rule, node, plan)
             except Exception as error:
+                if graph.stand_ins and isinstance(error, SizeNotKnownError):
+                    continue
                 failure = as_opdef_error(error, f"rewrite {rule.__name__}")
                 raise failure.at(node.owner.schema.type, node.origin) from failure.__cause__
             if results is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import textwrap
@@ -15,15 +16,16 @@ from opdef.backends.cpu.codegen.function import ALIGNMENT
 from opdef.backends.cpu.codegen.machine_code import vector_bytes
 from opdef.backends.cpu.regions.callbacks import Callback
 from opdef.backends.cpu.regions.code import Code, Region
-from opdef.backends.cpu.regions.layouts import layout_of
+from opdef.backends.cpu.regions.layouts import Layouts
 from opdef.backends.cpu.regions.parts import Part, Port, nested_parts
 from opdef.backends.cpu.regions.referrals import FLAG_DTYPE, Referrals
 from opdef.backends.cpu.regions.writer import Stack, is_embedded
+from opdef.core.attr_types import with_sizes
 from opdef.core.cuts import LeadingCut
 from opdef.core.devices import Array
 from opdef.core.dtypes import DType, real_dtype
 from opdef.core.locks import new_lock
-from opdef.core.meta import TensorMeta
+from opdef.core.meta import TensorMeta, substitute_shape
 from opdef.core.operand import Operand
 from opdef.core.threads import map_ranges, most_threads
 from opdef.graph.printing import format_node
@@ -58,7 +60,7 @@ class _Call(NamedTuple):
 class RegionKernel(GroupKernel):
     """It takes the sizes of its batch and the lengths of its loops from its arrays, and one code serves them all."""
 
-    __name__ = "compiled"
+    __name__, takes_other_sizes = "compiled", True
 
     def __init__(self, group: NodeGroup, parts: Sequence[Part], margins: Mapping[int, Widths]) -> None:
         """An output with `margins` is written into the middle of an array with so many zeros around it."""
@@ -73,7 +75,8 @@ class RegionKernel(GroupKernel):
         flags = Operand(outputs[0].value.builder, "", TensorMeta(space, FLAG_DTYPE))
         ports = [*inputs, *outputs, *([Port(flags, tuple(range(len(space))))] if space else [])]
         dtypes = [_wide(x.value.dtype) if at - len(inputs) in sums else x.value.dtype for at, x in enumerate(ports)]
-        scans = [part for part in parts if "length" in part.attrs and part.bodies]
+        scans = [part for part in parts if part.open_length is not None]
+        self._lengths = {part: part.attrs["length"] for part in scans}
         self._region = Region(parts, inputs, outputs, ports, dtypes, sums, scans)
         self._group_inputs = {value: at for at, value in enumerate(group.inputs)}
         self._positions = [self._group_inputs[port.value] for port in inputs]
@@ -81,9 +84,12 @@ class RegionKernel(GroupKernel):
         self.is_builtin = all(part.node.kernel.is_builtin for part in every)
         self._has_loops = any(part.bodies for part in parts)
         self._most_lanes = _lanes_for(every, self._has_loops) if space else 1
+        self._layouts = Layouts(ports, len(space), self._most_lanes)
+        self._entry_seconds = sum(part.cost.work for part in parts) + 1e-10
         self._codes: dict[object, Code] = {}
         self._calls: dict[object, _Call] = {}
         self._compiling = new_lock()
+        self._referrals = functools.cache(functools.partial(Referrals, parts, outputs, sums))
         used = {*outputs, *(port for part in parts for port in part.reads)}
         self.scratch_bytes = self._buffer_bytes([port for port in made if port.is_stack and port in used])
         if space and not self._has_loops and not margins:
@@ -98,6 +104,15 @@ class RegionKernel(GroupKernel):
             is_narrow = _wide(port.value.dtype) != port.value.dtype
             total += is_narrow * 2 * port.value.meta.size * port.value.dtype.itemsize
         return int(total) if total > _UNCOUNTED_BYTES else 0
+
+    def resized(self, sizes: Mapping[str, int]) -> RegionKernel:
+        twin = copy.copy(self)
+        twin._space = substitute_shape(self._region.parts[0].open_space, sizes)
+        twin._lengths = {part: with_sizes(part.open_length, sizes) for part in self._lengths}
+        if (twin._space, twin._lengths) == (self._space, self._lengths):
+            return self
+        twin._calls = {}
+        return twin
 
     def may_overwrite(self, input_index: int, output_index: int) -> bool:
         # Lanes overlap, and marked entries are computed again.
@@ -140,50 +155,39 @@ class RegionKernel(GroupKernel):
             for _, own in found[1:]:
                 totals[at] += own[at]
         if any(is_flagged for is_flagged, _ in found):
-            fed = [inputs[self._group_inputs[value]] for value, _ in self._referrals.fed]
-            self._referrals.settle(flags, code.warners, fed, totals)
+            referrals = self._referrals()
+            fed = [inputs[self._group_inputs[value]] for value, _ in referrals.fed]
+            referrals.settle(flags, self._lengths, code.warners, fed, totals)
         for at in region.sums:
             if totals[at] is not outputs[at]:
                 outputs[at][...] = totals[at]
 
-    @functools.cached_property
-    def _referrals(self) -> Referrals:
-        return Referrals(self._region.parts, self._region.outputs, self._region.sums)
-
     def _prepare(self, key: object, arrays: Sequence[Array], outputs: Sequence[Array]) -> _Call:
-        region = self._region
-        shapes = dict(zip(region.ports, (x.shape for x in (*arrays, *outputs)), strict=False))
-        found = {axis: size for port, shape in shapes.items() for axis, size in zip(port.cuts, shape, strict=False)}
-        space = tuple(found.get(axis, size) for axis, size in enumerate(self._space))
-        lengths = {part: part.attrs["length"] for part in region.scans}
-        written = zip([*(x.shape for x in outputs), space], region.dtypes[len(arrays) :], strict=False)
-        strides = [*(x.strides for x in arrays), *(_dense_strides(*meta) for meta in written)]
-        for at in self._margins:
-            strides[len(arrays) + at] = outputs[at].strides
-        layout = layout_of(space, region.ports, strides, self._most_lanes)
-        with self._compiling:
-            if layout[:2] not in self._codes:
-                _keep(self._codes, layout[:2], Code(region, layout.lanes, layout.accesses))
-            code = self._codes[layout[:2]]
-        seconds = layout.lanes * sum(part.cost.work for part in region.parts) + 1e-9
+        region, first = self._region, len(arrays)
+        # A stretch passes a piece of the first axis.
+        space = self._space
+        if self.cut:
+            space = next(x.shape[0] for x, port in zip(arrays, region.inputs, strict=True) if 0 in port.cuts), *space[1:]
+        strides = [x.strides for x in (*arrays, *outputs)] + [_dense_strides(space, FLAG_DTYPE)] * bool(space)
+        for at in region.sums:
+            strides[first + at] = _dense_strides(outputs[at].shape, region.dtypes[first + at])
+        layout = self._layouts.of(space, strides)
+        if (code := self._codes.get(layout[:2])) is None:
+            with self._compiling:
+                code = self._codes.get(layout[:2]) or Code(region, layout.lanes, layout.accesses)
+                _keep(self._codes, layout[:2], code)
+        seconds = layout.lanes * self._entry_seconds
         grain = math.ceil(GRAIN_SECONDS / seconds)
         # Threads that share totals must not meet in one of them.
-        private = [at for at in region.sums if layout.accesses[len(arrays) + at].outer[:1] != (None,)]
-        grain = max(
-            [
-                grain,
-                *(
-                    _TERMS_PER_PRIVATE_TOTAL * outputs[at].size // (layout.lanes * region.outputs[at].size)
-                    for at in private
-                    if region.outputs[at].cuts
-                ),
-            ]
-        )
+        private = [at for at in region.sums if layout.accesses[first + at].outer[:1] != (None,)]
+        for at in private:
+            grain = max(grain, _TERMS_PER_PRIVATE_TOTAL * outputs[at].size // (layout.lanes * region.outputs[at].size))
         unit = layout.sets // layout.sizes[0] if len(private) < len(region.sums) else 1
-        table = np.array([*lengths.values(), *layout.sizes, *layout.table], np.int64)
+        table = np.array([*self._lengths.values(), *layout.sizes, *layout.table], np.int64)
         most = max(grain, int(_MOST_SECONDS / seconds))
-        call = _Call(code, space, lengths, table, layout.sets, -(-grain // unit) * unit, most, private)
-        return _keep(self._calls, key, call)  # type: ignore[no-any-return]
+        call = _Call(code, space, self._lengths, table, layout.sets, -(-grain // unit) * unit, most, private)
+        _keep(self._calls, key, call)
+        return call
 
     def summary(self) -> str:
         count = len(nested_parts(self._region.parts))
@@ -254,11 +258,10 @@ def _abandon(callback: Callback | None) -> None:
         callback.is_abandoned = True
 
 
-def _keep(known: dict[object, Any], key: object, value: Any) -> Any:
+def _keep(known: dict[object, Any], key: object, value: Any) -> None:
     if len(known) >= _KEPT_LAYOUTS:
         known.clear()
     known[key] = value
-    return value
 
 
 def _leading_cut(size: int, group: NodeGroup, region: Region, read: Sequence[Port]) -> LeadingCut | None:

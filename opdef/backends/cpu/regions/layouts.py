@@ -38,38 +38,50 @@ class Layout(NamedTuple):
         return math.prod(self.sizes[:-1]) * self.sets_per_row
 
 
-def layout_of(space: Sequence[int], ports: Sequence[Port], strides: Sequence[Sequence[int]], most_lanes: int) -> Layout:
-    axes: list[tuple[int, list[int]]] = []
-    for axis, size in enumerate(space):
-        steps = [
-            own[port.cuts.index(axis)] if axis in port.cuts else 0 for port, own in zip(ports, strides, strict=True)
-        ]
-        if axes and axes[-1][1] == [size * step for step in steps]:
-            axes[-1] = axes[-1][0] * size, steps
-        elif size > 1:
-            axes.append((size, steps))
-    axes = axes or [(1, [0] * len(ports))]
-    if 2 * axes[-1][0] < most_lanes:
-        axes.append(axes.pop(max(range(len(axes)), key=lambda axis: axes[axis][0])))
-    table: list[int] = []
+class Layouts:
+    """Those of one region. A call with a new size asks for one, so what does not change is worked out once."""
 
-    def unless(is_loose: bool, stride: int) -> int | None:
-        if is_loose and stride:
-            table.append(stride)
-            return None
-        return stride
-
-    accesses = []
-    for at, (port, own) in enumerate(zip(ports, strides, strict=True)):
-        along = [steps[at] for _, steps in axes]
-        # A stride that spans a dim whose size may change changes with it.
-        least = min([abs(stride) for stride in (*along, *own[: port.is_stack]) if stride], default=math.inf)
-        outer = tuple([unless(True, stride) for stride in along[:-1]])
-        lane = unless(abs(along[-1]) > 4 * port.size * port.value.dtype.itemsize, along[-1])
-        core = [
-            unless(True, stride) if dim < port.is_stack else 0 if size == 1 else unless(abs(stride) > least, stride)
-            for dim, (size, stride) in enumerate(zip(port.meta.shape, own, strict=True))
+    def __init__(self, ports: Sequence[Port], axes: int, most_lanes: int) -> None:
+        self._most_lanes = most_lanes
+        self._dims = [[port.cuts.index(axis) if axis in port.cuts else None for port in ports] for axis in range(axes)]
+        # For each array: the widest gap between entries that is fixed, and the dims of an entry that have a stride.
+        self._entries = [
+            (4 * x.size * x.value.dtype.itemsize, x.is_stack, [size > 1 for size in x.meta.shape]) for x in ports
         ]
-        accesses.append(Access(outer, lane, tuple(core)))
-    lanes = min(most_lanes, 1 << axes[-1][0].bit_length() - 1)
-    return Layout(lanes, tuple(accesses), tuple(size for size, _ in axes), table)
+
+    def of(self, space: Sequence[int], strides: Sequence[Sequence[int]]) -> Layout:
+        sizes, steps = self._axes(space, strides)
+        table, accesses = [], []
+        for (widest_gap, is_stack, is_long), own, *along in zip(self._entries, strides, *steps, strict=True):
+            # A stride that spans a dim whose size may change changes with it.
+            least = min(filter(None, map(abs, (*along, *own[:is_stack]))), default=math.inf) if any(is_long) else 0
+            core = [stride if counts else 0 for stride, counts in zip(own, is_long, strict=True)]
+            limits = [*[0] * (len(along) - 1), widest_gap, *[least] * len(core)]
+            if is_stack:
+                core[0], limits[len(along)] = own[0], 0
+            kept: list[int | None] = []
+            for stride, limit in zip((*along, *core), limits, strict=True):
+                if abs(stride) > limit:
+                    table.append(stride)
+                kept.append(None if abs(stride) > limit else stride)
+            accesses.append(Access(tuple(kept[: len(along) - 1]), kept[len(along) - 1], tuple(kept[len(along) :])))
+        return Layout(min(self._most_lanes, 1 << sizes[-1].bit_length() - 1), tuple(accesses), tuple(sizes), table)
+
+    def _axes(self, space: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[list[int], list[list[int]]]:
+        """The size of each, and every array's stride along it. The last is long enough for the lanes, if any is."""
+        sizes: list[int] = []
+        steps: list[list[int]] = []
+        for size, dims in zip(space, self._dims, strict=True):
+            along = [0 if dim is None else own[dim] for dim, own in zip(dims, strides, strict=True)]
+            if steps and steps[-1] == [size * step for step in along]:
+                sizes[-1], steps[-1] = sizes[-1] * size, along
+            elif size > 1:
+                sizes.append(size)
+                steps.append(along)
+        if not sizes:
+            return [1], [[0] * len(strides)]
+        if 2 * sizes[-1] < self._most_lanes:
+            longest = sizes.index(max(sizes))
+            sizes.append(sizes.pop(longest))
+            steps.append(steps.pop(longest))
+        return sizes, steps

@@ -50,7 +50,7 @@ def merge_regions(graph: LoweredGraph) -> None:
     _leave_out_views_at_the_ends(graph, parts, joins)
     members = [node for node in graph.nodes if node in parts]
     offers = []
-    for group in find_groups(graph, members, joins, kind=lambda node: parts[node].space, most=MOST_NODES):
+    for group in find_groups(graph, members, joins, kind=lambda node: parts[node].open_space, most=MOST_NODES):
         saving = _saving(group, parts)
         if saving < 0 or all(node.kernel.is_view for node in group.nodes):
             _tell(group, "a call of generated code would cost more than it saves")
@@ -68,6 +68,7 @@ def _lone_pads(graph: LoweredGraph, parts: Mapping[Node, Part]) -> dict[Operand,
     """For each value that nothing reads but a `pad` with zeros, that node. A region writes such a value in its place."""
     pads = [node for node in graph.nodes if node.schema is Pad.schema and node not in parts and node.kernel.is_builtin]
     readers = graph.readers() if pads else {}
+    pads = [node for node in pads if node not in graph.open_attrs]
     zeros = [node for node in pads if node.attrs["mode"] == "constant" and repr(node.attrs["constant_values"]) == "0"]
     return {node.operands[0][0]: node for node in zeros if readers[node.operands[0][0]] == 1}
 

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 from opdef.backends.cpu import forms  # noqa: F401
 from opdef.backends.cpu.codegen.forms import FORMS, Form
 from opdef.backends.cpu.codegen.tensors import TINY_ELEMENTS
+from opdef.core.attr_types import dim_names
 from opdef.core.closed import Graph
 from opdef.core.cuts import Cuttable
 from opdef.core.devices import HOST
+from opdef.core.dims import DimLike, is_symbol
 from opdef.core.dtypes import HALF
 from opdef.core.errors import OpdefError
 from opdef.core.jit import RunCount
@@ -23,7 +25,7 @@ from opdef.core.operand import Operand
 from opdef.core.registry import is_builtin
 from opdef.core.slots import regrouped
 from opdef.ops.control.scan import Scan
-from opdef.runtime.lowered import LoweredNode
+from opdef.runtime.lowered import LoweredGraph, LoweredNode
 from opdef.runtime.lowering import lower_graph
 from opdef.runtime.passes import Effort, run_passes
 from opdef.runtime.passes.constants import Folding
@@ -109,6 +111,9 @@ class Part:
     space: tuple[int, ...] = ()
     labels: Cuttable = Cuttable((), ())  # noqa: RUF009
     bodies: dict[str, Body] = dataclasses.field(default_factory=dict)
+    open_space: tuple[DimLike, ...] = ()
+    open_length: DimLike | None = None
+    """The space, and the steps of a scan outside any body, in terms of the plan's open dims."""
 
     @functools.cached_property
     def reads(self) -> list[Port]:
@@ -192,6 +197,7 @@ def part_of(
         part.labels = labels
         resizing = labels if form.runs_bodies else labels._replace(bodies={})
         part.attrs = resizing.attrs_for(node, [port.meta for port in (*part.inputs, *part.outputs)])
+    _follow_open_dims(part, has_stacks)
     if not part.ask(form.when):
         raise Unsuited("the generated form does not cover this call")
     if form.takes_cores:
@@ -199,6 +205,35 @@ def part_of(
         if part.batch_ranks[-1] is None or part.longest_side > limit:
             raise Unsuited("LAPACK and BLAS are faster on matrices of this size")
     return part
+
+
+def _follow_open_dims(part: Part, has_stacks: bool) -> None:
+    """Only the sizes of the batch and the length of a scan may change without changing the code."""
+    node = part.node
+    graph = node.all_results()[0].builder
+    assert isinstance(graph, LoweredGraph)
+    attrs = graph.open_attrs.get(node, node.attrs)
+    part.open_space, part.open_length = (
+        part.space,
+        attrs["length"] if has_stacks and node.schema is Scan.schema else None,
+    )
+    if not graph.stand_ins:
+        return
+    sizes: dict[int | None, set[DimLike]] = {axis: set() for axis in (None, *range(len(part.space)))}
+    for port in (*part.inputs, *part.outputs):
+        shape = graph.open_metas.get(port.value, port.value.meta).shape
+        for size, axis in list(zip(shape, port.cuts or [None] * len(shape), strict=True))[port.is_stack :]:
+            sizes[axis].add(size)
+    is_sound = is_concrete(tuple(sizes.pop(None))) and all(len(found) == 1 for found in sizes.values())
+    part.open_space = tuple(found.pop() for found in sizes.values())
+    for name, value in attrs.items():
+        if isinstance(value, Graph) and value.dim_names and part.form and part.form.runs_bodies:
+            entry = {str(size): 1 for size in part.open_space if is_symbol(size)}
+            is_sound = is_sound and value.dim_names <= entry.keys() and value.with_sizes(entry) == part.attrs[name]
+        elif not isinstance(value, Graph) and dim_names(value):
+            is_sound &= name in (*part.labels.resized, *part.labels.attrs) or value is part.open_length
+    if not is_sound:
+        raise Unsuited("a size that differs between runs is not that of its batch")
 
 
 def add_bodies(part: Part, in_lanes: bool) -> Part:

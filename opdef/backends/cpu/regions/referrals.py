@@ -9,7 +9,7 @@ import contextvars
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from opdef.core.kernels import Kernel
 from opdef.core.pieces import Notice, current_piece, running_piece
 from opdef.core.threads import limit_blas_threads, map_ranges
 from opdef.runtime.feeds import FeedSignature
-from opdef.runtime.piece_graph import CutNode, piece_graph
+from opdef.runtime.piece_graph import CutNode, piece_dim, piece_graph
 from opdef.runtime.plan import Plan
 from opdef.runtime.planner import make_plan
 
@@ -42,17 +42,27 @@ def warning_flag(number: int) -> int:
 
 class Referrals:
     def __init__(self, parts: Sequence[Part], outputs: Sequence[Port], sums: Sequence[int]) -> None:
-        def dims(ports: Sequence[Port]) -> list[Any]:
-            return [port.cuts or (None,) * port.value.ndim for port in ports]
+        # The steps of a loop count as further axes, so that the piece serves any length.
+        axes = range(len(parts[0].space))
+        self._loops = {part.open_length: part for part in parts if part.open_length is not None}
+        step_axes = {length: len(axes) + at for at, length in enumerate(self._loops)}
+
+        def cut_node(part: Part) -> CutNode:
+            steps = step_axes.get(part.open_length)
+            sides = [[port.cuts or (None,) * port.value.ndim for port in side] for side in (part.inputs, part.outputs)]
+            if steps is None:
+                return CutNode(part.node, part.labels, *sides)
+            ports = zip((part.inputs, part.outputs), sides, strict=True)
+            sides = [[(steps, *x[1:]) if port.is_stack else x for port, x in zip(*pair, strict=True)] for pair in ports]
+            return CutNode(part.node, part.labels._replace(attrs={"length": piece_dim(steps)}), *sides)
 
         self._parts, self._outputs, self._sums = parts, outputs, sums
-        cut_nodes = (CutNode(part.node, part.labels, dims(part.inputs), dims(part.outputs)) for part in parts)
-        self._piece, self.fed = piece_graph(cut_nodes, [port.value for port in outputs])
+        self._piece, fed = piece_graph(map(cut_node, parts), [port.value for port in outputs])
+        self.fed = [(value, [axis if axis in axes else None for axis in cuts]) for value, cuts in fed]
         self._plan = functools.lru_cache(8)(self._make_plan)
         self._at_once = 1 + _ELEMENTS_AT_ONCE // max(part.size for part in parts)
         # Entries that differ along other axes too cannot share a piece, since some tensor has those but not these.
         every = [set(cuts) for cuts in (*(cuts for _, cuts in self.fed), *(port.cuts for port in outputs))]
-        axes = range(len(parts[0].space))
         self._together = [axis for axis in axes if all((axis in cuts) == (axes[-1] in cuts) for cuts in every)]
 
     def _make_plan(self, sizes: tuple[int, ...]) -> Plan:
@@ -76,14 +86,19 @@ class Referrals:
         return dataclasses.replace(kernel, function=run)
 
     def settle(
-        self, flags: NDArray[np.uint32], warners: Sequence[Part], inputs: Sequence[Array], outputs: Sequence[Array]
+        self,
+        flags: NDArray[np.uint32],
+        lengths: Mapping[Part, int],
+        warners: Sequence[Part],
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
     ) -> None:
         """`inputs` follow `fed`. A sum among `outputs` lacks the terms of the referred entries."""
         marked = np.flatnonzero(flags)
         marks = flags.ravel()[marked]
         referred = marked[marks & REFERRED != 0]
         suspects = [marked[marks & (warning_flag(at) | REFERRED) == warning_flag(at)] for at in range(len(warners))]
-        run = functools.partial(self._run, flags.shape, inputs)
+        run = functools.partial(self._run, flags.shape, tuple(lengths[part] for part in self._loops.values()), inputs)
         warnings: Warnings = {}
         if any(map(len, suspects)):
             # A warning names the first matrix, whichever kind of mark that has.
@@ -95,14 +110,20 @@ class Referrals:
             warn_user(source, notice)
 
     def _run(
-        self, space: tuple[int, ...], inputs: Sequence[Array], entries: Entries, outputs: Sequence[Array] | None
+        self,
+        space: tuple[int, ...],
+        lengths: tuple[int, ...],
+        inputs: Sequence[Array],
+        entries: Entries,
+        outputs: Sequence[Array] | None,
     ) -> Warnings:
         pieces = list(self._pieces(space, entries))
 
         def run_pieces(start: int, stop: int) -> list[tuple[Warnings, list[Any]]]:
             # A loop's body may have referrals of its own.
             return [
-                contextvars.copy_context().run(self._run_piece, index, inputs, outputs) for index in pieces[start:stop]
+                contextvars.copy_context().run(self._run_piece, index, lengths, inputs, outputs)
+                for index in pieces[start:stop]
             ]
 
         warnings: Warnings = {}
@@ -126,7 +147,11 @@ class Referrals:
                 yield tuple(along[alike[start : start + self._at_once]] for along in index)
 
     def _run_piece(
-        self, index: tuple[Entries, ...], inputs: Sequence[Array], outputs: Sequence[Array] | None
+        self,
+        index: tuple[Entries, ...],
+        lengths: tuple[int, ...],
+        inputs: Sequence[Array],
+        outputs: Sequence[Array] | None,
     ) -> tuple[Warnings, list[Any]]:
         long_axis = self._together[0]
         sizes = tuple(len(index[0]) if axis == long_axis else 1 for axis in range(len(index)))
@@ -144,7 +169,7 @@ class Referrals:
             feeds[str(number)] = np.moveaxis(moved[where], range(len(dims)), dims)
         _entries.set(index)
         with running_piece(range(0)) as piece:
-            results = self._plan(sizes).evaluate(feeds)
+            results = self._plan(sizes + lengths).evaluate(feeds)
         terms = []
         for at, (output, port, result) in enumerate(zip(outputs or (), self._outputs, results, strict=False)):
             (moved, where, _), (entries, *_) = batch_first(output, port.cuts), batch_first(result, port.cuts)

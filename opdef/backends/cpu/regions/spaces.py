@@ -39,6 +39,7 @@ def choose_spaces(graph: LoweredGraph) -> dict[Node, Part]:
 class _Choice:
     def __init__(self, graph: LoweredGraph) -> None:
         self.parts: dict[Node, Part] = {}
+        self._open_metas = graph.open_metas
         self._labels = functools.cache(cuttable)
         self._users: defaultdict[Operand, list[LoweredNode]] = defaultdict(list)
         candidates, leaders = [], []
@@ -52,7 +53,7 @@ class _Choice:
             values = [*node.read_operands(), *node.all_results()]
             for value in values:
                 self._users[value].append(node)
-            is_large = any(value.meta.size > MOST_ALONE for value in values[form.looks_up :])
+            is_large = any(x.meta.size > MOST_ALONE or x in graph.open_metas for x in values[form.looks_up :])
             if form.runs_bodies or (is_large and form.nanoseconds > _LEAST_LEADING_NANOSECONDS):
                 urgency = 0 if form.runs_bodies else 1 if form.takes_cores else 3 if self._is_flat(node) else 2
                 leaders.append((urgency, -form.nanoseconds, len(leaders), node))
@@ -75,6 +76,14 @@ class _Choice:
         sizes = {label: size for value, dims in ordered for label, size in zip(dims, value.shape, strict=True)}
         return {label: size for label, size in sizes.items() if label is not None and _can_be_batch(label, labels)}
 
+    def _open_labels(self, node: LoweredNode) -> set[Hashable]:
+        labels = self._labels(node)
+        tensors = zip((*node.all_operands(), *node.all_results()), (*labels.inputs, *labels.outputs), strict=True)
+        shapes = ((self._open_metas[x].shape, dims) for x, dims in tensors if x in self._open_metas)
+        return {
+            label for shape, dims in shapes for size, label in zip(shape, dims, strict=True) if type(size) is not int
+        }
+
     def _is_flat(self, node: LoweredNode) -> bool:
         """Whether every dim can be the batch, and the last ones, which all tensors have or lack alike, are long."""
         labels, sizes = self._labels(node), self._usable(node)
@@ -94,7 +103,7 @@ class _Choice:
             batch = {label: size for label, size in sizes.items() if isinstance(label, BatchDim)}
             is_enough = math.prod(batch.values()) >= _FEWEST_ENTRIES
             sizes = batch if is_enough else dict(sorted(sizes.items(), key=lambda pair: pair[1])[-1:])
-        chosen = set(sizes) if is_flat else _enough_labels(node, labels, sizes)
+        chosen = set(sizes) if is_flat else _enough_labels(node, labels, sizes, self._open_labels(node))
         axes = {label: axis for axis, label in enumerate(label for label in sizes if label in chosen)}
         space = tuple(sizes[label] for label in axes)
         if math.prod(space) < (_FEWEST_ENTRIES_OF_LOOP if form.runs_bodies else _FEWEST_ENTRIES):
@@ -148,15 +157,17 @@ def _can_be_batch(label: Hashable, labels: Cuttable) -> bool:
     )
 
 
-def _enough_labels(node: LoweredNode, labels: Cuttable, sizes: Mapping[Hashable, int]) -> set[Hashable]:
-    """The longest ones, until an entry is small."""
+def _enough_labels(
+    node: LoweredNode, labels: Cuttable, sizes: Mapping[Hashable, int], needed: set[Hashable]
+) -> set[Hashable]:
+    """Those that are needed, and the longest ones until an entry is small."""
     values = (*node.all_operands(), *node.all_results())
     # What no label reaches is shared by the entries, or counts the steps of a loop.
     tensors = [
         (x, dims) for x, dims in zip(values, (*labels.inputs, *labels.outputs), strict=True) if set(dims) - {None}
     ]
     steps = node.attrs.get("length") if node.schema.bodies else None
-    chosen: set[Hashable] = set()
+    chosen = needed & sizes.keys()
     for label in sorted(sizes, key=lambda label: -sizes[label]):
         entry = max(
             math.prod(
