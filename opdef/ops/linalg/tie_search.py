@@ -19,9 +19,9 @@ NODES = 7
 RATIOS = 1.6 ** -np.arange(NODES)
 WEIGHTS = np.array([np.prod([other / (other - one) for other in RATIOS if other != one]) for one in RATIOS])
 """Lagrange's, for the value at zero."""
-_MOST_STEPS = 72
+MOST_STEPS = 72
 # It is no simple fraction, so that a value which is moved does not land on another.
-_FIRST_STEP = 0.1931
+FIRST_STEP = 0.1931
 
 
 class Accuracy(NamedTuple):
@@ -129,7 +129,7 @@ class Search:
         return _largest((total - total.conj().mT) * (self._tied & ~np.eye(count, dtype=bool)))
 
     def _longest(self, start: Values) -> Values:
-        return _FIRST_STEP * start / np.maximum(self._spread.max(-1), 1)
+        return FIRST_STEP * start / np.maximum(self._spread.max(-1), 1)
 
     def _at(self, steps: Values, vectors: list[Values] | None = None) -> Evaluation:
         shifted = (self._values + steps[:, None] * self._spread).astype(self._values.dtype)
@@ -141,7 +141,7 @@ class Search:
         scale = np.where(self._norm > 0, self._norm, 1.0)
         if not (small := active & (scale < 0.01)).any():
             return scale
-        found = self._at(np.where(small, _FIRST_STEP * scale, 0))
+        found = self._at(np.where(small, FIRST_STEP * scale, 0))
         distance = self._reach_of(found).max(-1) / _largest(found.gradients[0])
         return np.where(small & (distance > 100 * scale), np.minimum(distance, 1), scale)
 
@@ -150,7 +150,7 @@ class Search:
         window: list[list[Values]] = []
         before: list[Values] = []
         rises = np.zeros(len(active), int)
-        for turn in range(_MOST_STEPS):
+        for turn in range(MOST_STEPS):
             if not active.any():
                 return
             step = longest * RATIOS[1] ** turn
@@ -263,11 +263,16 @@ def _spread(close: Values, values: Values, singular: bool) -> Values:
     return (together & (below.T if singular else below)).sum(-1) + _at_zero(close, together)
 
 
-def _turned(vectors: Sequence[Values], alike: Values, singular: bool) -> list[Values]:
-    """Another basis for each cluster: a reflection in a direction that favours no vector."""
-    together, count = _clusters(alike), alike.shape[-1]
+def reflected_direction(count: int, dtype: DType) -> Values:
+    """One that favours no vector."""
     places = np.arange(count)
-    direction = 1.5 + np.cos(2.4 * places) * (np.exp(1j * (places + 1)) if vectors[0].dtype.kind == "c" else 1)
+    return 1.5 + np.cos(2.4 * places) * (np.exp(1j * (places + 1)) if dtype.kind == "c" else 1)
+
+
+def _turned(vectors: Sequence[Values], alike: Values, singular: bool) -> list[Values]:
+    """Another basis for each cluster, by a reflection."""
+    together, count = _clusters(alike), alike.shape[-1]
+    direction = reflected_direction(count, vectors[0].dtype)
     lengths = together @ abs(direction) ** 2
     reflection = np.eye(count) - 2 * together * np.outer(direction, direction.conj()) / lengths[..., None]
     reflection = np.where((together.sum(-1) > 1)[..., None], reflection, np.eye(count))

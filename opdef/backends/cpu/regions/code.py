@@ -44,8 +44,8 @@ class Region(NamedTuple):
 
 
 class Code:
-    def __init__(self, region: Region, lanes: int, accesses: Sequence[Access]) -> None:
-        self._region, self._lanes, self._accesses = region, lanes, accesses
+    def __init__(self, region: Region, lanes: int, accesses: Sequence[Access], searches: bool) -> None:
+        self._region, self._lanes, self._accesses, self._searches = region, lanes, accesses, searches
         self.run = Compiled(self._write, lanes)
         writer = self._writer
         self.extras, self.sites, self.warners = writer.extras, writer.sites, writer.warners
@@ -60,6 +60,7 @@ class Code:
         *outer, row_size = [next(numbers) for _ in range(1 + len(self._accesses[0].outer))]
         steps = {port: lengths[part] for part in region.scans for port in (*part.inputs, *part.outputs)}
         self._writer = writer = Writer(caller, len(region.ports) + 1, bool(region.parts[0].space), lengths)
+        writer.searches = self._searches
         arrays, moves = [], []
         for at, (port, dtype, access) in enumerate(zip(region.ports, region.dtypes, self._accesses, strict=True)):
             given = [next(numbers) if x is None else x for x in (*access.outer, access.lane, *access.own)]

@@ -18,7 +18,7 @@ from opdef.backends.cpu.regions.callbacks import Callback
 from opdef.backends.cpu.regions.code import Code, Region
 from opdef.backends.cpu.regions.layouts import Layouts
 from opdef.backends.cpu.regions.parts import Part, Port, nested_parts
-from opdef.backends.cpu.regions.referrals import FLAG_DTYPE, Referrals
+from opdef.backends.cpu.regions.referrals import FLAG_DTYPE, Referrals, TieCount
 from opdef.backends.cpu.regions.writer import Stack, is_embedded
 from opdef.core.attr_types import with_sizes
 from opdef.core.cuts import LeadingCut
@@ -88,7 +88,7 @@ class RegionKernel(GroupKernel):
         self._entry_seconds = sum(part.cost.work for part in parts) + 1e-10
         self._codes: dict[object, Code] = {}
         self._calls: dict[object, _Call] = {}
-        self._compiling = new_lock()
+        self._compiling, self._ties = new_lock(), TieCount(every)
         self._referrals = functools.cache(functools.partial(Referrals, parts, outputs, sums))
         used = {*outputs, *(port for part in parts for port in part.reads)}
         self.scratch_bytes = self._buffer_bytes([port for port in made if port.is_stack and port in used])
@@ -122,28 +122,41 @@ class RegionKernel(GroupKernel):
         arrays = [inputs[at] for at in self._positions]
         if self._margins:
             outputs = [_interior(x, self._margins[at]) if at in self._margins else x for at, x in enumerate(outputs)]
-        key = *[x.strides for x in arrays], *[x.shape for x in arrays], *[x.shape for x in outputs]
-        call = self._calls.get(key) or self._prepare(key, arrays, outputs)
-        code, region = call.code, self._region
-        callback = Callback(code.sites) if code.calls_python else None
-        fixed = call.table, callback, callback and callback.mailbox
+        region = self._region
         if not self._space:
-            code.run((*arrays, *outputs, *fixed, *_extras(call)))
+            call = self._call_for(arrays, outputs, searches=False)
+            call.code.run((*arrays, *outputs, *_further_objects(call, _callback_for(call))))
             return
         totals = outputs.copy()
         for at in region.sums:
             wide = region.dtypes[len(arrays) + at]
             totals[at] = outputs[at] if wide == outputs[at].dtype else np.empty(outputs[at].shape, wide)
-            totals[at].fill(0)
-        flags = np.zeros(call.space, FLAG_DTYPE) if code.has_flags else call.table
+        searches = self._ties.are_usual
+        flags = self._run_batch(call := self._call_for(arrays, totals, searches), arrays, totals)
+        if flags is not None and not searches and self._ties.repay_search(flags):
+            flags = self._run_batch(call := self._call_for(arrays, totals, True), arrays, totals)
+        if flags is not None:
+            referrals = self._referrals()
+            fed = [inputs[self._group_inputs[value]] for value, _ in referrals.fed]
+            referrals.settle(flags, self._lengths, call.code.warners, fed, totals)
+        for at in region.sums:
+            if totals[at] is not outputs[at]:
+                outputs[at][...] = totals[at]
+
+    def _run_batch(self, call: _Call, arrays: list[Array], outputs: list[Array]) -> NDArray[np.uint32] | None:
+        """Returns the flags of the entries, if any is set."""
+        callback = _callback_for(call)
+        flags = np.zeros(call.space, FLAG_DTYPE) if call.code.has_flags else call.table
+        for at in self._region.sums:
+            outputs[at].fill(0)
 
         def run_sets(start: int, stop: int) -> tuple[int, list[Array]]:
-            own = totals.copy()
+            own = outputs.copy()
             for at in call.private if start else ():
-                own[at] = np.zeros(totals[at].shape, totals[at].dtype)
+                own[at] = np.zeros(outputs[at].shape, outputs[at].dtype)
             try:
-                return code.run((*arrays, *own, flags, *fixed, *_extras(call)), start, stop), own
-            except BaseException:
+                return call.code.run((*arrays, *own, flags, *_further_objects(call, callback)), start, stop), own
+            except KeyboardInterrupt:
                 _abandon(callback)
                 raise
 
@@ -153,29 +166,27 @@ class RegionKernel(GroupKernel):
             _abandon(callback)
         for at in call.private:
             for _, own in found[1:]:
-                totals[at] += own[at]
-        if any(is_flagged for is_flagged, _ in found):
-            referrals = self._referrals()
-            fed = [inputs[self._group_inputs[value]] for value, _ in referrals.fed]
-            referrals.settle(flags, self._lengths, code.warners, fed, totals)
-        for at in region.sums:
-            if totals[at] is not outputs[at]:
-                outputs[at][...] = totals[at]
+                outputs[at] += own[at]
+        return flags if any(is_flagged for is_flagged, _ in found) else None
 
-    def _prepare(self, key: object, arrays: Sequence[Array], outputs: Sequence[Array]) -> _Call:
+    def _call_for(self, arrays: Sequence[Array], outputs: Sequence[Array], searches: bool) -> _Call:
+        key = *[x.strides for x in arrays], *[x.shape for x in arrays], searches
+        if (call := self._calls.get(key)) is None:
+            _keep(self._calls, key, call := self._prepare(arrays, outputs, searches))
+        return call
+
+    def _prepare(self, arrays: Sequence[Array], outputs: Sequence[Array], searches: bool) -> _Call:
         region, first = self._region, len(arrays)
         # A stretch passes a piece of the first axis.
         space = self._space
         if self.cut:
             space = next(x.shape[0] for x, port in zip(arrays, region.inputs, strict=True) if 0 in port.cuts), *space[1:]
         strides = [x.strides for x in (*arrays, *outputs)] + [_dense_strides(space, FLAG_DTYPE)] * bool(space)
-        for at in region.sums:
-            strides[first + at] = _dense_strides(outputs[at].shape, region.dtypes[first + at])
         layout = self._layouts.of(space, strides)
-        if (code := self._codes.get(layout[:2])) is None:
-            with self._compiling:
-                code = self._codes.get(layout[:2]) or Code(region, layout.lanes, layout.accesses)
-                _keep(self._codes, layout[:2], code)
+        kind = layout.lanes, layout.accesses, searches
+        with self._compiling:
+            code = self._codes.get(kind) or Code(region, *kind)
+            _keep(self._codes, kind, code)
         seconds = layout.lanes * self._entry_seconds
         grain = math.ceil(GRAIN_SECONDS / seconds)
         # Threads that share totals must not meet in one of them.
@@ -185,9 +196,7 @@ class RegionKernel(GroupKernel):
         unit = layout.sets // layout.sizes[0] if len(private) < len(region.sums) else 1
         table = np.array([*self._lengths.values(), *layout.sizes, *layout.table], np.int64)
         most = max(grain, int(_MOST_SECONDS / seconds))
-        call = _Call(code, space, self._lengths, table, layout.sets, -(-grain // unit) * unit, most, private)
-        _keep(self._calls, key, call)
-        return call
+        return _Call(code, space, self._lengths, table, layout.sets, -(-grain // unit) * unit, most, private)
 
     def summary(self) -> str:
         count = len(nested_parts(self._region.parts))
@@ -245,11 +254,16 @@ def _dense_strides(shape: Sequence[int], dtype: DType) -> list[int]:
     return [math.prod(shape[dim + 1 :]) * dtype.itemsize for dim in range(len(shape))]
 
 
-def _extras(call: _Call) -> list[Array]:
-    return [
+def _callback_for(call: _Call) -> Callback | None:
+    return Callback(call.code.sites) if call.code.calls_python else None
+
+
+def _further_objects(call: _Call, callback: Callback | None) -> list[Any]:
+    extras = (
         np.empty(call.lengths[x.loop] * x.step_bytes + ALIGNMENT, np.uint8) if isinstance(x, Stack) else x
         for x in call.code.extras
-    ]
+    )
+    return [call.table, callback, callback and callback.mailbox, *extras]
 
 
 def _abandon(callback: Callback | None) -> None:
@@ -259,7 +273,7 @@ def _abandon(callback: Callback | None) -> None:
 
 
 def _keep(known: dict[object, Any], key: object, value: Any) -> None:
-    if len(known) >= _KEPT_LAYOUTS:
+    if len(known) >= _KEPT_LAYOUTS and key not in known:
         known.clear()
     known[key] = value
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from opdef.backends.cpu import forms  # noqa: F401
 from opdef.backends.cpu.codegen.forms import FORMS, Form
 from opdef.backends.cpu.codegen.tensors import TINY_ELEMENTS
+from opdef.backends.cpu.regions.limits import search_graph
 from opdef.core.attr_types import dim_names
 from opdef.core.closed import Graph
 from opdef.core.cuts import Cuttable
@@ -21,10 +22,12 @@ from opdef.core.errors import OpdefError
 from opdef.core.jit import RunCount
 from opdef.core.labels import labels_of
 from opdef.core.meta import TensorMeta, is_concrete
+from opdef.core.node import building
 from opdef.core.operand import Operand
 from opdef.core.registry import is_builtin
 from opdef.core.slots import regrouped
 from opdef.ops.control.scan import Scan
+from opdef.ops.linalg.ties import LimitAtTies
 from opdef.runtime.lowered import LoweredGraph, LoweredNode
 from opdef.runtime.lowering import lower_graph
 from opdef.runtime.passes import Effort, run_passes
@@ -134,6 +137,19 @@ class Part:
         """Of a core."""
         tensors = zip((*self.inputs, *self.outputs), self.batch_ranks, strict=True)
         return int(max([side for port, rank in tensors for side in port.meta.shape[rank or 0 :]], default=1))
+
+    @functools.cached_property
+    def search(self) -> Body | None:
+        """For `limit_at_ties`, what finds the limits in the lanes."""
+        if self.node.schema is not LimitAtTies.schema or self.node.operands[1][0].dtype.kind == "c":
+            return None
+        metas = [port.meta for port in (*self.inputs, *self.outputs)]
+        attrs = self.labels.attrs_for(self.node, metas) if self.space else self.attrs
+        try:
+            with building(None, self.node.origin):
+                return _body(search_graph(regrouped(metas, self.node.operands), attrs), in_lanes=True)
+        except Unsuited:
+            return None
 
     def ask(self, question: Any) -> bool:
         """One of the form's functions of metas and attrs. No function means yes."""

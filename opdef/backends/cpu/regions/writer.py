@@ -31,7 +31,7 @@ from opdef.backends.cpu.codegen.tensors import (
 from opdef.backends.cpu.codegen.transposing import put_out, taken_in
 from opdef.backends.cpu.codegen.values import BOOL, DOUBLE, INDEX, any_lane, constant
 from opdef.backends.cpu.regions.callbacks import POLL, Place, Site
-from opdef.backends.cpu.regions.parts import Part, Port
+from opdef.backends.cpu.regions.parts import Body, Part, Port
 from opdef.backends.cpu.regions.referrals import FLAG_DTYPE, REFERRED, warning_flag
 from opdef.core.meta import TensorMeta
 from opdef.core.operand import Operand
@@ -72,6 +72,7 @@ class Writer:
     extras: What a call passes after its other objects: constants, and a buffer for each `Stack`.
     sites: The nodes whose kernels the code may call, for a batch of one.
     flags: For a batch, what the reference kernels are asked about each lane.
+    searches: Whether limits at ties are found in the lanes, or left to the reference kernel.
     destinations: The results of the region that loops stack, in the arrays that they are to end in.
     """
 
@@ -82,7 +83,7 @@ class Writer:
         self.sites: list[Site] = []
         self.warners: list[Part] = []
         self.flags = Variable(0, FLAG_DTYPE)
-        self.has_flags = self.polls = False
+        self.has_flags = self.polls = self.searches = self._is_trial = False
         self.destinations: dict[Port, Array] = {}
         self._places: list[tuple[Place, Index | None]] = []
         self._patience = Variable(_NANOSECONDS_BETWEEN_POLLS, INDEX, lanes=1)
@@ -160,6 +161,10 @@ class Writer:
         if part.form is None:
             return self._from_kernel(ctx, inputs, [None] * len(part.outputs), True)
         results = _over_cores(ctx, inputs) if part.form.takes_cores else _emitted(ctx, inputs)
+        if self.searches and part.search:
+            results = self._with_limits(ctx, part.search, inputs, results)
+        if self._is_trial:
+            ctx.warned = constant(False, BOOL)
         is_referred, is_warned = (flag.number is None or bool(flag.number) for flag in (ctx.referred, ctx.warned))
         if self._is_batch and (is_referred or is_warned):
             self.has_flags = True
@@ -175,6 +180,20 @@ class Writer:
             if is_referred:
                 results = self._from_kernel(ctx, inputs, results, ctx.referred)
         return results
+
+    def _with_limits(self, ctx: Context, search: Body, inputs: list[Any], plain: list[Array]) -> list[Array]:
+        """Only the lanes that the search leaves unsettled stay referred. What its trial values would warn of is dropped."""
+        results, unsettled = [new(*meta, current().lanes) for meta in ctx.outputs], Variable(False, BOOL)
+        for result, x in zip(results, plain, strict=True):
+            fill(result, x)
+        with when(any_lane(ctx.referred)):
+            was_trial, self._is_trial = self._is_trial, True
+            *limits, flag = self.write(search.parts, dict(zip(search.inputs, inputs, strict=True)), search.outputs)
+            self._is_trial, unsettled.value = was_trial, flag[()]
+            for result, limit in zip(results, limits, strict=True):
+                fill(result, limit)
+        ctx.referred = unsettled.value
+        return [stored(x) if is_tiny(x.shape, x.lanes) else x.settle() for x in results]
 
     def _from_kernel(self, ctx: Context, inputs: list[Any], results: list[Any], condition: Number) -> list[Any]:
         """`results`, or where the condition holds those of the node's kernel."""
