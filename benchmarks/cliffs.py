@@ -5,9 +5,9 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
-import warnings
 
 import numpy as np
 

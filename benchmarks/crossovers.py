@@ -1,9 +1,9 @@
-"""Prints how many times faster each small-matrix kernel is than the reference kernel, size by size.
+"""Prints how many times faster the generated code of each matrix op is than the reference kernel, size by size.
 
     python benchmarks/crossovers.py [op ...] [--dtypes float64 complex128] [--sizes 2 3 4]
 
 Both run through the optimising executor, on the same threads, and are timed by the processor time they use.
-A size at which the kernel is not chosen is in brackets.
+A size at which no code is generated is left empty.
 """
 
 from __future__ import annotations
@@ -19,12 +19,11 @@ from numpy.typing import NDArray
 
 import opdef
 from opdef import ops
-from opdef.backends.cpu.small import Crossover
-from opdef.core import TensorMeta
+from opdef.core import jit
 from opdef.core.threads import limit_blas_threads
 from opdef.ops.linalg.funmh import Funmh
 
-SIZES = (2, 3, 4, 8, 16, 32, 64, 128)
+SIZES = (2, 3, 4, 8, 16, 24, 32, 48, 64, 96, 128)
 ELEMENTS = 2**17
 REPEATS = 5
 
@@ -73,6 +72,8 @@ CASES: dict[str, tuple[Callable[[Array], list[Array]], Callable[..., Any]]] = {
     "svd_grad": (singular_factors, lambda u, s, v: ops.svd_grad(u, s, v, u, s, v)),
     "solve": (lambda x: [x, x[..., :1].copy()], ops.solve),
     "solve_triangular": (triangular_system, lambda a, b: ops.solve_triangular(a, b, lower=True)),
+    "qr": (general, ops.qr),
+    "expm": (general, ops.expm),
     "inv": (general, ops.inv),
     "det": (general, ops.det),
     "cofactors": (general, lambda x: opdef.gradients(ops.det(x), [x])),
@@ -91,21 +92,20 @@ def measure(op: str, dtype: str, size: int) -> str:
     with opdef.program_guard(program):
         outputs = function(*(opdef.data(name, array.shape, array.dtype) for name, array in feed.items()))
     fetches = list(outputs) if isinstance(outputs, Sequence) else [outputs]
-    within_limits = []
-
-    def force(crossover: Crossover, *matrices: TensorMeta, **_: float) -> bool:
-        within_limits.append(size <= crossover.limit(matrices[0].dtype))
-        return True
-
     executors = [opdef.Executor(), opdef.Executor()]
+    with mock.patch.object(jit, "PATIENCE", 0):
+        plan = executors[1].explain(program, feed, fetches)
+    if "# compiled" not in plan or "not compiled" in plan:
+        return ""
+    with mock.patch.object(jit, "has_llvm", return_value=False):
+        executors[0].explain(program, feed, fetches)
     seconds = np.empty((REPEATS, 2))
-    for repeat, in_lanes in np.ndindex(seconds.shape):
-        with mock.patch.object(Crossover, "admits", force if in_lanes else lambda *_, **__: False):
-            start = time.process_time()
-            executors[in_lanes].run(program, feed, fetches)
-            seconds[repeat, in_lanes] = time.process_time() - start
-    reference, tuned = seconds.min(axis=0)
-    return f"{reference / tuned:.1f}" if within_limits[0] else f"({reference / tuned:.1f})"
+    for repeat, is_compiled in np.ndindex(seconds.shape):
+        start = time.process_time()
+        executors[is_compiled].run(program, feed, fetches)
+        seconds[repeat, is_compiled] = time.process_time() - start
+    reference, compiled = seconds.min(axis=0)
+    return f"{reference / compiled:.1f}"
 
 
 def main() -> None:
@@ -120,10 +120,7 @@ def main() -> None:
     print("| --- " * (2 + len(arguments.sizes)) + "|")
     for op in arguments.ops:
         for dtype in arguments.dtypes:
-            cells: list[str] = []
-            for size in arguments.sizes:
-                # Two sizes past the limit are enough to show that it is in the right place.
-                cells.append("" if sum("(" in cell for cell in cells) == 2 else measure(op, dtype, size))
+            cells = [measure(op, dtype, size) for size in arguments.sizes]
             print(f"| {op} | {dtype} | {' | '.join(cells)} |", flush=True)
 
 

@@ -33,8 +33,8 @@ def with_opdef(prefix: str, feed: Feed) -> Run:
     return lambda: executor.run(program, feed)
 
 
-def without_numba(prefix: str, feed: Feed) -> Run:
-    os.environ["NUMBA_DISABLE_JIT"] = "1"
+def without_generated_code(prefix: str, feed: Feed) -> Run:
+    sys.modules["llvmlite"] = None
     return with_opdef(prefix, feed)
 
 
@@ -97,7 +97,7 @@ def compare(paddle: str, model: str) -> str:
     counts = sorted({"1", str(len(os.sched_getaffinity(0)))})
     sides = [
         [(sys.executable, "with_opdef")],
-        [(sys.executable, "without_numba")],
+        [(sys.executable, "without_generated_code")],
         [(paddle, "with_static_executor", threads) for threads in counts],
         [(paddle, "with_predictor", threads, library) for threads in counts for library in ("oneDNN", "MKL")],
     ]
@@ -116,7 +116,7 @@ def main() -> None:
     parser.add_argument("paddle")
     parser.add_argument("models", nargs="+")
     arguments = parser.parse_args()
-    print("| Model | Feed | opdef, ms | Without Numba, ms | Static executor, ms | Predictor, ms |")
+    print("| Model | Feed | opdef, ms | Without `fast`, ms | Static executor, ms | Predictor, ms |")
     print("| --- " * 6 + "|")
     for model in arguments.models:
         print(compare(arguments.paddle, model), flush=True)

@@ -1,4 +1,3 @@
-import re
 import runpy
 from pathlib import Path
 

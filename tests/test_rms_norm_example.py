@@ -1,6 +1,5 @@
 """The plugin of examples/rms_norm, against the formula in NumPy."""
 
-import re
 import runpy
 from pathlib import Path
 

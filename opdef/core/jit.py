@@ -1,7 +1,7 @@
 """When generated code is worth the wait.
 
-Compiling takes from tens of milliseconds to a second. A first run waits for it only if that run ends sooner. A plan that
-is run again is taken to have many more runs ahead, and gets its code once those would repay it.
+Compiling takes from tens of milliseconds to a second. A first run waits for it only if that run ends sooner. A plan
+that is run again is taken to have many more runs ahead, and gets its code once those would repay it.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
 
 from opdef.core.errors import located
 from opdef.core.origin import Origin
@@ -31,7 +31,7 @@ class Piece:
     """The first warning of each node, held back for whoever puts the pieces together."""
     batches: Mapping[int, Sequence[range]] = field(default_factory=dict)
     """In place of `indices`, for a piece cut along several dims: by the number of batch dims, its indices in each."""
-    gathered: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    gathered: Mapping[int, Any] = field(default_factory=dict)
     """In place of both, for entries from anywhere: their indices in some dims. They lie along the first of these."""
     outer: Piece | None = None
     """The piece that this one is a piece of."""
@@ -67,7 +67,7 @@ def in_whole_batch(index: Sequence[SupportsIndex], batch_shape: Sequence[int]) -
     piece = _current.get()
     while piece:
         held_dims = [dim for dim in piece.gathered if dim < len(positions)]
-        if held_dims and batch_shape[held_dims[0]] == len(piece.gathered[held_dims[0]]):
+        if held_dims and batch_shape[held_dims[0]] in (1, len(piece.gathered[held_dims[0]])):
             entry = positions[held_dims[0]]
             positions = [
                 int(piece.gathered[dim][entry]) if dim in held_dims else at for dim, at in enumerate(positions)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from opdef.core.collector import collector_paused
@@ -71,7 +71,7 @@ class CachedPlan:
         return_numpy: bool,
         *_also_depends_on: object,
         part: SizedPart | None = None,
-        open_dims: Collection[str] = (),
+        open_dims: Mapping[str, str] = {},
     ) -> None:
         self._program, self._place, self._optimize, self._return_numpy = program, place, optimize, return_numpy
         self._fetches = [program.var(name) for name in fetches]

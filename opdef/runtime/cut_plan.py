@@ -37,7 +37,7 @@ class SizedPart(NamedTuple):
 
 
 class PartPlans(Protocol):
-    runs: int
+    runs: float
 
     def for_next_run(self, snapshot: Snapshot, limit: float) -> Plan: ...
 

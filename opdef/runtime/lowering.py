@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opdef.core.attr_types import dim_names
 from opdef.core.call import apply_op
 from opdef.core.closed import Graph
 from opdef.core.devices import HOST, Device
-from opdef.core.dims import DimLike, is_symbol, names_in
+from opdef.core.dims import DimLike, is_symbol, names_in, symbol
 from opdef.core.errors import NotFoundError, PreconditionNotMetError, UnimplementedError
 from opdef.core.meta import TensorMeta, is_concrete, substitute_shape, unify_shapes
 from opdef.core.node import Node, ancestors, metas_of, updates_behind
@@ -30,14 +30,15 @@ def lower(
     fetches: Sequence[Variable],
     feeds: Mapping[Variable, FeedSignature],
     place: Device,
-    open_dims: Collection[str] = (),
+    open_dims: Mapping[str, str] = {},
 ) -> LoweredGraph:
-    """The `open_dims` stay symbols, and the sizes that the feeds give them only stand in."""
+    """Each of `open_dims` stays the symbol that it is mapped to, and the size that the feeds give it only stands in."""
     # Nodes needed only for their shapes are inferred too, so that bad feeds never go unnoticed.
     ops = ancestors(fetches, builder_for(program).dependencies)
     has_updates = any(slot.updates for schema in {op.schema for op in ops} for slot in schema.outputs)
     lowering = _Lowering(feeds, place, bind_dims(feeds))
-    lowering.graph.stand_ins = {name: int(lowering.sizes.pop(name)) for name in open_dims}
+    lowering.graph.stand_ins = {name: int(lowering.sizes.pop(name)) for name in set(open_dims.values())}
+    lowering.sizes |= {name: symbol(same) for name, same in open_dims.items() if name != same}
     return lowering.lower(ops, fetches, updates_behind(fetches) if has_updates else {})
 
 

@@ -1,7 +1,7 @@
 """One plan for many sizes of some dims, such as a batch or the length of a loop.
 
-Such a dim is *open*. Lowering and the passes that simplify see it as a symbol, so nothing that they build depends on its
-size. The choice of kernels and the plan are made with a size that stands in for it. A run with other sizes then needs
+Such a dim is *open*. Lowering and the passes that simplify see it as a symbol, so nothing that they build depends on
+its size. Kernels are chosen, and the plan is made, with a size that stands in for it. A run with other sizes then needs
 only new shapes in the steps that have the dim.
 """
 

@@ -28,8 +28,8 @@ RUNS_BEFORE_OWN_PLAN = 200
 class _Template:
     """A plan with open dims, or the knowledge that there is none."""
 
-    def __init__(self, sizes: Mapping[str, int], cached: CachedPlan) -> None:
-        self.sizes, self.cached, self.is_possible = sizes, cached, True
+    def __init__(self, kind: object, sizes: Mapping[str, int], cached: CachedPlan) -> None:
+        self.kind, self.sizes, self.cached, self.is_possible = kind, sizes, cached, True
 
 
 class SharedPlan:
@@ -79,7 +79,7 @@ class _Runs:
         self.is_training = any(map(any, self.names)) and bool(updates_behind(map(program.var, fetches)))
         self.first: dict[str, int] | None = None
         self.varied: set[str] = set()
-        self.templates: dict[object, _Template] = {}
+        self.templates: list[_Template] = []
 
     def open_sizes(self, signature: Signature) -> dict[str, int]:
         """Nothing, if the feeds do not fit or no size has varied."""
@@ -107,7 +107,7 @@ class PlanLibrary:
         optimize: bool,
         *terms: Any,
     ) -> CachedPlan | SharedPlan:
-        def plans(signature: Signature, open_dims: Mapping[str, int] = {}) -> CachedPlan:
+        def plans(signature: Signature, open_dims: Mapping[str, str] = {}) -> CachedPlan:
             return CachedPlan(self._family, program, fetches, signature, place, optimize, *terms, open_dims=open_dims)
 
         if place is not HOST or not optimize:
@@ -122,13 +122,15 @@ class PlanLibrary:
                 for dims, (name, shape, device) in zip(runs.names, signature, strict=True)
             )
 
+        # Dims that have one size are one dim, as the batches of two feeds that were each declared as None.
+        first_of_size = {size: name for name, size in reversed(sizes.items())}
+        open_dims = {name: first_of_size[size] for name, size in sizes.items()}
         stand_ins = {name: _rounded_up(size) for name, size in sizes.items()}
-        known = list(runs.templates.items())
-        near = (x for key, x in known if _is_near(sizes, x.sizes) and key == signature_with(x.sizes))
-        template = runs.templates.get(signature_with(stand_ins)) if runs.is_training else next(near, None)
-        if template is None or template.sizes.keys() != sizes.keys():
-            template = _Template(stand_ins, plans(signature_with(stand_ins), stand_ins))
-            runs.templates = dict([*known[1 - KEPT_TEMPLATES :], (signature_with(stand_ins), template)])
+        kind = tuple(open_dims.items()), signature_with(dict.fromkeys(sizes, 0))
+        fitting = (x for x in runs.templates if x.kind == kind and _serves(x, sizes, stand_ins, runs.is_training))
+        if (template := next(fitting, None)) is None:
+            template = _Template(kind, stand_ins, plans(signature_with(stand_ins), open_dims))
+            runs.templates = [*runs.templates[1 - KEPT_TEMPLATES :], template]
         most_runs = math.inf if runs.is_training else RUNS_BEFORE_OWN_PLAN
         return SharedPlan(template, sizes, functools.partial(plans, signature), most_runs)
 
@@ -140,5 +142,7 @@ def _rounded_up(size: int) -> int:
     return power
 
 
-def _is_near(sizes: Mapping[str, int], stand_ins: Mapping[str, int]) -> bool:
-    return sizes.keys() == stand_ins.keys() and all(1 / _REACH <= sizes[x] / stand_ins[x] <= _REACH for x in sizes)
+def _serves(template: _Template, sizes: Mapping[str, int], stand_ins: Mapping[str, int], is_training: bool) -> bool:
+    if is_training:
+        return template.sizes == stand_ins
+    return all(1 / _REACH <= size / template.sizes[name] <= _REACH for name, size in sizes.items())

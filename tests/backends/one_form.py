@@ -7,8 +7,8 @@ import numpy as np
 import opdef
 from opdef.backends.cpu import forms  # noqa: F401
 from opdef.backends.cpu.codegen.arrays import Array
-from opdef.backends.cpu.codegen.entry import Compiled
 from opdef.backends.cpu.codegen.control import assign, loop
+from opdef.backends.cpu.codegen.entry import Compiled
 from opdef.backends.cpu.codegen.forms import FORMS, FormContext
 from opdef.backends.cpu.codegen.machine_code import vector_bytes
 from opdef.backends.cpu.codegen.values import BOOL

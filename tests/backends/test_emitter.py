@@ -10,8 +10,8 @@ import opdef
 from opdef.backends.cpu.codegen import elementary
 from opdef.backends.cpu.codegen.arrays import Variable, empty
 from opdef.backends.cpu.codegen.calls import subroutine
-from opdef.backends.cpu.codegen.entry import Compiled
 from opdef.backends.cpu.codegen.control import assign, leave_if, loop, when
+from opdef.backends.cpu.codegen.entry import Compiled
 from opdef.backends.cpu.codegen.forms import FORMS, form
 from opdef.backends.cpu.codegen.numbers import abs2, conj, isfinite, sqrt, where
 from opdef.backends.cpu.codegen.values import any_lane

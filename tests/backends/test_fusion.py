@@ -13,11 +13,23 @@ from opdef.backends.cpu.regions import kernel, spaces
 
 FLOATS = ["float32", "float64"]
 RNG = np.random.default_rng(0)
-UNARY = "negative square reciprocal abs sqrt floor ceil trunc round sign signbit relu isnan isinf isfinite".split()
-BINARY = "subtract divide copysign remainder equal not_equal less less_equal greater greater_equal".split()
-OF_BOOLS_TOO = "add multiply maximum minimum where cast logical_and logical_or logical_xor logical_not".split()
-OF_BOOLS = "bitwise_and bitwise_or bitwise_xor invert".split()
-OF_INTEGERS = "subtract negative square abs sign floor_divide remainder less left_shift right_shift".split()
+UNARY = [
+    *("negative", "square", "reciprocal", "abs", "sqrt", "floor", "ceil"),
+    *("trunc", "round", "sign", "signbit", "relu", "isnan", "isinf", "isfinite"),
+]
+BINARY = [
+    *("subtract", "divide", "copysign", "remainder", "equal", "not_equal", "less"),
+    *("less_equal", "greater", "greater_equal"),
+]
+OF_BOOLS_TOO = [
+    *("add", "multiply", "maximum", "minimum", "where", "cast", "logical_and"),
+    *("logical_or", "logical_xor", "logical_not"),
+]
+OF_BOOLS = ["bitwise_and", "bitwise_or", "bitwise_xor", "invert"]
+OF_INTEGERS = [
+    *("subtract", "negative", "square", "abs", "sign", "floor_divide", "remainder"),
+    *("less", "left_shift", "right_shift"),
+]
 
 
 @pytest.fixture(autouse=True)

@@ -76,7 +76,9 @@ class RandomLoop:
                 return opdef.cond(s.real > 0.1, lambda: inner(m, v, s, w), lambda: (m, -v))
             if kind == "while":
                 turns = (s.real > 0).astype("int64") + 1
-                return opdef.while_loop(lambda c: c[0] < turns, lambda c: (c[0] + 1, *inner(*c[1:], s, w)), (0, m, v))[1:]
+                return opdef.while_loop(lambda c: c[0] < turns, lambda c: (c[0] + 1, *inner(*c[1:], s, w)), (0, m, v))[
+                    1:
+                ]
             if kind == "scan":
                 return opdef.scan(lambda c, x: (inner(*c, x, w), None), (m, v), v[:2])[0]
             return m, v

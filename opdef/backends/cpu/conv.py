@@ -67,6 +67,7 @@ class Layout(NamedTuple):
     origins: Array
     """For each filter of a task, where the planes of its group begin."""
     sizes: Array
+    """In the order of `Sizes`."""
     shape: tuple[int, ...]
     planes_size: int
     sums_size: int
@@ -112,9 +113,7 @@ def _layout(
         taps=(plane * plane_size + row_steps[:, None] * pitch + column_steps).ravel(),
         phases=phases,
         origins=np.repeat(np.arange(task_groups) * inputs * len(phases) * plane_size, outputs // groups),
-        sizes=np.array(
-            Sizes(*images[1:], outputs, rows.steps, columns.steps, rows.stride, columns.stride, *task, *counts)
-        ),
+        sizes=np.array([*images[1:], outputs, rows.steps, columns.steps, rows.stride, columns.stride, *task, *counts]),
         shape=(batch, outputs, rows.steps, columns.steps),
         planes_size=planes * plane_size + WIDTH,
         sums_size=FILTERS * sums_per_filter,

@@ -27,7 +27,7 @@ _ELEMENTS_PER_PART = 2**20
 
 
 def _suits(X: TensorMeta, *, UPLO: Triangle) -> bool:
-    return X.size > 0 and X.shape[-1] >= MIN_SIZE
+    return bool(X.size > 0 and X.shape[-1] >= MIN_SIZE)
 
 
 @kernel(Eigh, dtypes=["float32", "complex64"], when=_suits)

@@ -125,7 +125,6 @@ def mean_over_axes(ctx: KernelContext, X: Array, *, axis: Axes, keepdims: bool, 
 @composite(Mean)
 def mean(X: Operand, *, axis: Axes, keepdims: bool, dtype: DType | None) -> Operand:
     result = quotient_dtype(X.dtype) if dtype is None else dtype
-    # With a GradOpMaker beside it, this is only expanded once sizes are known.
     terms, count = X.astype(accumulator_dtype(result)), int(reduced_count(X.shape, axis))
     means, factor = ops.sum(terms, axis, keepdims=keepdims) / count, _shrinking(count)
     shrunk = ops.sum(terms * factor, axis, keepdims=keepdims) / (count * factor)
@@ -161,9 +160,8 @@ def infer_sum_to(X: TensorMeta, *, shape: Shape) -> TensorMeta:
 
 @composite(SumTo)
 def sum_to(X: Operand, *, shape: Shape) -> Operand:
-    # With a GradOpMaker beside it, this is only expanded once sizes are known.
     padded = (1,) * (X.ndim - len(shape)) + shape
-    axes = [axis for axis, size in enumerate(padded) if size != X.shape[axis]]
+    axes = [axis for axis, size in enumerate(padded) if size == 1 != X.shape[axis]]
     total = ops.sum(X, axes, keepdims=True) if axes else X
     return total if total.shape == shape else ops.reshape(total, shape)
 

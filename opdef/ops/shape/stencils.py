@@ -1,4 +1,4 @@
-"""The gradient of a difference of neighbours adds up shifted copies of one tensor. Each can be a view of it, padded once."""
+"""A stencil's gradient adds up shifted copies of one tensor. Each can be a view of that tensor, padded once."""
 
 from opdef import FLOATING, Operand, ops
 from opdef.extend import PlannedOp, rewrite

@@ -47,6 +47,14 @@ def test_scale_does_not_matter(rng, ord, axis):
         assert_near(slopes, expected, 100 * eps(dtype))
 
 
+@pytest.mark.parametrize("ord", [np.inf, -np.inf])
+def test_the_extreme_entry_is_found_whichever_kernel_takes_the_magnitudes(rng, ord, compiled):
+    x = random(rng, (400, 3), "complex128")
+    (slopes,) = run(lambda a: opdef.gradients(ops.norm(a, ord, 1), [a]), x)
+    is_extreme = abs(x) == (np.max if ord > 0 else np.min)(abs(x), 1, keepdims=True)
+    np.testing.assert_allclose(slopes, is_extreme * x / abs(x))
+
+
 def test_a_high_order_does_not_overflow():
     assert run(lambda x: ops.norm(x, 5000), [3.0, -4.0]) == 4
 

@@ -57,8 +57,11 @@ class Pointer(NamedTuple):
             if all(pair and pair[0].dtype == dtype and (not pair[0].block or pair[0].block.is_open) for pair in found):
                 return _assembled(found)  # type: ignore[arg-type]
         if stride is not None:
-            return self._load_apart(_stored_as(dtype), lanes, stride).astype(dtype)
-        value = self._load(_stored_as(dtype), lanes).astype(dtype)
+            values = {}
+        stored = _stored_as(dtype)
+        value: Value = (
+            self._load(stored, lanes) if stride is None else self._load_apart(stored, lanes, stride)
+        ).astype(dtype)
         values[self.offset] = value, None
         return value
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from numpy.typing import DTypeLike
 
-from opdef.backends.cpu.codegen.arrays import Array, Index, empty
+from opdef.backends.cpu.codegen.arrays import Array, Index, Variable, empty
 from opdef.backends.cpu.codegen.function import Block, current
 from opdef.backends.cpu.codegen.numbers import Number, cast
-from opdef.backends.cpu.codegen.values import BOOL, INDEX, Value
+from opdef.backends.cpu.codegen.values import BOOL, INDEX, Value, any_lane
 
 # Copying so few elements one by one is no more code than a loop.
 _FEW_ELEMENTS = 16
@@ -73,6 +73,14 @@ def when(condition: Number, rare: bool = False) -> Iterator[None]:
     block.closing = f"br label %after{k}\nafter{k}:"
     with function.inside(block):
         yield
+
+
+def rarely(suspect: Number, test: Callable[[], Number]) -> Number:
+    """`suspect & test()`, where the test is made only if some lane needs it."""
+    found = Variable(False, BOOL)
+    with when(any_lane(suspect), rare=True), unrolled(False):
+        found.value = suspect & test()
+    return found.value
 
 
 def _uniform(condition: Number) -> Value:

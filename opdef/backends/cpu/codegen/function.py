@@ -37,7 +37,7 @@ class Block(Instruction):
 
 
 class Known(NamedTuple):
-    """What lies at some offsets from one pointer, in elements of so many lanes: a value, and which lane of it if not all."""
+    """What lies at offsets from one pointer, in elements of so many lanes: a value, or one lane of it."""
 
     base: Any
     lanes: int

@@ -31,7 +31,7 @@ class Formula:
 
     def __init__(self, function: Callable[..., Number], *operands: Tensor, dtype: DTypeLike) -> None:
         self._function, self.operands, self.dtype = function, operands, np.dtype(dtype)
-        self.shape = np.broadcast_shapes(*(x.shape for x in operands))
+        self.shape: tuple[Index, ...] = np.broadcast_shapes(*(x.shape for x in operands))
         self.lanes: int = max(x.lanes for x in operands)
         self.depth: int = 1 + max(x.depth if isinstance(x, Formula) else 0 for x in operands)
 
@@ -92,7 +92,7 @@ def walk(shape: Shape, lanes: int, dtype: DType, unroll: bool | None = None) -> 
             yield *outer, run, *[0] * (len(shape) - 1 - last)
 
 
-def new(shape: Sequence[int], dtype: DTypeLike, lanes: int) -> Array:
+def new(shape: Shape, dtype: DTypeLike, lanes: int) -> Array:
     """As `empty`. With one lane the imaginary parts follow all the real ones, so that a run of either is contiguous."""
     dtype = np.dtype(dtype)
     if dtype.kind != "c" or lanes > 1:
@@ -101,7 +101,7 @@ def new(shape: Sequence[int], dtype: DTypeLike, lanes: int) -> Array:
     return parts.view(0).but(dtype=dtype, imaginary_offset=parts.strides[0])
 
 
-def filled(shape: Sequence[int], number: Number, dtype: DTypeLike) -> Array:
+def filled(shape: Shape, number: Number, dtype: DTypeLike) -> Array:
     """One number, seen at every index."""
     cell = new((), dtype, getattr(number, "lanes", 1))
     cell[()] = number
@@ -168,11 +168,12 @@ def views(x: Array, look: Callable[[NDArray[Any]], Any]) -> list[Array] | None:
 
 def viewed(x: Array, look: Callable[[NDArray[Any]], Any]) -> Array:
     """For a function that never copies."""
-    (view,) = views(x, look) or ()
-    return view
+    found = views(x, look)
+    assert found
+    return found[0]
 
 
-def reshaped(x: Array, shape: Sequence[int]) -> Array:
+def reshaped(x: Array, shape: Shape) -> Array:
     found = views(x, lambda array: array.reshape(shape))
     return found[0] if found else reshaped(stored(x), shape)
 

@@ -74,7 +74,7 @@ class _Convolution:
                     self._copy_row((source + y) * n.width, left, where((y >= 0) & (y < n.height), n.width, 0), to)
 
     def _copy_row(self, start: Index, first: Index, width: Index, to: Index) -> None:
-        """The cells of a row that one phase has, with zeros outside the image. What is stored past them is overwritten."""
+        """One phase of a row, with zeros outside the image. What is stored past its end is overwritten next."""
         step, pitch = self.n.across, self.n.pitch
 
         def cells(at: Index) -> Number:
@@ -97,7 +97,7 @@ class _Convolution:
         wide_end = (cells + WIDTH - 1) // (most_runs * WIDTH) * (most_runs * WIDTH)
         for is_one_group in True, False:
             with when((origins[0] == origins[-1]) == is_one_group):
-                own = origins[:1] * FILTERS if is_one_group else origins  # type: ignore[operator]
+                own = [origins[0]] * FILTERS if is_one_group else origins
                 for at in loop(0, wide_end, most_runs * WIDTH):
                     self._tile(own, starts, at, most_runs)
                 if most_runs > 1:

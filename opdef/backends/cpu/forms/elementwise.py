@@ -68,8 +68,8 @@ def _sign(x: Number) -> Number:
     return where(x > 0, 1, abs(x) if x.dtype.kind == "u" else where(x < 0, -1, abs(x)))
 
 
-def _isinf(x: Number) -> Number:
-    return _isinf(x.real) | _isinf(x.imag) if is_pair(x) else abs(x) == math.inf
+def isinf(x: Number) -> Number:
+    return isinf(x.real) | isinf(x.imag) if is_pair(x) else abs(x) == math.inf
 
 
 def _rounding(name: str) -> Callable[[Number], Number]:
@@ -119,7 +119,7 @@ _elementwise("real", lambda x: x.real)
 _elementwise("imag", lambda x: x.imag)
 _elementwise("complex", Complex, "f")
 _elementwise("isnan", isnan)
-_elementwise("isinf", _isinf, "fc")
+_elementwise("isinf", isinf, "fc")
 _elementwise("isfinite", isfinite, "fc")
 _elementwise("equal", operator.eq)
 _elementwise("not_equal", operator.ne)

@@ -22,7 +22,7 @@ from opdef.ops.shape.along import along
 _TERMS: dict[str, Any] = {"nanoseconds": 3, "call_microseconds": 15}
 
 
-def _positions(ctx: FormContext, given: Array, size: int) -> Formula:
+def _positions(ctx: FormContext, given: Array, size: Index) -> Formula:
     """From 0 to `size - 1`, whatever is given."""
 
     def is_inside(at: Number) -> Number:
@@ -105,7 +105,8 @@ def scatter(ctx: FormContext, x: Array, given: Array, values: Array, *, axis: in
     combine: Callable[[Any, Any], Any] = operator.add if ctx.node.schema.type == "scatter_add" else lambda _, y: y
     out, positions = new(x.shape, x.dtype, max(x.lanes, given.lanes, values.lanes)), _positions(ctx, given, shape[axis])
     fill(out, x)
-    spread = viewed(values, lambda array: np.broadcast_to(array, (*shape[:axis], *given.shape, *shape[axis + 1 :])))
+    placed: Any = *shape[:axis], *given.shape, *shape[axis + 1 :]
+    spread = viewed(values, lambda array: np.broadcast_to(array, placed))
     target = _first(reshaped(out, shape), axis)
     for index in _all(given.shape, out):
         new_entry, entries = _first(spread, axis, given.ndim).view(index), list(_at(target, positions[index]))

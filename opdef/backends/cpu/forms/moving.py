@@ -120,7 +120,7 @@ def set_slice(ctx: FormContext, x: Array, values: Array, *, index: Any) -> Array
 @tensor_form("pad", when=lambda X, *, mode, **_: mode == "constant", **_COPY)
 def pad(ctx: FormContext, x: Array, *, pad_width: Any, mode: str, constant_values: Any) -> Array:
     widths = zip(x.shape, per_dim(pad_width, x.ndim), strict=True)
-    interior = (*(slice(before, before + size) for size, (before, _) in widths), ...)
+    interior: Any = (*(slice(before, before + size) for size, (before, _) in widths), ...)
     return _inserted(ctx, scalar_array(constant_values, x.dtype, "constant_values")[()], x, lambda a: a[interior])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 from opdef.backends.cpu.codegen import elementary
 from opdef.backends.cpu.codegen.arrays import Array, Index, Variable
-from opdef.backends.cpu.codegen.control import indices, loop
+from opdef.backends.cpu.codegen.control import indices, loop, rarely
 from opdef.backends.cpu.codegen.forms import FormContext, tensor_form
 from opdef.backends.cpu.codegen.numbers import Number, abs2, cast, isfinite, isnan, sqrt, where
 from opdef.backends.cpu.codegen.tensors import (
@@ -25,7 +26,7 @@ from opdef.backends.cpu.codegen.tensors import (
     stored,
 )
 from opdef.backends.cpu.codegen.values import BOOL, DOUBLE, INDEX
-from opdef.backends.cpu.forms.elementwise import maximum, minimum
+from opdef.backends.cpu.forms.elementwise import isinf, maximum, minimum
 from opdef.core.dtypes import DType
 from opdef.core.meta import TensorMeta, normalize_axes
 from opdef.ops.math.accumulation import MAX_TERMS_IN_SINGLE
@@ -69,17 +70,28 @@ def mean(ctx: FormContext, x: Array, *, axis: Any, **_: object) -> Formula:
     return Formula(lambda a: a / count, reshaped(sums, ctx.out.shape), dtype=x.dtype)
 
 
-def refer_complex_infinities(ctx: FormContext, sums: Array) -> None:
+def refer_complex_infinities(ctx: FormContext, sums: Array, *factors: Tensor) -> None:
     """Whether a sum of complex products comes out infinite or NaN depends on the order of its steps."""
+
+    def has_infinity() -> Number:
+        def holds(test: Callable[[Number], Number]) -> Number:
+            return functools.reduce(operator.or_, (any_element(test, x) for x in factors))
+
+        return holds(isinf) | ~holds(isnan)
+
     if sums.dtype.kind == "c":
-        ctx.refer(~isfinite(reduced(sums, range(sums.ndim), operator.add, 0, sums.dtype)[(0,) * sums.ndim]))
+        ctx.refer(
+            rarely(
+                ~isfinite(reduced(sums, range(sums.ndim), operator.add, 0, sums.dtype)[(0,) * sums.ndim]), has_infinity
+            )
+        )
 
 
 @tensor_form("dot", streams=True, when=lambda X, Y: X.shape == Y.shape, nanoseconds=0.5, call_microseconds=4)
 def dot(ctx: FormContext, x: Tensor, y: Tensor) -> Array:
     products = Formula(operator.mul, x, y, dtype=ctx.out.dtype)
     out = added(products, [len(x.shape) - 1], ctx.out.dtype)
-    refer_complex_infinities(ctx, out)
+    refer_complex_infinities(ctx, out, x, y)
     return reshaped(out, ctx.out.shape)
 
 

@@ -75,7 +75,8 @@ class Code:
 
         per_row, any_flag = (row_size + (lanes - 1)) // lanes, Variable(0, lanes=1)
         for row in loop(caller.start // per_row, (caller.stop + per_row - 1) // per_row):
-            index, rest = [], row
+            index: list[Index] = []
+            rest = row
             for size in outer[:0:-1]:
                 index, rest = [rest % size, *index], rest // size
             in_row = [

@@ -65,7 +65,8 @@ class RegionKernel(GroupKernel):
     def __init__(self, group: NodeGroup, parts: Sequence[Part], margins: Mapping[int, Widths]) -> None:
         """An output with `margins` is written into the middle of an array with so many zeros around it."""
         self._margins = margins
-        self._space = space = parts[0].space
+        space = parts[0].space
+        self._space: tuple[Any, ...] = space
         made = {port: (part, at) for part in parts for at, port in enumerate(part.outputs)}
         read = dict.fromkeys(port for part in parts for port in part.reads if port not in made)
         inputs = [port for port in read if port.is_stack or not _is_held(port)]
@@ -146,7 +147,7 @@ class RegionKernel(GroupKernel):
     def _run_batch(self, call: _Call, arrays: list[Array], outputs: list[Array]) -> NDArray[np.uint32] | None:
         """Returns the flags of the entries, if any is set."""
         callback = _callback_for(call)
-        flags = np.zeros(call.space, FLAG_DTYPE) if call.code.has_flags else call.table
+        flags = np.zeros(call.space if call.code.has_flags else 0, FLAG_DTYPE)
         for at in self._region.sums:
             outputs[at].fill(0)
 
@@ -180,7 +181,10 @@ class RegionKernel(GroupKernel):
         # A stretch passes a piece of the first axis.
         space = self._space
         if self.cut:
-            space = next(x.shape[0] for x, port in zip(arrays, region.inputs, strict=True) if 0 in port.cuts), *space[1:]
+            space = (
+                next(x.shape[0] for x, port in zip(arrays, region.inputs, strict=True) if 0 in port.cuts),
+                *space[1:],
+            )
         strides = [x.strides for x in (*arrays, *outputs)] + [_dense_strides(space, FLAG_DTYPE)] * bool(space)
         layout = self._layouts.of(space, strides)
         kind = layout.lanes, layout.accesses, searches

@@ -46,7 +46,12 @@ class Layouts:
         self._dims = [[port.cuts.index(axis) if axis in port.cuts else None for port in ports] for axis in range(axes)]
         # For each array: the widest gap between entries that is fixed, and the dims of an entry that have a stride.
         self._entries = [
-            (4 * x.size * x.value.dtype.itemsize, x.is_stack, [size > 1 for size in x.meta.shape]) for x in ports
+            (
+                (1 if x.is_stack else 4) * x.size * x.value.dtype.itemsize,
+                x.is_stack,
+                [size > 1 for size in x.meta.shape],
+            )
+            for x in ports
         ]
 
     def of(self, space: Sequence[int], strides: Sequence[Sequence[int]]) -> Layout:

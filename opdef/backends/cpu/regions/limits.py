@@ -1,4 +1,4 @@
-"""The search for a gradient's limit at a tie, as a graph for one entry, so that a batch full of ties stays in the lanes.
+"""The search for a gradient's limit at a tie as a graph for one entry, so that a batch of ties stays in the lanes.
 
 It takes the steps of `tie_search.Search`, under the same names. It only ever finds a limit: an entry for which that
 would do anything else is marked, and goes to the reference kernel. Every update is masked, so a lane that is done may
@@ -29,7 +29,7 @@ def search_graph(inputs: Slots[TensorMeta], attrs: Mapping[str, Any]) -> Graph:
     """From the operands of `limit_at_ties` for real values, to its results and whether any matrix is left unsettled."""
 
     def search(*operands: Operand) -> list[Operand]:
-        return _Search(*regrouped(operands, inputs), attrs).results()
+        return _Search(attrs, *regrouped(operands, inputs)).results()
 
     return trace(search, [meta for group in inputs for meta in group]).graph
 
@@ -78,16 +78,18 @@ def _at_zero(pairs: Operand, together: Operand) -> Operand:
 class _Search:
     def __init__(
         self,
+        attrs: Mapping[str, Any],
         plain: Sequence[Operand],
         values: Sequence[Operand],
         vectors: Sequence[Operand],
         vector_grads: Sequence[Operand],
         seeds: Sequence[Operand],
         captured: Sequence[Operand],
-        attrs: Mapping[str, Any],
     ) -> None:
         self._plain, (self._values,), self._rest = plain, values, [*seeds, *captured]
-        self._body, self._axes, self._singular, self._nested = (attrs[x] for x in ("body", "axes", "singular", "nested"))
+        self._body, self._axes, self._singular, self._nested = (
+            attrs[x] for x in ("body", "axes", "singular", "nested")
+        )
         self._vectors, self._vector_grads = self._as_columns(vectors), self._as_columns(vector_grads)
         w = self._values
         self._count, self._real, self._accuracy = w.shape[-1], w.dtype, accuracy_of(w.dtype)
@@ -102,7 +104,10 @@ class _Search:
         moves = ops.sum((together & (below.T if self._singular else below)).astype(w.dtype), -1)
         self._spread = moves + _at_zero(close, together).astype(w.dtype)
         self._most_spread = ops.maximum(ops.max(self._spread, -1), 1)
-        self._least_gap, self._active = ops.min(ops.where(close, self._gaps, math.inf), (-2, -1)), ops.any(close, (-2, -1))
+        self._least_gap, self._active = (
+            ops.min(ops.where(close, self._gaps, math.inf), (-2, -1)),
+            ops.any(close, (-2, -1)),
+        )
 
     def results(self) -> list[Operand]:
         found, least, rounding = self._descend(), self._accuracy.least, epsilon(self._real)
@@ -111,10 +116,14 @@ class _Search:
         doubt = rounding * reach / self._least_gap * (self._norm / self._least_gap if self._nested else 1)
         change = self._largest(found.limits[0] - self._plain[0])
         settled = (found.errors <= least) & (is_tied | (change <= 1000 * doubt + 10 * least * found.scales))
-        settled = settled & self._holds_in_another_basis(found, self._gaps <= self._accuracy.aim * shift[..., None, None])
+        settled = settled & self._holds_in_another_basis(
+            found, self._gaps <= self._accuracy.aim * shift[..., None, None]
+        )
         if not self._nested:
             sizes = ops.max(self._reach, -1) / self._largest(self._vectors[0]) ** 2, found.turning_apart
-            settled = settled & ~(self._turning(self._vector_grads) > asymmetry_tolerance(self._real) * ops.maximum(*sizes))
+            settled = settled & ~(
+                self._turning(self._vector_grads) > asymmetry_tolerance(self._real) * ops.maximum(*sizes)
+            )
         scales = [self._largest(limit) for limit in found.limits]
         relative = self._relative(self._plain, found.limits, [ops.maximum(scales[0], found.scales), *scales[1:]])
         is_limit = self._active & ~(is_tied & (relative <= 2 * found.errors + 100 * rounding))
@@ -145,7 +154,8 @@ class _Search:
 
     def _turning(self, vector_grads: Sequence[Operand]) -> Operand:
         first, *rest = (
-            v[..., : self._count].mH @ grad[..., : self._count] for v, grad in zip(self._vectors, vector_grads, strict=True)
+            v[..., : self._count].mH @ grad[..., : self._count]
+            for v, grad in zip(self._vectors, vector_grads, strict=True)
         )
         total = sum(rest, first)
         return self._largest(ops.where(self._tied & ~self._is_diagonal, total - total.mH, 0))
@@ -196,7 +206,13 @@ class _Search:
         zeros = [ops.zeros_like(x) for x in self._plain]
         counts = zero, zero, zero + math.inf, zero, zero, zero
         first = _Descent(
-            self._active, start, FIRST_STEP * start / self._most_spread, *counts, [[x] * NODES for x in zeros], zeros, zeros
+            self._active,
+            start,
+            FIRST_STEP * start / self._most_spread,
+            *counts,
+            [[x] * NODES for x in zeros],
+            zeros,
+            zeros,
         )
         return _Descent(*while_loop(lambda state: ops.any(state.active), self._turn, first))
 
@@ -217,8 +233,10 @@ class _Search:
 
         like = [x for x in self._body.outputs[len(self._plain) + len(turned) :] if x.dtype.kind in "fc"]
         zeros = [ops.zeros(x.shape, x.dtype) for x in like]
-        excess, changes, others = scan(add, (ops.zeros_like(self._plain[0]), zeros, zeros), np.array(rows, self._real))[0]
-        holds = self._largest(excess) <= min(tolerance, 0.03) * found.scales
+        excess, changes, others = scan(add, (ops.zeros_like(self._plain[0]), zeros, zeros), np.array(rows, self._real))[
+            0
+        ]
+        holds: Operand = self._largest(excess) <= min(tolerance, 0.03) * found.scales
         for change, other in zip(changes, others, strict=True):
             holds = holds & (ops.max(abs(change)) <= tolerance * ops.max(abs(other)))
         return holds

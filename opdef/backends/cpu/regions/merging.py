@@ -65,7 +65,7 @@ def merge_regions(graph: LoweredGraph) -> None:
 
 
 def _lone_pads(graph: LoweredGraph, parts: Mapping[Node, Part]) -> dict[Operand, LoweredNode]:
-    """For each value that nothing reads but a `pad` with zeros, that node. A region writes such a value in its place."""
+    """By its operand, each `pad` with zeros that is the only reader. A region writes such a value in its place."""
     pads = [node for node in graph.nodes if node.schema is Pad.schema and node not in parts and node.kernel.is_builtin]
     readers = graph.readers() if pads else {}
     pads = [node for node in pads if node not in graph.open_attrs]

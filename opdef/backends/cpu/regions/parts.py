@@ -20,12 +20,12 @@ from opdef.core.dims import DimLike, is_symbol
 from opdef.core.dtypes import HALF
 from opdef.core.errors import OpdefError
 from opdef.core.jit import RunCount
-from opdef.core.labels import labels_of
+from opdef.core.labels import DimLabels, labels_of
 from opdef.core.meta import TensorMeta, is_concrete
 from opdef.core.node import building
 from opdef.core.operand import Operand
 from opdef.core.registry import is_builtin
-from opdef.core.slots import regrouped
+from opdef.core.slots import Slot, Slots, regrouped
 from opdef.ops.control.scan import Scan
 from opdef.ops.linalg.ties import LimitAtTies
 from opdef.runtime.lowered import LoweredGraph, LoweredNode
@@ -60,7 +60,8 @@ class Port(NamedTuple):
         # Comparing the values would build an op.
         return isinstance(other, Port) and self.value is other.value and self[1:] == other[1:]
 
-    __hash__ = tuple.__hash__
+    def __hash__(self) -> int:
+        return id(self.value)
 
     @property
     def meta(self) -> TensorMeta:
@@ -201,14 +202,17 @@ def part_of(
     has_stacks: bool = True,
 ) -> Part:
     """The node with the dims of some labels along the axes of a batch. Its bodies are left to `add_bodies`."""
-    form, sides = form_of(node), []
-    stacks = {"Xs", "Ys", "States"} if has_stacks and node.schema is Scan.schema else set()
-    for side, (slots, groups) in enumerate([(node.schema.inputs, node.operands), (node.schema.outputs, node.results)]):
+    form, stacks = form_of(node), {"Xs", "Ys", "States"} if has_stacks and node.schema is Scan.schema else set()
+
+    def ports(slots: Sequence[Slot], groups: Slots[Operand], dims: Sequence[DimLabels] | None) -> list[Port]:
         values = [(value, slot.name in stacks) for slot, group in zip(slots, groups, strict=True) for value in group]
-        cuts = [tuple(map(axes.get, dims)) for dims in labels[side]] if labels else [()] * len(values)  # type: ignore[attr-defined]
+        cuts = [tuple(map(axes.get, own)) for own in dims] if dims else [()] * len(values)
         pairs = zip(values, cuts, strict=True)
-        sides.append([Port(value, () if set(at) <= {None} else at, is_stack) for (value, is_stack), at in pairs])
-    part = Part(node, form, *sides, node.attrs, space)
+        return [Port(value, () if set(at) <= {None} else at, is_stack) for (value, is_stack), at in pairs]
+
+    inputs = ports(node.schema.inputs, node.operands, labels.inputs if labels else None)
+    outputs = ports(node.schema.outputs, node.results, labels.outputs if labels else None)
+    part = Part(node, form, inputs, outputs, node.attrs, space)
     if labels:
         part.labels = labels
         resizing = labels if form.runs_bodies else labels._replace(bodies={})
@@ -267,7 +271,7 @@ def _body(graph: Graph, in_lanes: bool) -> Body:
     except OpdefError as error:
         raise Unsuited("its body has sizes that depend on values, or cannot be planned") from error
     most = MOST_IN_LANES_OF_BODY if in_lanes else MOST_IN_BODY
-    if any(value.dtype in HALF or not 0 < value.meta.size for value in (*inputs, *lowered.fetches)):
+    if any(value.dtype in HALF or not value.meta.size > 0 for value in (*inputs, *lowered.fetches)):
         raise Unsuited("its body has an empty tensor, or half precision")
     parts = [_part_of_body(node, in_lanes) for node in lowered.nodes]
     if any(size > most for size in (*(part.size for part in parts), *(x.meta.size for x in lowered.fetches))):

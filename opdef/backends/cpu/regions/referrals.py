@@ -55,7 +55,7 @@ class TieCount:
         if not self._limits:
             return False
         values = [part.inputs[len(part.node.operands[0])] for part in self._limits]
-        met = np.count_nonzero(flags & REFERRED) * sum(math.prod(port.meta.shape[:-1]) for port in values)
+        met = int(np.count_nonzero(flags & REFERRED)) * sum(math.prod(port.meta.shape[:-1]) for port in values)
         # A training step must not depend on what earlier ones have met.
         is_training = bool(getattr(self._limits[0].node.all_results()[0].builder, "updates", None))
         self._matrices = met * TRAINING_RUNS if is_training else self._matrices + met
@@ -69,7 +69,7 @@ class Referrals:
         # The steps of a loop count as further axes, so that the piece serves any length.
         axes = range(len(parts[0].space))
         self._loops = {part.open_length: part for part in parts if part.open_length is not None}
-        step_axes = {length: len(axes) + at for at, length in enumerate(self._loops)}
+        step_axes: dict[object, int] = {length: len(axes) + at for at, length in enumerate(self._loops)}
 
         def cut_node(part: Part) -> CutNode:
             steps = step_axes.get(part.open_length)
@@ -97,7 +97,10 @@ class Referrals:
 
     def _locating(self, part: Part) -> Kernel:
         """The node's kernel, after the piece has been told which of its dims are the batch."""
-        cuts, kernel = max((*part.outputs, *part.inputs), key=lambda port: port.axis_count).cuts, part.node.kernel
+        # Messages speak of the first matrices, or in a loop of what is like its carries.
+        is_first = part.form and part.form.takes_cores and part.inputs[0].cuts
+        port = part.inputs[0] if is_first else max((*part.outputs, *part.inputs), key=lambda port: port.axis_count)
+        cuts, kernel = port.cuts[port.is_stack :], part.node.kernel
         axes = sorted((axis for axis in cuts if axis is not None), key=lambda axis: axis != self._together[0])
 
         @functools.wraps(kernel.function)

@@ -42,7 +42,8 @@ class _Choice:
         self._open_metas = graph.open_metas
         self._labels = functools.cache(cuttable)
         self._users: defaultdict[Operand, list[LoweredNode]] = defaultdict(list)
-        candidates, leaders = [], []
+        candidates: list[LoweredNode] = []
+        leaders: list[tuple[int, float, int, LoweredNode]] = []
         for node in graph.nodes:
             try:
                 form = form_of(node)
@@ -100,7 +101,7 @@ class _Choice:
     def _leading(self, node: LoweredNode, is_flat: bool) -> Part:
         form, labels, sizes = form_of(node), self._labels(node), self._usable(node)
         if form.takes_cores:
-            batch = {label: size for label, size in sizes.items() if isinstance(label, BatchDim)}
+            batch: dict[Hashable, int] = {label: size for label, size in sizes.items() if isinstance(label, BatchDim)}
             is_enough = math.prod(batch.values()) >= _FEWEST_ENTRIES
             sizes = batch if is_enough else dict(sorted(sizes.items(), key=lambda pair: pair[1])[-1:])
         chosen = set(sizes) if is_flat else _enough_labels(node, labels, sizes, self._open_labels(node))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opdef.backends.cpu.codegen.arrays import Array, Index, Run, Variable
+from opdef.backends.cpu.codegen.arrays import Array, Index, Pointer, Run, Variable
 from opdef.backends.cpu.codegen.control import indices, loop, when
 from opdef.backends.cpu.codegen.entry import Caller
 from opdef.backends.cpu.codegen.forms import FormContext
@@ -139,7 +139,7 @@ class Writer:
         """Whether every lane will be computed again."""
         return ~any_lane(self.flags.value & REFERRED == 0) if self._is_batch else constant(False, BOOL)
 
-    def _extra(self, extra: NDArray[Any] | Stack, alignment: int = 1) -> Any:
+    def _extra(self, extra: NDArray[Any] | Stack, alignment: int = 1) -> Pointer:
         self.extras.append(extra)
         return self._caller.data(self._first_object + 1 + len(self.extras), alignment)
 
@@ -150,7 +150,7 @@ class Writer:
         array = port.value.constant_value
         assert array is not None
         if array.size > TINY_ELEMENTS:
-            return self._extra(np.ascontiguousarray(array)).array(shape, dtype)  # type: ignore[no-any-return]
+            return self._extra(np.ascontiguousarray(array)).array(shape, dtype)
         out = new(shape, dtype, 1)
         for index in np.ndindex(shape):
             out[index] = array[index]
@@ -160,7 +160,7 @@ class Writer:
         part = ctx.part
         if part.form is None:
             return self._from_kernel(ctx, inputs, [None] * len(part.outputs), True)
-        results = _over_cores(ctx, inputs) if part.form.takes_cores else _emitted(ctx, inputs)
+        results = _over_cores(ctx, inputs) if part.form.takes_cores else _emitted(ctx, inputs, part)
         if self.searches and part.search:
             results = self._with_limits(ctx, part.search, inputs, results)
         if self._is_trial:
@@ -182,7 +182,7 @@ class Writer:
         return results
 
     def _with_limits(self, ctx: Context, search: Body, inputs: list[Any], plain: list[Array]) -> list[Array]:
-        """Only the lanes that the search leaves unsettled stay referred. What its trial values would warn of is dropped."""
+        """Only the lanes that the search leaves unsettled stay referred. Its trial values warn of nothing."""
         results, unsettled = [new(*meta, current().lanes) for meta in ctx.outputs], Variable(False, BOOL)
         for result, x in zip(results, plain, strict=True):
             fill(result, x)
@@ -233,11 +233,11 @@ def _streams(result: Formula, reader: Part | None) -> bool:
     return result.depth < _DEEPEST_FORMULA and math.prod(result.shape) == reader.size
 
 
-def _emitted(ctx: FormContext, inputs: Sequence[Any], part: Part | None = None) -> list[Any]:
+def _emitted(ctx: FormContext, inputs: Sequence[Any], part: Part) -> list[Any]:
     """A result, or None, for each tensor of the outputs."""
-    part = part or ctx.part  # type: ignore[attr-defined]
     assert part.form
-    schema, results = part.node.schema, []
+    schema = part.node.schema
+    results: list[Any] = []
     returned = part.form.emit(ctx, *schema.pack_inputs(regrouped(inputs, part.node.operands)), **part.attrs)
     slots = zip(schema.outputs, returned if schema.outputs[1:] else [returned], part.node.results, strict=True)
     for slot, found, values in slots:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from opdef.ops.linalg.unused_vectors import EigvalsAlone
 import math
+from typing import Any
 
 from opdef.backends.cpu.codegen.arrays import Array, empty
 from opdef.backends.cpu.codegen.calls import subroutine
@@ -35,6 +33,7 @@ from opdef.backends.cpu.forms.linalg.steps import (
 from opdef.ops.linalg.eig import Eig
 from opdef.ops.linalg.grading import STEEP
 from opdef.ops.linalg.spectrum import pivot_threshold
+from opdef.ops.linalg.unused_vectors import EigvalsAlone
 
 # How far back substitution, or undoing the balancing, may magnify the rounding in an eigenvector.
 MAX_GROWTH = 1e4

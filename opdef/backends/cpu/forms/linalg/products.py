@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import operator
@@ -91,10 +90,10 @@ def product(x: Array, y: Array) -> Array:
     count = rows * depth * columns * (4 if x.dtype.kind == "c" else 1)
     if count <= MOST_UNROLLED_PRODUCTS and is_tiny(out.shape, lanes) and (lanes > 1 or is_tiny([depth], 1)):
         for i, j in itertools.product(range(rows), range(columns)):
-            pairs = [(x[i, k], y[k, j]) for k in range(depth)]
-            out[i, j] = functools.reduce(
-                lambda so_far, pair: times_plus(*pair, so_far), pairs[1:], operator.mul(*pairs[0])
-            )
+            total = x[i, 0] * y[0, j]
+            for k in range(1, depth):
+                total = times_plus(x[i, k], y[k, j], total)
+            out[i, j] = total
     elif lanes > 1:
         multiply(x, y, out)
     elif columns == 1 or (rows == 1 and _has_adjacent_columns(y.T)):
@@ -127,5 +126,5 @@ def matmul(ctx: FormContext, x: Array, y: Array, *, transpose_x: bool = False, t
     if len(right) == 1 and ctx.out.ndim == 2 and x.dtype.kind != "c":
         return Formula(operator.mul, left, right, dtype=x.dtype)
     out = product(left, right)
-    refer_complex_infinities(ctx, out)
+    refer_complex_infinities(ctx, out, x, y)
     return reshaped(out, ctx.out.shape)

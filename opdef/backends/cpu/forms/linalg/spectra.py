@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from opdef.backends.cpu.codegen.arrays import Array, Index, Variable
-from opdef.backends.cpu.codegen.control import indices, loop, unrolled, when
+from opdef.backends.cpu.codegen.control import indices, loop, rarely
 from opdef.backends.cpu.codegen.forms import FormContext, Limit, form
 from opdef.backends.cpu.codegen.numbers import Number, abs1, cast, conj, isfinite, where
 from opdef.backends.cpu.codegen.tensors import Formula, Tensor, any_element, new, reduced, stored
-from opdef.backends.cpu.codegen.values import BOOL, any_lane
+from opdef.backends.cpu.codegen.values import BOOL
 from opdef.backends.cpu.forms.elementwise import maximum
 from opdef.backends.cpu.forms.linalg.products import product
 from opdef.backends.cpu.forms.linalg.steps import any_of, plus_products
@@ -35,14 +35,6 @@ def largest(x: Tensor, axes: tuple[int, ...] | None = None) -> Any:
     real = real_dtype(x.dtype)
     found = reduced(Formula(abs, x, dtype=real), axes or range(len(x.shape)), maximum, 0, real)
     return found if axes else found[(0,) * found.ndim]
-
-
-def rarely(suspect: Number, test: Callable[[], Number]) -> Number:
-    """`suspect & test()`, where the test is made only if some lane needs it."""
-    found = Variable(False, BOOL)
-    with when(any_lane(suspect), rare=True), unrolled(False):
-        found.value = suspect & test()
-    return found.value
 
 
 def pairs(size: int) -> Iterator[tuple[Index, Index]]:

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from opdef.backends.cpu.codegen.arrays import Array, Index, Variable
-from opdef.backends.cpu.codegen.control import indices, loop
+from opdef.backends.cpu.codegen.control import indices, loop, rarely
 from opdef.backends.cpu.codegen.forms import FormContext, tensor_form
 from opdef.backends.cpu.codegen.numbers import Number, hypot, larger
 from opdef.backends.cpu.codegen.tensors import Formula, any_element, filled, new, reduced
 from opdef.backends.cpu.codegen.values import BOOL
 from opdef.backends.cpu.forms.elementwise import maximum
-from opdef.backends.cpu.forms.linalg.spectra import largest, pairs, rarely
+from opdef.backends.cpu.forms.linalg.spectra import largest, pairs
 from opdef.backends.cpu.forms.linalg.steps import any_of
 from opdef.core.dtypes import real_dtype
 from opdef.ops.linalg.spectrum import tie_tolerance
@@ -50,7 +50,7 @@ def _may_be_close(values: Array, singular: bool, nested: bool) -> Number:
 def _has_close_pair(
     w: Array, gradient: Array, factors: Sequence[tuple[Array, Array]], singular: bool, narrow: float
 ) -> Number:
-    """As `Search._close_pairs`, with a margin for its rounding. `factors` are vectors as columns, and their gradient."""
+    """As `Search._close_pairs`, with a margin for rounding. `factors` are vectors as columns, and their gradient."""
     real, count = real_dtype(w.dtype), len(w)
 
     def lengths(x: Array) -> Array:
