@@ -49,6 +49,10 @@ def set_body_planner(plan: Callable[[Any, Device, bool], PlannedBody]) -> None:
     _plan_body = plan
 
 
+def planned_body(graph: Any, place: Device, optimize: bool) -> PlannedBody:
+    return _plan_body(graph, place, optimize)
+
+
 class KernelContext:
     """What a kernel knows beyond its inputs and attrs.
 
@@ -121,7 +125,7 @@ class KernelContext:
 
     def planned_body(self, name: str) -> PlannedBody:
         try:
-            return _plan_body(self._attrs[name], self._place, self._optimize)
+            return planned_body(self._attrs[name], self._place, self._optimize)
         except OpdefError as error:
             raise error.within(name, self._shown_type, self._origin) from error.__cause__
 

@@ -21,6 +21,7 @@ from opdef.core.kernels import Kernel, KernelRequest
 from opdef.core.node import metas_of
 from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
+from opdef.eager.planned import planned_kernel
 from opdef.eager.tape import TAPE, Contents, TapeNode, Value, as_values, describe_write, parts_of
 
 _DEEPEST_COMPOSITE = 200
@@ -108,7 +109,7 @@ def _is_linear(schema: OpSchema) -> bool:
 def kernel_for(node: TapeNode) -> Kernel | None:
     """None if the op's composite stands in."""
     request = KernelRequest(node.schema, metas_of(node.operands), metas_of(node.results), node.attrs)
-    kernel = request.find(HOST, tuned=True)
+    kernel = planned_kernel(node) or request.find(HOST, tuned=True)
     if kernel is None and node.schema.composite is None:
         raise request.missing(HOST).at(node.schema.type, node.origin)
     return kernel

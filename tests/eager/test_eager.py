@@ -1,5 +1,7 @@
 """Eager mode: running ops and their kernels, and meeting programs."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -175,3 +177,15 @@ class TestKernels:
         with pytest.warns(opdef.DegenerateSpectrumWarning, match="ops.eigh") as caught:
             gradients(ops.eigh(x).eigenvectors[0, 1], x)
         assert caught[0].filename == __file__
+
+
+def test_a_large_batch_of_matrices_runs_as_a_plan(rng, compiled, monkeypatch):
+    monkeypatch.setattr("opdef.eager.planned.MIN_ELEMENTS", 100)
+    a = rng.standard_normal((40, 2, 2))
+    x = opdef.to_tensor(a + a.mT, requires_grad=True)
+    with mock.patch("numpy.linalg.eigh", side_effect=AssertionError("the reference kernel ran")):
+        (slopes,) = opdef.gradients(ops.sum(ops.eigh(x).eigenvalues ** 2), [x])
+        np.testing.assert_allclose(slopes.numpy(), 2 * (a + a.mT), atol=1e-13)
+    a[17] = 0
+    with pytest.raises(opdef.InvalidArgumentError, match=r"(?s)inv: .*index \[17\] is singular.*test_eager.py"):
+        ops.inv(opdef.to_tensor(a))

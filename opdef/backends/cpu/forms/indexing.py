@@ -19,6 +19,7 @@ from opdef.core.meta import TensorMeta
 from opdef.ops.math.accumulation import MAX_TERMS_IN_SINGLE
 from opdef.ops.shape.along import along
 
+_MOST_COPIED = 2**10
 _TERMS: dict[str, Any] = {"nanoseconds": 3, "call_microseconds": 15}
 
 
@@ -69,7 +70,12 @@ def _all(shape: tuple[Index, ...], whole: Array) -> Iterator[tuple[Index, ...]]:
     return indices(shape, (is_tiny(whole.shape, 2) and whole.lanes == 1) or None)
 
 
-@tensor_form("take", looks_up=True, **_TERMS)
+def _is_read_in_place(X: TensorMeta, Indices: TensorMeta, *, axis: int | None) -> bool:
+    """Flattening may take a copy."""
+    return axis is not None or X.ndim < 2 or X.size <= _MOST_COPIED
+
+
+@tensor_form("take", looks_up=True, when=_is_read_in_place, **_TERMS)
 def take(ctx: FormContext, x: Array, given: Array, *, axis: int | None) -> Array:
     shape, axis = along(x.shape, axis)
     source, positions = _first(reshaped(x, shape), axis), _positions(ctx, given, shape[axis])

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from opdef.backends.cpu.codegen.arrays import Array, Index, Variable
 from opdef.backends.cpu.codegen.control import indices, loop, when
@@ -20,27 +20,9 @@ from opdef.backends.cpu.codegen.transposing import put_out
 from opdef.backends.cpu.codegen.values import INDEX, any_lane, lane_numbers
 from opdef.backends.cpu.regions import loops  # noqa: F401
 from opdef.backends.cpu.regions.layouts import Access
-from opdef.backends.cpu.regions.parts import Part, Port
 from opdef.backends.cpu.regions.referrals import REFERRED
+from opdef.backends.cpu.regions.region import Region
 from opdef.backends.cpu.regions.writer import Writer
-from opdef.core.dtypes import DType
-
-
-class Region(NamedTuple):
-    """Attributes:
-    ports: The inputs, the outputs and, for a batch, the flags of its entries.
-    dtypes: Of their arrays. A sum over the batch is added up in double precision.
-    sums: The positions of those among the outputs.
-    scans: The loops whose length the code takes from the table.
-    """
-
-    parts: Sequence[Part]
-    inputs: Sequence[Port]
-    outputs: Sequence[Port]
-    ports: Sequence[Port]
-    dtypes: Sequence[DType]
-    sums: Sequence[int]
-    scans: Sequence[Part]
 
 
 class Code:
@@ -59,7 +41,7 @@ class Code:
         lengths = {part: next(numbers) for part in region.scans}
         *outer, row_size = [next(numbers) for _ in range(1 + len(self._accesses[0].outer))]
         steps = {port: lengths[part] for part in region.scans for port in (*part.inputs, *part.outputs)}
-        self._writer = writer = Writer(caller, len(region.ports) + 1, bool(region.parts[0].space), lengths)
+        self._writer = writer = Writer(caller, len(region.ports) + 1, bool(region.space), lengths)
         writer.searches = self._searches
         arrays, moves = [], []
         for at, (port, dtype, access) in enumerate(zip(region.ports, region.dtypes, self._accesses, strict=True)):
@@ -69,7 +51,7 @@ class Code:
             array = caller.data(at).array(shape, dtype, given[len(outer) + 1 :])
             is_shared = lanes == 1 or (access.lane == 0 and at < len(region.inputs))
             arrays.append(array if is_shared else array.but(lanes=lanes, lane_stride=moves[-1][-1]))
-        if not region.parts[0].space:
+        if not region.space:
             self._write_entries(arrays)
             return None
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import math
-import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,34 +12,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opdef.backends.cpu.codegen.function import ALIGNMENT
-from opdef.backends.cpu.codegen.machine_code import vector_bytes
 from opdef.backends.cpu.regions.callbacks import Callback
-from opdef.backends.cpu.regions.code import Code, Region
+from opdef.backends.cpu.regions.code import Code
 from opdef.backends.cpu.regions.layouts import Layouts
-from opdef.backends.cpu.regions.parts import Part, Port, nested_parts
+from opdef.backends.cpu.regions.parts import Part
 from opdef.backends.cpu.regions.referrals import FLAG_DTYPE, Referrals, TieCount
-from opdef.backends.cpu.regions.writer import Stack, is_embedded
+from opdef.backends.cpu.regions.region import Region
+from opdef.backends.cpu.regions.writer import Stack
 from opdef.core.attr_types import with_sizes
-from opdef.core.cuts import LeadingCut
 from opdef.core.devices import Array
-from opdef.core.dtypes import DType, real_dtype
+from opdef.core.dtypes import DType
 from opdef.core.locks import new_lock
-from opdef.core.meta import TensorMeta, substitute_shape
-from opdef.core.operand import Operand
-from opdef.core.threads import map_ranges, most_threads
-from opdef.graph.printing import format_node
+from opdef.core.meta import substitute_shape
+from opdef.core.threads import map_ranges
 from opdef.ops.shape.pad import Widths
 from opdef.runtime.lowered import GroupKernel
-from opdef.runtime.passes.grouping import NodeGroup
 
 # In the reference kernels' time: the least work that repays waking a thread, and the most that Ctrl-C has to wait for.
 GRAIN_SECONDS, _MOST_SECONDS = 1e-3, 0.5
 # A part of the batch that has totals of its own has at least this many terms for each of their elements.
 _TERMS_PER_PRIVATE_TOTAL = 16
 _KEPT_LAYOUTS = 16
-_MANY_NUMBERS, _LARGE_ENTRY = 200, 24**2
-# So little is like the scratch space of any kernel, which the predicted peak leaves out.
-_UNCOUNTED_BYTES = 2**18
 
 
 class _Call(NamedTuple):
@@ -58,53 +50,25 @@ class _Call(NamedTuple):
 
 
 class RegionKernel(GroupKernel):
-    """It takes the sizes of its batch and the lengths of its loops from its arrays, and one code serves them all."""
+    """One code serves every size of its batch and every length of its loops."""
 
     __name__, takes_other_sizes = "compiled", True
 
-    def __init__(self, group: NodeGroup, parts: Sequence[Part], margins: Mapping[int, Widths]) -> None:
+    def __init__(self, region: Region, margins: Mapping[int, Widths]) -> None:
         """An output with `margins` is written into the middle of an array with so many zeros around it."""
-        self._margins = margins
-        space = parts[0].space
-        self._space: tuple[Any, ...] = space
-        made = {port: (part, at) for part in parts for at, port in enumerate(part.outputs)}
-        read = dict.fromkeys(port for part in parts for port in part.reads if port not in made)
-        inputs = [port for port in read if port.is_stack or not _is_held(port)]
-        outputs = [next(port for port in made if port.value is value) for value in group.outputs]
-        lacking = [at for at, port in enumerate(outputs) if port.axis_count < len(space)]
-        sums = [at for at in lacking if _is_sum(*made[outputs[at]])]
-        flags = Operand(outputs[0].value.builder, "", TensorMeta(space, FLAG_DTYPE))
-        ports = [*inputs, *outputs, *([Port(flags, tuple(range(len(space))))] if space else [])]
-        dtypes = [_wide(x.value.dtype) if at - len(inputs) in sums else x.value.dtype for at, x in enumerate(ports)]
-        scans = [part for part in parts if part.open_length is not None]
-        self._lengths = {part: part.attrs["length"] for part in scans}
-        self._region = Region(parts, inputs, outputs, ports, dtypes, sums, scans)
-        self._group_inputs = {value: at for at, value in enumerate(group.inputs)}
-        self._positions = [self._group_inputs[port.value] for port in inputs]
-        every = nested_parts(parts)
-        self.is_builtin = all(part.node.kernel.is_builtin for part in every)
-        self._has_loops = any(part.bodies for part in parts)
-        self._most_lanes = _lanes_for(every, self._has_loops) if space else 1
-        self._layouts = Layouts(ports, len(space), self._most_lanes)
-        self._entry_seconds = sum(part.cost.work for part in parts) + 1e-10
+        self._region, self._margins = region, margins
+        self._space: tuple[Any, ...] = region.space
+        self._lengths = {part: part.attrs["length"] for part in region.scans}
+        self._group_inputs = {value: at for at, value in enumerate(region.group.inputs)}
+        self._positions = [self._group_inputs[port.value] for port in region.inputs]
+        self._layouts = Layouts(region.ports, len(region.space), region.most_lanes)
+        self._entry_seconds = sum(part.cost.work for part in region.parts) + 1e-10
         self._codes: dict[object, Code] = {}
         self._calls: dict[object, _Call] = {}
-        self._compiling, self._ties = new_lock(), TieCount(every)
-        self._referrals = functools.cache(functools.partial(Referrals, parts, outputs, sums))
-        used = {*outputs, *(port for part in parts for port in part.reads)}
-        self.scratch_bytes = self._buffer_bytes([port for port in made if port.is_stack and port in used])
-        if space and not self._has_loops and not margins:
-            self.cut = _leading_cut(space[0], group, self._region, list(read))
-
-    def _buffer_bytes(self, stacks: Sequence[Port]) -> int:
-        region, entries = self._region, math.prod(self._space)
-        direct = [port for at, port in enumerate(region.outputs) if at not in region.sums]
-        at_once = min(entries, most_threads() * self._most_lanes)
-        total = sum(at_once * x.meta.size * x.value.dtype.itemsize for x in stacks if x not in direct)
-        for port in (region.outputs[at] for at in region.sums):
-            is_narrow = _wide(port.value.dtype) != port.value.dtype
-            total += is_narrow * 2 * port.value.meta.size * port.value.dtype.itemsize
-        return int(total) if total > _UNCOUNTED_BYTES else 0
+        self._compiling, self._ties = new_lock(), TieCount(region.every_part)
+        self._referrals = functools.cache(functools.partial(Referrals, region.parts, region.outputs, region.sums))
+        self.is_builtin = all(part.node.kernel.is_builtin for part in region.every_part)
+        self.scratch_bytes, self.cut = region.buffer_bytes(), None if margins else region.leading_cut()
 
     def resized(self, sizes: Mapping[str, int]) -> RegionKernel:
         twin = copy.copy(self)
@@ -203,45 +167,11 @@ class RegionKernel(GroupKernel):
         return _Call(code, space, self._lengths, table, layout.sets, -(-grain // unit) * unit, most, private)
 
     def summary(self) -> str:
-        count = len(nested_parts(self._region.parts))
-        batch = f", for {' × '.join(map(str, self._space))} entries in {self._most_lanes} lanes" if self._space else ""
-        return f"{count} ops in one pass{batch}"
+        batch = f", for {' × '.join(map(str, self._space))} entries in {self._region.most_lanes} lanes"
+        return f"{len(self._region.every_part)} ops in one pass{batch if self._space else ''}"
 
     def describe_parts(self) -> str:
-        return _described(self._region.parts)
-
-
-def _described(parts: Sequence[Part]) -> str:
-    lines = []
-    for part in parts:
-        note = "" if part.form else f"  # calls {part.node.kernel.name}: {part.node.why_not_compiled}"
-        lines.append(format_node(part.node) + note)
-        for name, body in part.bodies.items():
-            lines += [f"  {name}:", textwrap.indent(_described(body.parts), "    ")]
-    return "\n".join(filter(None, lines))
-
-
-def _is_held(port: Port) -> bool:
-    return is_embedded(port.value) and (port.value.known_zero or not port.cuts)
-
-
-def _is_sum(part: Part, position: int) -> bool:
-    """Otherwise every entry gives the whole result."""
-    combine = part.labels.combines[position]
-    return combine is not None and combine.op is not None
-
-
-def _wide(dtype: DType) -> DType:
-    return np.promote_types(dtype, float) if dtype.kind in "fc" else dtype
-
-
-def _lanes_for(parts: Sequence[Part], has_loops: bool) -> int:
-    """Two registers hide each other's latency, unless there are enough numbers for that already."""
-    sizes = [real_dtype(x.value.dtype).itemsize for part in parts for x in part.outputs if x.value.dtype.kind in "fc"]
-    is_wide = (
-        sum(part.size for part in parts) > _MANY_NUMBERS if has_loops else max(x.size for x in parts) > _LARGE_ENTRY
-    )
-    return vector_bytes() // max(sizes, default=8) * (1 if is_wide else 2)
+        return str(self._region)
 
 
 def _interior(array: Array, margins: Widths) -> Array:
@@ -280,14 +210,3 @@ def _keep(known: dict[object, Any], key: object, value: Any) -> None:
     if len(known) >= _KEPT_LAYOUTS and key not in known:
         known.clear()
     known[key] = value
-
-
-def _leading_cut(size: int, group: NodeGroup, region: Region, read: Sequence[Port]) -> LeadingCut | None:
-    """For a stretch, if the first axis is the first dim of every array that has it."""
-    ports = [*read, *region.outputs]
-    is_cut = {port.value: 0 in port.cuts for port in ports}
-    is_alike = all(is_cut[port.value] == (0 in port.cuts) and 0 not in port.cuts[1:] for port in ports)
-    adds_up = all(0 in port.cuts or at in region.sums for at, port in enumerate(region.outputs))
-    if not (is_alike and adds_up and any(0 in port.cuts for port in region.inputs)):
-        return None
-    return LeadingCut(size, tuple(is_cut[x] for x in group.inputs), tuple(is_cut[x] for x in group.outputs))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from opdef.backends.cpu.regions.kernel import RegionKernel
 from opdef.backends.cpu.regions.parts import Part, nested_parts
+from opdef.backends.cpu.regions.region import Region
 from opdef.backends.cpu.regions.spaces import choose_spaces
 from opdef.core import jit
 from opdef.core.node import Node
@@ -45,12 +46,16 @@ def merge_regions(graph: LoweredGraph) -> None:
         made, read = parts[producer], parts[reader]
         port = next(port for port in made.outputs if port.value is value)
         is_whole = made.space == read.space and port.axis_count == len(made.space)
+        # Impure loops keep their order with other impure nodes.
+        is_whole &= producer.is_pure and reader.is_pure
         return is_whole and all(other == port for other in read.inputs if other.value is value)
 
     _leave_out_views_at_the_ends(graph, parts, joins)
     members = [node for node in graph.nodes if node in parts]
     offers = []
-    for group in find_groups(graph, members, joins, kind=lambda node: parts[node].open_space, most=MOST_NODES):
+    for group in find_groups(
+        graph, members, joins, kind=lambda x: parts[x].open_space if x.is_pure else x, most=MOST_NODES
+    ):
         saving = _saving(group, parts)
         if saving < 0 or all(node.kernel.is_view for node in group.nodes):
             _tell(group, "a call of generated code would cost more than it saves")
@@ -81,7 +86,7 @@ def _with_kernel(
     padded = {at: pads[value] for at, value in enumerate(group.outputs) if value in pads and value in whole}
     margins = {at: per_dim(node.attrs["pad_width"], group.outputs[at].ndim) for at, node in padded.items()}
     outputs = [padded[at].results[0][0] if at in padded else value for at, value in enumerate(group.outputs)]
-    return NodeGroup([*group.nodes, *padded.values()], group.inputs, outputs), RegionKernel(group, own, margins)
+    return NodeGroup([*group.nodes, *padded.values()], group.inputs, outputs), RegionKernel(Region(group, own), margins)
 
 
 def _worthwhile(offers: list[_Offer]) -> list[_Offer]:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opdef.backends.cpu.codegen.arrays import Array, Index, Pointer, Run, Variable
-from opdef.backends.cpu.codegen.control import indices, loop, when
+from opdef.backends.cpu.codegen.arrays import Array, Index, Pointer, Variable
+from opdef.backends.cpu.codegen.control import when
 from opdef.backends.cpu.codegen.entry import Caller
 from opdef.backends.cpu.codegen.forms import FormContext
 from opdef.backends.cpu.codegen.function import ALIGNMENT, current
-from opdef.backends.cpu.codegen.numbers import Number, smaller, where
+from opdef.backends.cpu.codegen.numbers import Number, where
 from opdef.backends.cpu.codegen.tensors import (
     TINY_ELEMENTS,
     Formula,
@@ -23,26 +23,22 @@ from opdef.backends.cpu.codegen.tensors import (
     fill,
     filled,
     is_tiny,
-    lanes_of_register,
     new,
-    reshaped,
     stored,
 )
-from opdef.backends.cpu.codegen.transposing import put_out, taken_in
-from opdef.backends.cpu.codegen.values import BOOL, DOUBLE, INDEX, any_lane, constant
+from opdef.backends.cpu.codegen.transposing import taken_in
+from opdef.backends.cpu.codegen.values import BOOL, INDEX, any_lane, constant
 from opdef.backends.cpu.regions.callbacks import POLL, Place, Site
+from opdef.backends.cpu.regions.cores import emitted, over_cores
 from opdef.backends.cpu.regions.parts import Body, Part, Port
 from opdef.backends.cpu.regions.referrals import FLAG_DTYPE, REFERRED, warning_flag
 from opdef.core.meta import TensorMeta
-from opdef.core.operand import Operand
 from opdef.core.slots import regrouped
 
 # Python's stack holds a formula while its code is written.
 _DEEPEST_FORMULA = 24
 # Python gets a turn, in which it sees Ctrl-C, after this much work of the reference kernels.
 _NANOSECONDS_BETWEEN_POLLS = 10**8
-# From this batch on, a form that does this much for an element takes its entries side by side.
-_FEWEST_IN_LANES, _LEAST_NANOSECONDS_IN_LANES = 4, 10
 
 
 class Stack(NamedTuple):
@@ -50,11 +46,6 @@ class Stack(NamedTuple):
 
     loop: Part
     step_bytes: int
-
-
-def is_embedded(value: Operand) -> bool:
-    """Whether the code holds the value itself."""
-    return value.known_zero or (value.meta.size <= TINY_ELEMENTS and value.constant_value is not None)
 
 
 class Context(FormContext):
@@ -160,7 +151,7 @@ class Writer:
         part = ctx.part
         if part.form is None:
             return self._from_kernel(ctx, inputs, [None] * len(part.outputs), True)
-        results = _over_cores(ctx, inputs) if part.form.takes_cores else _emitted(ctx, inputs, part)
+        results = over_cores(ctx, inputs, part) if part.form.takes_cores else emitted(ctx, inputs, part)
         if self.searches and part.search:
             results = self._with_limits(ctx, part.search, inputs, results)
         if self._is_trial:
@@ -231,79 +222,3 @@ def _streams(result: Formula, reader: Part | None) -> bool:
     if reader.form is None or not reader.form.streams:
         return False
     return result.depth < _DEEPEST_FORMULA and math.prod(result.shape) == reader.size
-
-
-def _emitted(ctx: FormContext, inputs: Sequence[Any], part: Part) -> list[Any]:
-    """A result, or None, for each tensor of the outputs."""
-    assert part.form
-    schema = part.node.schema
-    results: list[Any] = []
-    returned = part.form.emit(ctx, *schema.pack_inputs(regrouped(inputs, part.node.operands)), **part.attrs)
-    slots = zip(schema.outputs, returned if schema.outputs[1:] else [returned], part.node.results, strict=True)
-    for slot, found, values in slots:
-        results += [None] * len(values) if found is None or not values else slot.unpack(found)
-    return results
-
-
-def _over_cores(ctx: Context, inputs: list[Any]) -> list[Any]:
-    """A form of cores, for each entry of the batch dims that lie within the lanes' own entry."""
-    part, lanes = ctx.part, current().lanes
-    ranks, rank = part.batch_ranks[: len(inputs)], part.batch_ranks[-1] or 0
-    batch, cores = ctx.out.shape[:rank], [TensorMeta(meta.shape[rank:], meta.dtype) for meta in ctx.outputs]
-
-    def at(index: tuple[Any, ...], inner: FormContext) -> list[Any]:
-        arrays = [
-            x.view(tuple(0 if size == 1 else i for size, i in zip(x.shape, index[rank - own :], strict=False)))
-            if own
-            else x
-            for x, own in zip(inputs, ranks, strict=True)
-        ]
-        found = _emitted(inner, [taken_in(x) if isinstance(x, Array) else x for x in arrays], part)
-        return [x if isinstance(x, Array | Formula) else filled((), x, x.dtype) for x in found]
-
-    if math.prod(batch) == 1:
-        inner = FormContext(part.node, cores, ctx.wanted)
-        results = at((0,) * rank, inner)
-        ctx.referred, ctx.warned = inner.referred, inner.warned
-        if not rank and all(
-            isinstance(x, Formula) and x.dtype == meta.dtype for x, meta in zip(results, cores, strict=True)
-        ):
-            return results
-        return [reshaped(_finished(x, meta), meta.shape) for x, meta in zip(results, ctx.outputs, strict=True)]
-    outputs, marks = [new(*meta, lanes) for meta in ctx.outputs], [Variable(False, BOOL), Variable(False, BOOL)]
-    is_marked = [False, False]
-    for index in _entries(part, batch, lanes):
-        inner = FormContext(part.node, cores, ctx.wanted)
-        for output, result in zip(outputs, at(index, inner), strict=True):
-            put_out(output.view(index), result)
-        for kind, mask in enumerate([inner.referred, inner.warned]):
-            is_marked[kind] |= mask.number is None or bool(mask.number)
-            marks[kind].value |= mask if lanes > 1 else any_lane(mask)
-    ctx.referred, ctx.warned = (
-        x.value if flag else constant(False, BOOL) for x, flag in zip(marks, is_marked, strict=True)
-    )
-    return [output.settle() for output in outputs]
-
-
-def _entries(part: Part, batch: Sequence[int], lanes: int) -> Iterator[tuple[Any, ...]]:
-    """If the lanes are free they take the longest dim, and the last run overlaps the one before."""
-    assert part.form
-    longest = max(range(len(batch)), key=batch.__getitem__)
-    if lanes > 1 or batch[longest] < _FEWEST_IN_LANES or part.form.nanoseconds < _LEAST_NANOSECONDS_IN_LANES:
-        yield from indices(batch)
-        return
-    width = min(lanes_of_register(DOUBLE), 1 << batch[longest].bit_length() - 1)
-    for others in indices([*batch[:longest], *batch[longest + 1 :]]):
-        for start in loop(0, batch[longest], width):
-            with current().having(lanes=width):
-                run = Run(smaller(constant(batch[longest] - width, INDEX), start), width)
-                yield *others[:longest], run, *others[longest:]
-
-
-def _finished(x: Tensor, meta: TensorMeta) -> Array:
-    """A form's own array may have a wider dtype, and its numbers are forgotten at the next branch."""
-    if isinstance(x, Array) and x.dtype == meta.dtype:
-        is_plain = not is_tiny(x.shape, x.lanes) and (x.dtype.kind != "c" or x.lanes > 1)
-        if x.pointer.memory.settled or is_plain:
-            return x
-    return stored(x, meta.dtype)
