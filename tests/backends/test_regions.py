@@ -164,12 +164,16 @@ def test_no_name_reaches_the_code_and_the_code_goes_with_its_plan(compiled, writ
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a process cannot send itself Ctrl-C")
 @pytest.mark.parametrize("count", [1, 64])
-def test_ctrl_c_stops_a_loop_on_every_thread(compiled, count):
+def test_ctrl_c_stops_a_loop_on_every_thread(compiled, count, request):
+    # A job in the background starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def spin(x, steps):
         return opdef.while_loop(lambda c: c[1] < steps, lambda c: (ops.sin(c[0]), c[1] + 1), (x, 0))[0]
 
     def spins(x, steps):
-        return opdef.scan(lambda c, _: (spin(c, steps), None), x, length=10**6 if count > 1 else 1)[0]
+        return opdef.scan(lambda c, _: (spin(c, steps), None), x, length=2)[0]
 
     compute, x = opdef.function(spins), np.ones(count)
     with opdef.flags(num_threads=2):
@@ -177,8 +181,8 @@ def test_ctrl_c_stops_a_loop_on_every_thread(compiled, count):
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
         start = time.monotonic()
         with pytest.raises(KeyboardInterrupt):
-            compute(x, np.array(10**9 * 60))
-        assert time.monotonic() - start < 30
+            compute(x, np.array(10**9))
+        assert time.monotonic() - start < 15
         assert_array_equal(compute(x, np.array(0)), x)
 
 
