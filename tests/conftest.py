@@ -8,6 +8,7 @@ import pytest
 
 import opdef
 from opdef.backends.cpu.codegen import calls
+from opdef.backends.cpu.regions import referrals
 from opdef.core import jit, registry
 from opdef.files import entries
 from opdef.runtime.passes import stretches
@@ -56,6 +57,12 @@ def compiled(monkeypatch):
     """Code is generated however small the work."""
     monkeypatch.setattr(jit, "PATIENCE", 0)
     monkeypatch.setattr(jit, "CALL_SECONDS", 0)
+
+
+@pytest.fixture
+def searching(monkeypatch):
+    """Generated code finds limits at ties from the first tie on."""
+    monkeypatch.setattr(referrals, "_MATRICES_TO_REPAY_SEARCH", 0)
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from opdef.core.locks import loading
+
 # Loading the generator and LLVM. It always counts, so that a choice does not depend on what ran before.
 LOAD_SECONDS = 0.06
 # Calling generated code costs about this much, however little it does.
@@ -71,4 +73,5 @@ def repays_compiling(saving: float, cost: float) -> bool:
 
 @functools.cache
 def has_llvm() -> bool:
-    return importlib.util.find_spec("llvmlite") is not None
+    with loading():
+        return importlib.util.find_spec("llvmlite") is not None

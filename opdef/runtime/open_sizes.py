@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 import math
+import weakref
 from collections.abc import Hashable, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -106,6 +107,8 @@ class Resizer:
         self._stand_ins, self._calls = graph.stand_ins, graph.calls_to_check
         self._metas, self._attrs = graph.open_metas, graph.open_attrs
         self._latest: Plan | None = None
+        self.made: weakref.WeakKeyDictionary[object, Plan | None] = weakref.WeakKeyDictionary()
+        """For each holder, its plan. They lie here so that they go with their source, whose folded values they hold."""
         self._changing = [at for at, step in enumerate(plan.steps) if self._changes(step)]
 
     def _changes(self, step: object) -> bool:
@@ -134,7 +137,7 @@ class Resizer:
             return values.get(old, old)
 
         new = copy.copy(plan)
-        new.steps, new.registers = plan.steps.copy(), plan.registers.copy()
+        new.steps, new.registers, new.resizer = plan.steps.copy(), plan.registers.copy(), None
         # Built-in kernels are checked once for all sizes.
         new.verified, self._latest = bool(self._latest and self._latest.verified), new
         try:
@@ -167,5 +170,5 @@ def _holds(call: _Call, sizes: Mapping[str, int], meta_for: Any) -> bool:
         name: attr.sized(call.attrs[name], sizes) for name, attr in schema.attrs.items()
     }
     inputs, outputs = (tuple(tuple(map(meta_for, group)) for group in side) for side in (call.inputs, call.outputs))
-    described = tuple(tuple(SimpleNamespace(meta=meta) for meta in group) for group in inputs)
+    described = tuple(tuple(SimpleNamespace(meta=meta, name=None) for meta in group) for group in inputs)
     return bool(infer(schema, described, attrs) == outputs)

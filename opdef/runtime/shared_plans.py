@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 from opdef.core.devices import HOST, Device
@@ -40,7 +40,6 @@ class SharedPlan:
     ) -> None:
         self._template, self._sizes, self._make_own, self._runs_left = template, sizes, own, most_runs
         self._own: CachedPlan | None = None
-        self._made: tuple[Plan, Plan | None] | None = None
 
     def count_run(self) -> None:
         self._runs_left -= 1
@@ -51,7 +50,7 @@ class SharedPlan:
             plan = self._resized(snapshot) if self._runs_left > 0 and self._template.is_possible else None
             if plan and plan.peak_bytes <= limit:
                 return plan
-            self._own, self._made = self._make_own(), None
+            self._own = self._make_own()
             self._own.runs = RUNS_BEFORE_OWN_PLAN if self._runs_left <= 0 else 0
         return self._own.for_next_run(snapshot, limit)
 
@@ -62,10 +61,10 @@ class SharedPlan:
             # If the program is at fault, a plan of its own says so.
             self._template.is_possible = False
             return None
-        made = self._made
-        if made is None or made[0] is not source:
-            made = self._made = source, source.resizer.resized(source, self._sizes)
-        return made[1]
+        made: MutableMapping[object, Plan | None] = source.resizer.made
+        if self not in made:
+            made[self] = source.resizer.resized(source, self._sizes)
+        return made[self]
 
 
 class _Runs:

@@ -132,4 +132,5 @@ def test_small_convolutions_are_compiled_once_a_plan_repeats_or_many_shapes_have
         return executor.profile(program, {"x0": ones[..., :width]}, y)[0].kernel == "direct_fused_conv2d"
 
     assert [is_compiled(2) for _ in range(4)] == [False, False, True, True]
-    assert [is_compiled(width) for width in (3, 4, 6, 7)] == [False, False, False, True]
+    # The plan that new widths share has a shape of its own.
+    assert [is_compiled(width) for width in (3, 4, 6, 7)] == [False, False, True, True]

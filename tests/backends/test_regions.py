@@ -214,7 +214,7 @@ print(sys.modules.get("llvmlite"))
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128", "float32"])
-def test_limits_at_ties_are_found_in_the_lanes(rng, dtype):
+def test_limits_at_ties_are_found_in_the_lanes(rng, dtype, searching):
     def gradient(x, c):
         w, v = ops.eigh(x)
         return opdef.gradients(((v * (w * w * w)[:, None]) @ v.mH * c.conj()).real, [x])
@@ -227,7 +227,7 @@ def test_limits_at_ties_are_found_in_the_lanes(rng, dtype):
     assert (abs(found - expected).max((1, 2)) <= least * np.where(spectra[:, 2], spectra[:, 2] ** 2, 1)).all()
 
 
-def test_a_hessian_at_the_rest_pose_is_found_in_the_lanes():
+def test_a_hessian_at_the_rest_pose_is_found_in_the_lanes(searching):
     stiffness = opdef.vmap(opdef.hessian(lambda F: ops.sum((ops.svdvals(F) - 1) ** 2)))
     with mock.patch.object(referrals.Referrals, "settle", side_effect=AssertionError("an entry was referred")):
         found = tuned("limit_at_ties", stiffness, np.tile(np.eye(2), (COUNT, 1, 1)))

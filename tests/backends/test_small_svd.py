@@ -66,7 +66,9 @@ def test_the_gradient_through_all_factors_is_that_of_the_matrix(rng, dtype, shap
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", SHAPES[1:4])
 @pytest.mark.parametrize("diagonal", [[3, 2, 1], [2, 2, 1], [2, 0, 0]])
-def test_the_gradient_at_hard_points_is_the_reference_one(rng, dtype, shape, diagonal):
+def test_the_gradient_at_hard_points_is_the_reference_one(rng, dtype, shape, diagonal, request):
+    if (dtype, shape) == ("float64", SHAPES[1]):
+        request.getfixturevalue("searching")
     x, c = well_separated(rng, shape, dtype), random(rng, shape, dtype)
     x[:4] *= extreme_scales(dtype)
     x[18, 0, 0], x[21] = np.nan, np.eye(*shape) * np.resize(diagonal, shape[1])

@@ -15,6 +15,9 @@ EIGVALSH = """
 import os, signal, sys, threading, time
 import numpy as np
 import opdef
+from opdef.core import jit
+
+jit.PATIENCE = 0.1
 
 def trace():
     with opdef.program_guard(opdef.Program()) as program:

@@ -41,7 +41,8 @@ def test_new_batch_sizes_and_loop_lengths_reuse_the_plan_and_its_code(rng, compi
 
     program, results = program_of(lambda x: list(opdef.vmap(decayed)(x)), ["B", "T", 2])
     executor, counts = opdef.Executor(), []
-    for batch, steps in (20, 5), (21, 6), (37, 9), (64, 3), (19, 30):
+    # Rows of up to four entries would get code of their own, which loads them whole.
+    for batch, steps in (20, 5), (21, 6), (37, 9), (64, 5), (19, 30):
         x = rng.standard_normal((batch, steps, 2))
         last, levels = executor.run(program, {"x0": x}, results)
         assert_allclose(last, 0.5 ** np.arange(steps)[::-1] @ x, atol=1e-14)

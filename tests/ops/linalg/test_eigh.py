@@ -116,7 +116,9 @@ def test_second_gradient_of_the_trace_of_a_cube(run, rng, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_ties_within_rounding_are_found_in_any_basis(run, rng, dtype):
+def test_ties_within_rounding_are_found_in_any_basis(run, rng, dtype, request):
+    if dtype == "float64":
+        request.getfixturevalue("searching")
     x = with_spectrum(rng, np.broadcast_to([1, 1, 4], (200, 3)), dtype)
     weights = hermitian(rng, (3, 3), dtype)
 

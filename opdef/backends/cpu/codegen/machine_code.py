@@ -20,10 +20,12 @@ def _llvm() -> Any:
 
 @functools.cache
 def _features() -> Any:
-    llvm = _llvm()
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.get_host_cpu_features()
+    # Each call holds llvmlite's own lock, which a fork must not copy in that state.
+    with loading():
+        llvm = _llvm()
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        return llvm.get_host_cpu_features()
 
 
 def vector_bytes() -> int:

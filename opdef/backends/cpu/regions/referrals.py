@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opdef.backends.cpu.regions.parts import Part, Port
-from opdef.core import jit
 from opdef.core.context import warn_user
 from opdef.core.devices import HOST, Array
 from opdef.core.kernels import Kernel
@@ -59,7 +58,7 @@ class TieCount:
         # A training step must not depend on what earlier ones have met.
         is_training = bool(getattr(self._limits[0].node.all_results()[0].builder, "updates", None))
         self._matrices = met * TRAINING_RUNS if is_training else self._matrices + met
-        repays = self._matrices > jit.PATIENCE * _MATRICES_TO_REPAY_SEARCH and any(x.search for x in self._limits)
+        repays = self._matrices > _MATRICES_TO_REPAY_SEARCH and any(x.search for x in self._limits)
         self.are_usual = repays and not is_training
         return repays
 
