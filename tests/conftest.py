@@ -20,6 +20,11 @@ gc.set_threshold(50_000)
 calls.recent_subroutines = deque()
 
 
+def pytest_collection_finish():
+    # Tests that call the collector then need not walk through all the other tests.
+    gc.freeze()
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -19,6 +19,11 @@ COUNT = 37
 """Two whole sets of lanes, and part of a third."""
 
 
+def in_turn(first, second, third):
+    """Each pair of the first two, with the third's items in turn. A case costs a compilation, so not all triples."""
+    return [(a, b, third[(i + j) % len(third)]) for i, a in enumerate(first) for j, b in enumerate(second)]
+
+
 @contextlib.contextmanager
 def at_once(in_lanes=True):
     """Code is generated however small the work. With `in_lanes` a small batch goes into the lanes, else none does."""

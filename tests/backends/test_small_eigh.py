@@ -9,6 +9,7 @@ from tests.backends.lanes import (
     assert_as_reference,
     assert_close,
     extreme_scales,
+    in_turn,
     tolerance,
     tuned,
     whatever_the_basis,
@@ -17,9 +18,7 @@ from tests.backends.lanes import (
 from tests.helpers import hermitian, random, with_spectrum
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("size", [1, 2, 3, 4, 7, 13, 33])
-@pytest.mark.parametrize("UPLO", "LU")
+@pytest.mark.parametrize(("dtype", "size", "UPLO"), in_turn(DTYPES, [1, 2, 3, 4, 7, 13, 33], "LU"))
 def test_decomposes_the_triangle_that_is_read(rng, dtype, size, UPLO):
     x = random(rng, (COUNT, size, size), dtype)
     w, v = tuned("eigh", lambda a: ops.eigh(a, UPLO), x)

@@ -10,6 +10,7 @@ from tests.backends.lanes import (
     assert_as_reference,
     assert_close,
     extreme_scales,
+    in_turn,
     tolerance,
     tuned,
     whatever_the_basis,
@@ -63,11 +64,11 @@ def test_the_gradient_through_all_factors_is_that_of_the_matrix(rng, dtype, shap
     assert_close(tuned("check_singular_gradient", gradient_of(lambda u, s, vh: s), x)[0], unitary)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", SHAPES[1:4])
-@pytest.mark.parametrize("diagonal", [[3, 2, 1], [2, 2, 1], [2, 0, 0]])
+@pytest.mark.parametrize(
+    ("dtype", "shape", "diagonal"), in_turn(DTYPES, SHAPES[1:4], [[3, 2, 1], [2, 2, 1], [2, 0, 0]])
+)
 def test_the_gradient_at_hard_points_is_the_reference_one(rng, dtype, shape, diagonal, request):
-    if (dtype, shape) == ("float64", SHAPES[1]):
+    if dtype == "float64":
         request.getfixturevalue("searching")
     x, c = well_separated(rng, shape, dtype), random(rng, shape, dtype)
     x[:4] *= extreme_scales(dtype)

@@ -12,6 +12,7 @@ from tests.backends.lanes import (
     assert_as_reference,
     assert_close,
     extreme_scales,
+    in_turn,
     tuned,
     with_hard_cases,
 )
@@ -102,9 +103,7 @@ def test_a_zero_on_the_diagonal_is_named_as_by_the_reference(rng):
     assert "batch index [22] is singular" in error
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("upper", [False, True])
-@pytest.mark.parametrize("size", [1, 3, 9])
+@pytest.mark.parametrize(("dtype", "size", "upper"), in_turn(DTYPES, [1, 3, 9], [False, True]))
 def test_cholesky(rng, dtype, upper, size):
     def factor(x):
         return ops.cholesky(x, upper=upper)
