@@ -108,3 +108,8 @@ class KernelRequest:
 def has_only_builtin_kernels(schema: OpSchema, place: Device = HOST) -> bool:
     """False if a run on `place`, which may fall back to the host, could meet a user's kernel, which must run."""
     return all(kernel.is_builtin for kernel in schema.kernels if kernel.backend in (place.name, HOST.name, "any"))
+
+
+def is_wholly_builtin(schema: OpSchema, place: Device = HOST) -> bool:
+    """The op and its kernels both, so that all it does is known."""
+    return is_builtin(schema.declared_by) and has_only_builtin_kernels(schema, place)

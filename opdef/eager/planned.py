@@ -11,10 +11,9 @@ from opdef.core.closed import Graph, trace
 from opdef.core.context import KernelContext, planned_body
 from opdef.core.devices import HOST
 from opdef.core.dtypes import ALL
-from opdef.core.kernels import Kernel, has_only_builtin_kernels
+from opdef.core.kernels import Kernel, is_wholly_builtin
 from opdef.core.node import Node, building, metas_of
 from opdef.core.operand import Operand
-from opdef.core.registry import is_builtin
 from opdef.core.slots import regrouped
 
 MIN_ELEMENTS = 2**15
@@ -56,7 +55,7 @@ def planned_kernel(node: Node) -> Kernel | None:
     is_plain = node.is_pure and not (
         schema.bodies or schema.has_shape_only_input or any(k.is_view for k in schema.kernels)
     )
-    if not (has_matrices and is_plain and is_builtin(schema.declared_by) and has_only_builtin_kernels(schema)):
+    if not (has_matrices and is_plain and is_wholly_builtin(schema)):
         return None
 
     def as_a_plan(ctx: KernelContext, *inputs: Any, **_: object) -> Any:

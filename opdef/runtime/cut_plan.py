@@ -37,7 +37,7 @@ class SizedPart(NamedTuple):
 
 
 class PartPlans(Protocol):
-    runs: float
+    def count_run(self) -> None: ...
 
     def for_next_run(self, snapshot: Snapshot, limit: float) -> Plan: ...
 
@@ -89,7 +89,7 @@ class CutPlan(Plan):
             is_last = part is self._parts[-1]
             plans = cached(tuple(map(sizes.get, part.dim_names)), _signature(part, known), folds)
             plan = plans.for_next_run(snapshot, self._limit - held)
-            plans.runs += 1
+            plans.count_run()
             self._check_fits(held + plan.peak_bytes)
             token = _in_use.set(held + plan.peak_bytes)
             try:

@@ -120,11 +120,11 @@ def _slopes(x: Operand, norms: Operand, axis: Axes, ord: float) -> Operand:
     if ord == 1:
         return direction
     if math.isinf(ord):
-        # Another kernel may have rounded the magnitudes behind `norms` otherwise.
-        extreme = (
-            (ops.max if ord > 0 else ops.min)(magnitudes, axis, keepdims=True) if magnitudes.meta.size != 0 else norms
-        )
-        chosen = (magnitudes == (extreme if is_complex(x.dtype) else norms)).astype(norms.dtype)
+        extreme = norms
+        if is_complex(x.dtype) and magnitudes.meta.size != 0:
+            # Another kernel may have rounded the magnitudes behind `norms` otherwise.
+            extreme = (ops.max if ord > 0 else ops.min)(magnitudes, axis, keepdims=True)
+        chosen = (magnitudes == extreme).astype(norms.dtype)
         return direction * chosen / ops.sum(chosen, axis, keepdims=True)
     at_kink = (magnitudes == 0) + (norms == 0) if ord < 1 else norms == 0
     ratios = ops.where(at_kink, 1, magnitudes / ops.where(norms == 0, 1, norms))

@@ -8,10 +8,9 @@ from __future__ import annotations
 import functools
 
 from opdef.core.call import apply_op
-from opdef.core.kernels import has_only_builtin_kernels
+from opdef.core.kernels import is_wholly_builtin
 from opdef.core.labels import is_elementwise
 from opdef.core.operand import Operand
-from opdef.core.registry import is_builtin
 from opdef.core.slots import Slots
 from opdef.ops.shape.broadcast import BroadcastTo
 from opdef.runtime.lowered import LoweredGraph, LoweredNode, Replacement
@@ -27,7 +26,7 @@ def delay_broadcasts(graph: LoweredGraph) -> bool:
         if not node.is_pure:
             return None
         # A user may have broadcast by hand because their kernel does not.
-        if not is_builtin(node.schema.declared_by) or not has_only_builtin_kernels(node.schema, graph.place):
+        if not is_wholly_builtin(node.schema, graph.place):
             return None
         results: Replacement = graph.on_behalf_of(node.owner, "a pass", functools.partial(_on_sources, node))
         return results

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from opdef.core.checked import run_checked
 from opdef.core.context import KernelContext
 from opdef.core.devices import HOST, Resident
-from opdef.core.kernels import has_only_builtin_kernels
+from opdef.core.kernels import is_wholly_builtin
 from opdef.core.operand import Operand
 from opdef.core.pieces import running_piece
-from opdef.core.registry import is_builtin
 from opdef.graph.variable import Variable
 from opdef.runtime.lowered import Leaf, LoweredGraph, LoweredNode, Replacement, size_in_bytes
 from opdef.runtime.open_sizes import has_open_dims
@@ -110,7 +109,7 @@ class Folding:
 
 def _is_small_source(node: LoweredNode) -> bool:
     """A user's op with no inputs is left alone, as it may draw random numbers without saying so."""
-    is_ours = is_builtin(node.schema.declared_by) and has_only_builtin_kernels(node.schema)
+    is_ours = is_wholly_builtin(node.schema)
     return is_ours and not node.schema.traits.all_zeros and sum(map(size_in_bytes, node.all_results())) <= SMALL_BYTES
 
 

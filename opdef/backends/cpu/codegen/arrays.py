@@ -129,7 +129,7 @@ class Pointer(NamedTuple):
         """Strides are in bytes. By default the elements follow each other."""
         dtype = np.dtype(dtype)
         if strides is None:
-            strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize * lanes for axis in range(len(shape))]
+            strides = dense_strides(shape, dtype.itemsize * lanes)
         return Array(self, tuple(shape), tuple(strides), dtype, lanes, dtype.itemsize * lanes // 2)
 
 
@@ -277,3 +277,7 @@ class Variable:
     @value.setter
     def value(self, number: Number) -> None:
         self._cell[()] = number
+
+
+def dense_strides(shape: Sequence[Any], item_bytes: int) -> list[Any]:
+    return [math.prod(shape[axis + 1 :]) * item_bytes for axis in range(len(shape))]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from opdef.backends.cpu.codegen.arrays import dense_strides
 from opdef.backends.cpu.codegen.function import ALIGNMENT
 from opdef.backends.cpu.regions.callbacks import Callback
 from opdef.backends.cpu.regions.code import Code
@@ -21,7 +22,6 @@ from opdef.backends.cpu.regions.region import Region
 from opdef.backends.cpu.regions.writer import Stack
 from opdef.core.attr_types import with_sizes
 from opdef.core.devices import Array
-from opdef.core.dtypes import DType
 from opdef.core.locks import new_lock
 from opdef.core.meta import substitute_shape
 from opdef.core.threads import map_ranges
@@ -149,7 +149,7 @@ class RegionKernel(GroupKernel):
                 next(x.shape[0] for x, port in zip(arrays, region.inputs, strict=True) if 0 in port.cuts),
                 *space[1:],
             )
-        strides = [x.strides for x in (*arrays, *outputs)] + [_dense_strides(space, FLAG_DTYPE)] * bool(space)
+        strides = [x.strides for x in (*arrays, *outputs)] + [dense_strides(space, FLAG_DTYPE.itemsize)] * bool(space)
         layout = self._layouts.of(space, strides)
         kind = layout.lanes, layout.accesses, searches
         with self._compiling:
@@ -182,10 +182,6 @@ def _interior(array: Array, margins: Widths) -> Array:
             lines[:before] = lines[len(lines) - after :] = 0
             array = lines[before : len(lines) - after].swapaxes(0, dim)
     return array
-
-
-def _dense_strides(shape: Sequence[int], dtype: DType) -> list[int]:
-    return [math.prod(shape[dim + 1 :]) * dtype.itemsize for dim in range(len(shape))]
 
 
 def _callback_for(call: _Call) -> Callback | None:

@@ -164,11 +164,9 @@ class Referrals:
     def _pieces(self, space: tuple[int, ...], entries: Entries) -> Iterator[tuple[Entries, ...]]:
         """For each axis, the indices of a piece's entries."""
         index = np.unravel_index(entries, space)
-        others = sum(
-            index[axis] * math.prod(space[axis + 1 :]) for axis in range(len(space)) if axis not in self._together
-        )
-        order = np.argsort(others + 0 * entries, kind="stable")
-        for alike in np.split(order, 1 + np.flatnonzero(np.diff((others + 0 * entries)[order]))):
+        others = np.ravel_multi_index([x * (axis not in self._together) for axis, x in enumerate(index)], space)
+        order = np.argsort(others, kind="stable")
+        for alike in np.split(order, 1 + np.flatnonzero(np.diff(others[order]))):
             for start in range(0, len(alike), self._at_once):
                 yield tuple(along[alike[start : start + self._at_once]] for along in index)
 
