@@ -22,13 +22,13 @@ from opdef.core.errors import (
 )
 
 
-def open_within_limit(path: Path) -> BinaryIO:
+def open_within_limit(path: Path, limit: int | None = None) -> BinaryIO:
     status = path.stat()
     # A pipe or a device has no size, and may never end.
     if not stat.S_ISREG(status.st_mode):
         raise InvalidArgumentError("this is not an ordinary file")
-    if status.st_size > limits.MAX_FILE_BYTES:
-        raise too_large(status.st_size)
+    if status.st_size > (limit or limits.MAX_FILE_BYTES):
+        raise too_large(status.st_size, limit)
     return path.open("rb")
 
 
@@ -37,9 +37,9 @@ def read_within_limit(path: Path) -> bytes:
         return file.read()
 
 
-def too_large(size: int) -> ResourceExhaustedError:
+def too_large(size: int, limit: int | None = None) -> ResourceExhaustedError:
     return ResourceExhaustedError(
-        f"a graph or JSON file may have at most {limits.MAX_FILE_BYTES:,} bytes, not {size:,}; "
+        f"a graph or JSON file may have at most {limit or limits.MAX_FILE_BYTES:,} bytes, not {size:,}; "
         "large tensors belong in a file of their own"
     )
 

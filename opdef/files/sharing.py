@@ -83,7 +83,7 @@ def _is_at(descriptor: int, path: Path) -> bool:
 
 @contextlib.contextmanager
 def one_version(
-    path: Path, companions: Callable[[BinaryIO], Iterable[Path]]
+    path: Path, companions: Callable[[BinaryIO], Iterable[Path]], limit: int | None = None
 ) -> Iterator[tuple[bytes, dict[Path, BinaryIO]]]:
     """A graph's bytes, and those of its companion files that open, all from one save.
 
@@ -91,7 +91,7 @@ def one_version(
     """
     while True:
         with contextlib.ExitStack() as stack:
-            graph = stack.enter_context(open_within_limit(path))
+            graph = stack.enter_context(open_within_limit(path, limit))
             wanted = list(companions(graph))
             opened: dict[Path, BinaryIO] = {}
             for companion in wanted:

@@ -173,7 +173,7 @@ def _evaluate(node: Node, inputs: tuple[tuple[NDArray[Any], ...], ...]) -> list[
         return [_ON_DIMS[node.schema.type](values[0].shape, *node.schema.pack_inputs(inputs), **node.attrs)]
     if not node.is_pure or node.schema.bodies or node.schema.updating_outputs:
         return None
-    with building(default_builder()), np.errstate(all="ignore"):
+    with building(None), np.errstate(all="ignore"):
         operands = tuple(
             tuple(default_builder().constant(array.astype(old.dtype)) for array, old in zip(*pair, strict=True))
             for pair in zip(inputs, node.operands, strict=True)
@@ -200,10 +200,16 @@ def sizes_of(*choices: Operand | Sequence[Operand] | Sequence[int] | None) -> li
     return sizes
 
 
+def stored_numbers(tensor: Operand) -> list[Any] | None:
+    """The elements of a small constant or weight."""
+    stored = _stored(tensor) if is_small(tensor) else None
+    return None if stored is None else stored.ravel().tolist()
+
+
 def fixed_numbers(tensor: Operand) -> list[Any]:
     """As `sizes_of`, but a weight of floats counts as fixed too."""
-    stored = _stored(tensor) if is_small(tensor) else None
-    return sizes_of(tensor) if stored is None else stored.ravel().tolist()
+    stored = stored_numbers(tensor)
+    return sizes_of(tensor) if stored is None else stored
 
 
 def fixed(*choices: Operand | Sequence[Operand] | Sequence[int] | None) -> list[int]:

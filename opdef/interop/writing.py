@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 import itertools
 import operator
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -20,7 +21,7 @@ from opdef.core.call import expand_composite, promoted
 from opdef.core.dims import Atom, Dim, DimLike, symbol
 from opdef.core.dtypes import DType
 from opdef.core.errors import DegenerateSpectrumWarning, OpdefError, UnimplementedError
-from opdef.core.meta import TensorMeta, is_concrete
+from opdef.core.meta import Shape, TensorMeta, is_concrete
 from opdef.core.node import Builder, ancestors, metas_of
 from opdef.core.operand import Operand
 from opdef.core.origin import user_frame
@@ -82,9 +83,7 @@ class Translation(Replay):
         if new not in self._named:
             self._named.add(new)
             new._name = old.name
-        for axis, dim in enumerate(old.shape):
-            if isinstance(dim, Dim):
-                self.builder.holders.setdefault(dim, (new, axis))
+        self.builder.note_dims(new, old.shape)
 
 
 class ForeignWriter(Builder):
@@ -107,8 +106,8 @@ class ForeignWriter(Builder):
         self._sizes: dict[DimLike, Operand] = {}
         self.holders: dict[DimLike, tuple[Operand, int]] = {}
         """For each symbolic dim, a tensor that has it, and where."""
-        self._results: list[Slots[TensorMeta]] = []
-        """The results of the native ops being written, the innermost last."""
+        self._calls: list[tuple[OpSchema, Slots[TensorMeta]]] = []
+        """The native ops being written with their results, the innermost last."""
         self._names = (name for n in itertools.count() if (name := f"tmp_{n}") not in program.global_block().vars)
 
     @abc.abstractmethod
@@ -124,9 +123,31 @@ class ForeignWriter(Builder):
         """Add the node that a user's entry returned for the native op being written, and return its results."""
 
     @property
+    def schema(self) -> OpSchema:
+        """The native op being written."""
+        return self._calls[-1][0]
+
+    @property
+    def results(self) -> Slots[TensorMeta]:
+        return self._calls[-1][1]
+
+    @property
     def result(self) -> TensorMeta:
-        """The first result of the native op being written."""
-        return self._results[-1][0][0]
+        return self.results[0][0]
+
+    def note_dims(self, tensor: Operand, shape: Shape) -> None:
+        for axis, dim in enumerate(shape):
+            if isinstance(dim, Dim):
+                self.holders.setdefault(dim, (tensor, axis))
+
+    @contextlib.contextmanager
+    def inner_scope(self) -> Iterator[None]:
+        """For writing a body. What is outside it cannot read the sizes that it computes."""
+        outer, self._sizes, self.holders = (self._sizes, self.holders), dict(self._sizes), dict(self.holders)
+        try:
+            yield
+        finally:
+            self._sizes, self.holders = outer
 
     def temporary(self, meta: TensorMeta) -> Operand:
         return Operand(self, next(self._names), meta)
@@ -195,11 +216,11 @@ class ForeignWriter(Builder):
         for meta in itertools.chain(*metas):
             self.check_dtype(meta.dtype)
         operands = promoted(schema, operands)
-        self._results.append(metas)
+        self._calls.append((schema, metas))
         try:
             written = self._by_entry(schema, schema.pack_inputs(operands), attrs)
         finally:
-            self._results.pop()
+            self._calls.pop()
         if written is not None:
             return schema.unpack_outputs(written, f"its {self.form}")
         # Beside a gradient rule, a composite may rely on knowing every size.
@@ -207,6 +228,14 @@ class ForeignWriter(Builder):
         if schema.composite and (not schema.grad_maker or all(map(is_concrete, shapes))):
             return expand_composite(self, schema, operands, attrs, metas)
         raise UnimplementedError(f"{self.title} has no such op")
+
+    def emit_open(
+        self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
+    ) -> Slots[Operand]:
+        results = super().emit_open(schema, operands, attrs, metas)
+        for value in itertools.chain(*results):
+            self.note_dims(value, value.shape)
+        return results
 
     def _by_entry(self, schema: OpSchema, inputs: list[Any], attrs: dict[str, Any]) -> Any:
         """The results by a user's entry or else by the table's, or None if neither writes the call."""

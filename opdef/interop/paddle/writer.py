@@ -105,7 +105,7 @@ class Writer(ForeignWriter):
 
     def finish(self, legacy: str, inputs: Mapping[str, Any], slots: str = "Out", /, **attrs: Any) -> Any:
         """Add a legacy op whose first `slots` are the native op's results. Further slots are scratch."""
-        metas = [group[0] for group in self._results[-1]]
+        metas = [group[0] for group in self.results]
         scratch = TensorMeta((), metas[0].dtype)
         pairs = itertools.zip_longest(slots.split(), metas, fillvalue=scratch)
         outputs = {str(slot): self.temporary(meta) for slot, meta in pairs}

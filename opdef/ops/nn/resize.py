@@ -117,7 +117,7 @@ def _taps(old: int, new: int, scale: float | None, mode: Mode, align: Alignment)
     return Taps(np.stack([below, np.minimum(below + 1, old - 1)]), np.stack([1 - (exact - below), exact - below]))
 
 
-def _both_taps(old: Shape, new: Shape, scale: Scale, mode: Mode, align: Alignment) -> list[Taps]:
+def both_taps(old: Shape, new: Shape, scale: Scale, mode: Mode, align: Alignment) -> list[Taps]:
     return [_taps(*sizes, mode, align) for sizes in zip(old[-2:], new[-2:], pair(scale), strict=True)]
 
 
@@ -139,7 +139,7 @@ def _resample(ctx: KernelContext, images: Array, rows: Taps, columns: Taps) -> A
 
 @kernel(Resize2d, backend="any")
 def resize2d(ctx: KernelContext, X: Array, *, size: Shape | None, **how: Any) -> Array:
-    return _resample(ctx, X, *_both_taps(X.shape, ctx.out.shape, **how))
+    return _resample(ctx, X, *both_taps(X.shape, ctx.out.shape, **how))
 
 
 class Resize2dGradOpMaker(GradOpMaker, op=Resize2d):
@@ -186,7 +186,7 @@ def resize2d_grad_labels(X: TensorMeta, Out_GRAD: TensorMeta, **_: Any) -> Label
 
 @kernel(Resize2dGrad, backend="any")
 def resize2d_grad(ctx: KernelContext, X: TensorMeta, Out_GRAD: Array, *, size: Shape | None, **how: Any) -> Array:
-    rows, columns = _both_taps(X.shape, Out_GRAD.shape, **how)
+    rows, columns = both_taps(X.shape, Out_GRAD.shape, **how)
     return _resample(ctx, Out_GRAD, rows.transposed(X.shape[-2]), columns.transposed(X.shape[-1]))
 
 

@@ -1,0 +1,1 @@
+"""ONNX models: reading, writing, and the table of ops."""

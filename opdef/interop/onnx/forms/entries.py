@@ -1,0 +1,70 @@
+"""Declares the ONNX form of a native op, in the dtypes for which ONNX Runtime has kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from opdef.core import trees
+from opdef.core.dtypes import FLOATING, HALF, float64
+from opdef.core.errors import UnimplementedError
+from opdef.core.operand import Operand
+from opdef.interop.onnx.rules import WRITINGS
+from opdef.interop.writing import Writing
+
+if TYPE_CHECKING:
+    from opdef.interop.onnx.writer import Writer
+
+Out: TypeAlias = "Writer"
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def wide(x: Operand) -> Operand:
+    """In float32, float64, int32 or int64."""
+    if x.dtype == "uint64":
+        raise UnimplementedError("ONNX Runtime does not compute in uint64")
+    if x.dtype in FLOATING or x.dtype in ("int32", "int64"):
+        return x
+    return x.astype("float32" if x.dtype in HALF else "int64" if x.dtype == "uint32" else "int32")
+
+
+def single(x: Operand) -> Operand:
+    """For an op that ONNX Runtime has in float32 only."""
+    if x.dtype == float64:
+        raise UnimplementedError("ONNX Runtime has it in float32 only")
+    return x
+
+
+def writes(native: str, foreign: str, any_dtype: bool = False) -> Callable[[F], F]:
+    """The function takes the writer, then what a composite would. It may call other ops, which are written in turn.
+
+    It returns None to leave the call to the composite. Its docstring goes into the table in the docs. Unless it takes
+    `any_dtype`, its inputs are made `wide`, and its results are cast back.
+    """
+
+    def register(write: F) -> F:
+        def in_wide_dtypes(out: Out, *inputs: Any, **attrs: Any) -> Any:
+            leaves, structure = trees.flatten(inputs)
+            written = write(out, *trees.unflatten(structure, list(map(wide, leaves))), **attrs)
+            results, structure = trees.flatten(written)
+            dtypes = (meta.dtype for group in out.results for meta in group)
+            return trees.unflatten(structure, list(map(Operand.astype, results, dtypes)))
+
+        entry = Writing(write if any_dtype else in_wide_dtypes, foreign, write.__doc__ or "")
+        WRITINGS.update(dict.fromkeys(native.split(), entry))
+        return write
+
+    return register
+
+
+def writes_by_composite(native: str) -> None:
+    """For ops whose composite, although they have a gradient of their own, does not need to know every size."""
+
+    @writes(native, "", any_dtype=True)
+    def write(out: Out, *inputs: Any, **attrs: Any) -> Any:
+        return by_composite(out, *inputs, **attrs)
+
+
+def by_composite(out: Out, *inputs: Any, **attrs: Any) -> Any:
+    assert out.schema.composite
+    return out.schema.composite(*inputs, **attrs)

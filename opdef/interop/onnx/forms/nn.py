@@ -1,0 +1,134 @@
+"""Convolution, pooling, normalisation and resizing. In float64 they are built from simpler ops."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opdef import ops
+from opdef.core.dtypes import float32
+from opdef.core.errors import UnimplementedError
+from opdef.core.meta import Shape, is_concrete, normalize_axis
+from opdef.core.operand import Operand
+from opdef.interop.onnx.forms.entries import Out, by_composite, single, writes
+from opdef.interop.onnx.table.computed import along, moved
+from opdef.interop.onnx.table.windows import window_cells
+from opdef.ops.nn.pool import pool_sliding
+from opdef.ops.nn.resize import Taps, both_taps
+from opdef.ops.nn.windows import Slide, pair, slides
+
+
+def _sliding_attrs(both: tuple[Slide, Slide]) -> dict[str, Any]:
+    pads = [*(one.before for one in both), *(one.after for one in both)]
+    padding = {"pads": pads} if is_concrete(tuple(pads)) else {"auto_pad": "SAME_UPPER"}
+    return {"kernel_shape": [one.taps for one in both], "strides": [one.stride for one in both], **padding}
+
+
+@writes("conv2d", "Conv")
+def conv2d(out: Out, x: Operand, filters: Operand, bias: Operand | None, *, groups: int, **sliding: Any) -> Any:
+    attrs = _sliding_attrs(slides(x.shape, filters.shape[2:], **sliding))
+    if x.dtype != float32 or ("auto_pad" in attrs and pair(sliding["dilation"]) != (1, 1)):
+        return by_composite(out, x, filters, bias, groups=groups, **sliding)
+    inputs = [one.astype(x.dtype) for one in (x, filters, bias) if one is not None]
+    return out.op("Conv", *inputs, group=groups, dilations=pair(sliding["dilation"]), **attrs)
+
+
+@writes("conv2d_transpose", "ConvTranspose")
+def conv2d_transpose(
+    out: Out, x: Operand, filters: Operand, bias: Operand | None, *, groups: int, size: Shape | None, **sliding: Any
+) -> Any:
+    if x.dtype != float32:
+        return by_composite(out, x, filters, bias, groups=groups, size=size, **sliding)
+    both = slides(out.result.shape, filters.shape[2:], **sliding)
+    shape = (*out.result.shape[:2], *((one.steps - 1) * one.stride + one.reach for one in both))
+    attrs = {"strides": pair(sliding["stride"]), "dilations": pair(sliding["dilation"]), "group": groups}
+    whole = out.op("ConvTranspose", x, filters.astype(x.dtype), shape=shape, **attrs)
+    # No window may have reached the last cells.
+    longer = ops.pad(whole, [(0, 0), (0, 0), *((0, one.stride - 1) for one in both)])
+    images = ops.reshape(longer[..., both[0].image, both[1].image], out.result.shape)
+    return images if bias is None else images + bias[:, None, None]
+
+
+@writes("max_pool2d avg_pool2d", "MaxPool AveragePool")
+def pool(out: Out, x: Operand, *, count_padding: bool | None = None, **pooling: Any) -> Operand | None:
+    """ONNX Runtime's `MaxPool` may pass over NaN."""
+    both = slides(x.shape, **pool_sliding(**pooling))
+    attrs = _sliding_attrs(both)
+    fits = "pads" in attrs and all(max(one.before, one.after) < one.taps for one in both)
+    if x.ndim != 4 or x.dtype != float32 or not fits or (count_padding and pooling["ceil_mode"]):
+        return None
+    if count_padding is None:
+        return out.op("MaxPool", x, **attrs)
+    return out.op("AveragePool", x, count_include_pad=int(count_padding), **attrs)
+
+
+@writes("unfold2d", "Gather")
+def unfold2d(out: Out, x: Operand, *, fill: float, **sliding: Any) -> Operand:
+    rows, columns = slides(x.shape, **sliding)
+    widths = [(0, 0)] * (x.ndim - 2) + [(rows.before, rows.after), (columns.before, columns.after)]
+    bands = ops.take(ops.pad(x, widths, constant_values=fill), window_cells(rows).T, -2)
+    return moved(ops.take(bands, window_cells(columns).T, -1), -2, -3)
+
+
+@writes("fold2d", "ScatterElements")
+def fold2d(out: Out, x: Operand, *, size: Shape, **sliding: Any) -> Operand:
+    rows, columns = slides(size, x.shape[-4:-2], **sliding)
+    x = moved(x, -3, -2)
+    bands = ops.scatter_add(ops.zeros((*x.shape[:-2], columns.padded_size), x.dtype), window_cells(columns).T, x, -1)
+    zeros = ops.zeros((*x.shape[:-4], rows.padded_size, columns.padded_size), x.dtype)
+    return ops.scatter_add(zeros, window_cells(rows).T, bands, -2)[..., rows.image, columns.image]
+
+
+@writes("batch_norm", "BatchNormalization")
+def batch_norm(
+    out: Out, x: Operand, mean: Operand, variance: Operand, scale: Operand, bias: Operand, *, epsilon: float, axis: int
+) -> Operand | None:
+    inputs = x, scale, bias, mean, variance
+    if normalize_axis(axis, x.ndim) != 1 or any(one.dtype != float32 for one in inputs):
+        return None
+    return out.op("BatchNormalization", *inputs, epsilon=float(epsilon))
+
+
+@writes("gelu", "Gelu")
+def gelu(out: Out, x: Operand, *, approximate: bool) -> Operand | None:
+    """In float64 only if it is approximate."""
+    return out.op("Gelu", x, approximate="tanh" if approximate else "none") if x.dtype == float32 else None
+
+
+def _resampled(out: Out, x: Operand, both: list[Taps]) -> Operand:
+    for axis, taps in enumerate(both, x.ndim - 2):
+        weights = along(out.constant(taps.weights.astype(x.dtype)), axis, x.ndim + 1)
+        x = ops.sum(ops.where(weights == 0, 0, ops.take(x, taps.indices, axis)) * weights, axis)
+    return x
+
+
+_COORDINATES = {"centers": "half_pixel", "corners": "align_corners", "origins": "asymmetric"}
+
+
+@writes("resize2d", "Gather Resize")
+def resize2d(out: Out, x: Operand, *, size: Shape | None, scale: Any, mode: Any, align: Any) -> Operand:
+    """Where the height or the width is symbolic: not in float64, nor in the mode "area"."""
+    old, new = x.shape[-2:], out.result.shape[-2:]
+    if is_concrete(old + new):
+        return _resampled(out, x, both_taps(old, new, scale, mode, align))
+    if mode == "area":
+        raise UnimplementedError('the mode "area" needs a fixed height and width')
+    planes = ops.reshape(single(x), (count := math.prod(x.shape[:-2]), 1, *old))
+    amount = [out.constant(np.array([1, 1, *pair(scale)], "float32"))] if scale else [None, out.sizes((count, 1, *new))]
+    attrs: dict[str, Any] = {
+        "mode": mode.removeprefix("bi"),
+        "coordinate_transformation_mode": _COORDINATES[align],
+        "nearest_mode": "floor" if align == "origins" else "round_prefer_ceil",
+    }
+    return ops.reshape(out.op("Resize", planes, None, *amount, shape=(count, 1, *new), **attrs), out.result.shape)
+
+
+@writes("resize2d_grad", "Gather")
+def resize2d_grad(out: Out, x: Operand, grad: Operand, *, size: Shape | None, **how: Any) -> Operand:
+    """With a fixed height and width."""
+    if not is_concrete(x.shape[-2:] + grad.shape[-2:]):
+        raise UnimplementedError("it needs a fixed height and width")
+    both = both_taps(x.shape, grad.shape, **how)
+    return _resampled(out, grad, [taps.transposed(cells) for taps, cells in zip(both, x.shape[-2:], strict=True)])

@@ -1,0 +1,172 @@
+"""Reductions, running totals and sorting. ONNX leaves open what they do with NaN, so each says it itself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opdef import ops
+from opdef.core.dims import max_dim
+from opdef.core.dtypes import INTEGER, DType
+from opdef.core.meta import Shape, TensorMeta, normalize_axes, normalize_axis
+from opdef.core.operand import Operand
+from opdef.interop.onnx.forms.entries import Out, wide, writes
+from opdef.interop.onnx.forms.shape import lined_up
+from opdef.interop.onnx.table.computed import moved
+from opdef.ops.control.scan import scan_over
+
+
+def _reduced(out: Out, op_type: str, x: Operand, axis: Any, keepdims: bool) -> Operand:
+    axes = normalize_axes(axis, x.ndim)
+    return out.op(op_type, x, out.sizes(axes), keepdims=int(keepdims)) if axes else x
+
+
+def _in_result_dtype(out: Out, x: Operand) -> Operand:
+    return wide(x.astype("int64" if out.result.dtype == "uint64" else out.result.dtype))
+
+
+@writes("sum prod", "ReduceSum ReduceProd")
+def total(out: Out, x: Operand, *, axis: Any, keepdims: bool, dtype: DType | None) -> Operand:
+    return _reduced(out, f"Reduce{out.schema.type.capitalize()}", _in_result_dtype(out, x), axis, keepdims)
+
+
+@writes("mean", "ReduceSum")
+def mean(out: Out, x: Operand, *, axis: Any, keepdims: bool, dtype: DType | None) -> Operand:
+    count = math.prod(x.shape[at] for at in normalize_axes(axis, x.ndim))
+    return ops.sum(_in_result_dtype(out, x), axis, keepdims=keepdims) / count
+
+
+@writes("sum_to", "ReduceSum")
+def sum_to(out: Out, x: Operand, *, shape: Shape) -> Operand:
+    kept = (*[1] * (x.ndim - len(shape)), *shape)
+    if all(new in (1, old) for old, new in zip(x.shape, kept, strict=True)):
+        return ops.reshape(ops.sum(x, [at for at, size in enumerate(kept) if size != x.shape[at]]), shape)
+    # Whether a dim was broadcast is known only at run time. It becomes two, one of which has the size 1.
+    pairs = [size for old, new in zip(x.shape, kept, strict=True) for size in (new, old // max_dim(new, 1))]
+    return ops.reshape(ops.sum(ops.reshape(x, pairs), range(1, len(pairs), 2)), shape)
+
+
+@writes("max min", "ReduceMax ReduceMin")
+def extremum(out: Out, x: Operand, *, axis: Any, keepdims: bool) -> Operand:
+    found = _reduced(out, f"Reduce{out.schema.type.capitalize()}", x, axis, keepdims)
+    return found if x.dtype in INTEGER else ops.where(ops.any(x != x, axis, keepdims=keepdims), math.nan, found)
+
+
+@writes("any", "ReduceSum", any_dtype=True)
+def any_true(out: Out, x: Operand, *, axis: Any, keepdims: bool) -> Operand:
+    return ops.sum(x.astype("bool").astype("int64"), axis, keepdims=keepdims) > 0
+
+
+@writes("all", "ReduceSum", any_dtype=True)
+def all_true(out: Out, x: Operand, *, axis: Any, keepdims: bool) -> Operand:
+    return ~ops.any(~x.astype("bool"), axis, keepdims=keepdims)
+
+
+@writes("argmax argmin", "ArgMax ArgMin")
+def position(out: Out, x: Operand, *, axis: int | None, keepdims: bool) -> Operand:
+    x, axis = lined_up(x, axis)
+    op_type, shape = f"Arg{out.schema.type[3:].capitalize()}", (*x.shape[:axis], *x.shape[axis + 1 :])
+    found = out.op(op_type, x, shape=shape, dtype="int64", axis=axis, keepdims=0)
+    if x.dtype not in INTEGER:
+        found = ops.where(ops.any(x != x, axis), ops.argmax(x != x, axis), found)
+    return ops.reshape(found, out.result.shape)
+
+
+def _peak(x: Operand, axis: Any) -> Operand:
+    """The largest element where that is finite, and else 0."""
+    peak = ops.max(ops.pad(x, [(0, int(size == 0)) for size in x.shape]) if 0 in x.shape else x, axis, keepdims=True)
+    return ops.where(ops.isfinite(peak), peak, 0)
+
+
+@writes("logsumexp", "ReduceSum")
+def logsumexp(out: Out, x: Operand, *, axis: Any, keepdims: bool) -> Operand:
+    if 0 in x.shape:
+        return ops.full(out.result.shape, -math.inf, x.dtype)
+    peak = _peak(x, axis)
+    return ops.reshape(ops.log(ops.sum(ops.exp(x - peak), axis, keepdims=True)) + peak, out.result.shape)
+
+
+@writes("softmax log_softmax", "Softmax LogSoftmax")
+def softmax(out: Out, x: Operand, *, axis: Any) -> Operand:
+    axes, is_log = normalize_axes(axis, x.ndim), out.schema.type == "log_softmax"
+    if 0 in x.shape:
+        return x
+    if len(axes) == 1 and x.dtype == "float32":
+        return out.op("LogSoftmax" if is_log else "Softmax", x, axis=axes[0])
+    shifted = x - ops.max(x, axes, keepdims=True)
+    terms = ops.sum(ops.exp(shifted), axes, keepdims=True)
+    return shifted - ops.log(terms) if is_log else ops.exp(shifted) / terms
+
+
+@writes("vector_norm", "ReduceSum")
+def vector_norm(out: Out, x: Operand, *, axis: Any, keepdims: bool, ord: float) -> Operand:
+    sizes = abs(x)
+    if ord in (0, 1) or (0 in x.shape and ord > 0):
+        return ops.sum(sizes if ord else sizes != 0, axis, keepdims=keepdims)
+    if math.isinf(ord):
+        return (ops.max if ord > 0 else ops.min)(sizes, axis, keepdims=keepdims)
+    scale = _peak(sizes, axis)
+    scale = ops.where(scale == 0, 1, scale)
+    return ops.reshape(ops.sum((sizes / scale) ** ord, axis, keepdims=True) ** (1 / ord) * scale, out.result.shape)
+
+
+@writes("cumsum", "CumSum")
+def cumsum(out: Out, x: Operand, *, axis: int | None, dtype: DType | None) -> Operand:
+    x, axis = lined_up(_in_result_dtype(out, x), axis)
+    return out.op("CumSum", x, out.constant(np.array(axis, "int64")))
+
+
+def _running(step: Callable[..., Operand], first: int, sequences: list[Operand], axis: int) -> Operand:
+    xs = [moved(x, axis, 0) for x in sequences]
+    start = ops.full(xs[0].shape[1:], first, xs[0].dtype)
+    _, (stack,) = scan_over(lambda old, entries: ([new := step(*old, *entries)], [new]), [start], xs, xs[0].shape[0])
+    return moved(stack, 0, axis)
+
+
+@writes("cumprod", "Loop")
+def cumprod(out: Out, x: Operand, *, axis: int | None, dtype: DType | None) -> Operand:
+    x, axis = lined_up(_in_result_dtype(out, x), axis)
+    return _running(ops.multiply, 1, [x], axis)
+
+
+@writes("linear_recurrence", "Loop")
+def linear_recurrence(out: Out, a: Operand, b: Operand, *, axis: int) -> Operand:
+    axis = normalize_axis(axis, len(out.result.shape))
+    a, b = (ops.broadcast_to(x, out.result.shape) for x in (a, b))
+    is_first = moved(ops.arange(a.shape[axis])[(..., *[None] * (a.ndim - 1))] == 0, 0, axis)
+    return _running(lambda old, factor, term: factor * old + term, 0, [ops.where(is_first, 0, a), b], axis)
+
+
+@writes("argsort", "TopK")
+def argsort(out: Out, x: Operand, *, axis: int | None) -> Operand:
+    x, at = lined_up(x, axis)
+
+    def order_of(keys: Operand) -> Operand:
+        metas = [keys.meta, TensorMeta(keys.shape, out.size_dtype)]
+        return out.node("TopK", [keys, out.size(keys.shape[at])], metas, {"axis": at, "largest": 0})[1]
+
+    if x.dtype in INTEGER:
+        return order_of(x)
+    # The sort is stable, so a second one puts NaN last.
+    order = order_of(ops.where(x == x, x, 0))
+    return ops.take_along_axis(order, ops.argsort(ops.take_along_axis(x != x, order, at), at), at)
+
+
+@writes("sort", "TopK")
+def sort(out: Out, x: Operand, *, axis: int | None) -> Operand:
+    x, axis = lined_up(x, axis)
+    return ops.take_along_axis(x, ops.argsort(x, axis), axis)
+
+
+@writes("unique_all", "Unique")
+def unique(out: Out, x: Operand, *, axis: int | None, equal_nan: bool) -> tuple[Operand, ...] | None:
+    """Of integers."""
+    if x.dtype not in INTEGER:
+        return None
+    metas = [TensorMeta(group[0].shape, out.size_dtype) for group in out.results]
+    shape, metas[2] = metas[2].shape, TensorMeta((metas[2].size,), out.size_dtype)
+    values, first, inverse, counts = out.node("Unique", [x.astype("int64")], metas, {"axis": axis})
+    return values, first, ops.reshape(inverse, shape), counts
