@@ -54,7 +54,7 @@ def test_a_command_that_fails_is_noticed(tmp_path):
     plugin = tmp_path / "examples/plugin/opdef_spd_sqrt.py"
     plugin.write_text(plugin.read_text(encoding="utf-8").replace("v.mH / 2", "v.mH / 3"), encoding="utf-8")
     with pytest.raises(AssertionError, match="spd_sqrt failed: gradient"):
-        run_commands(ROOT / "docs/checker.md", tmp_path)
+        run_commands(ROOT / "docs/reference/checker.md", tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

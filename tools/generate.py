@@ -26,8 +26,8 @@ from opdef.transforms.numpy_api.table import name_of, served_functions
 
 ROOT = Path(__file__).parent.parent
 STUB = "opdef/ops/__init__.pyi"
-PADDLE_PAGE = "docs/paddle.md"
-NUMPY_PAGE = "docs/numpy.md"
+PADDLE_PAGE = "docs/guide/paddle.md"
+NUMPY_PAGE = "docs/guide/numpy.md"
 STUB_HEADER = """\
 # Generated from the op declarations by `python tools/generate.py`. Do not edit.
 import builtins
@@ -118,7 +118,7 @@ def generated_files() -> dict[str, str]:
         STUB: ops_stub(),
         PADDLE_PAGE: paddle_page(),
         NUMPY_PAGE: numpy_page(),
-        "docs/ops.md": reference_page(ops, plain_functions),
+        "docs/reference/ops.md": reference_page(ops, plain_functions),
         **{f"schema/{name}": text for name, text in schema_files(ops).items()},
     }
 

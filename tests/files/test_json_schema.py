@@ -183,7 +183,7 @@ def test_the_check_names_stale_and_left_over_files(tmp_path, monkeypatch, capsys
     monkeypatch.setenv("OPDEF_NO_PLUGINS", "1")
     assert runpy.run_path(str(tmp_path / "tools" / "generate.py"))["main"]() == 1
     lines = [line.partition(":")[0] for line in capsys.readouterr().out.splitlines()]
-    assert "docs/ops.md is stale" in lines
+    assert "docs/reference/ops.md is stale" in lines
     assert [line for line in lines if line.startswith("schema")] == [
         "schema/ops/eigh.schema.json is stale",
         "schema/ops/gone.schema.json is left over",

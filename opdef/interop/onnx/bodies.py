@@ -32,7 +32,9 @@ def name_of(node: Any) -> str:
 def opsets_of(message: Any) -> dict[str, int]:
     opsets = {domain_of(one): one.version for one in message.opset_import}
     if opsets.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
-        raise UnimplementedError(f"opset {opsets['']} is past {newest}, the newest that the onnx package knows; upgrade it")
+        raise UnimplementedError(
+            f"opset {opsets['']} is past {newest}, the newest that the onnx package knows; upgrade it"
+        )
     return opsets
 
 
@@ -45,7 +47,9 @@ def _is_outdated(op_type: str, opset: int) -> bool:
 def schema_with_body(op_type: str, domain: str, opset: int) -> Any:
     """ONNX's definition of an op, if it comes with a function body."""
     try:
-        schema = onnx.defs.get_schema(op_type, onnx.defs.onnx_opset_version() if op_type in _BY_NEWEST_BODY else opset, domain)
+        schema = onnx.defs.get_schema(
+            op_type, onnx.defs.onnx_opset_version() if op_type in _BY_NEWEST_BODY else opset, domain
+        )
     except (onnx.defs.SchemaError, TypeError):
         return None
     return schema if schema.has_function or schema.has_context_dependent_function else None
@@ -62,13 +66,23 @@ def shipped_body(node: Any, opset: int, inputs: Sequence[Operand | None]) -> Any
     try:
         # The code that builds a body trusts the node to have passed these checks.
         imports = [onnx.helper.make_opsetid(schema.domain, version), onnx.helper.make_opsetid("", max(version, opset))]
-        onnx.shape_inference.infer_node_outputs(schema, node, dict(zip(node.input, types, strict=True)), None, None, imports)
+        onnx.shape_inference.infer_node_outputs(
+            schema, node, dict(zip(node.input, types, strict=True)), None, None, imports
+        )
         if schema.has_function:
             text = schema.get_function_with_opset_version(version)
         else:
             described = [one.SerializeToString() for one in types]
-            text = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), described)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError, IndexError) as error:
+            text = schema.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), described
+            )
+    except (
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+        RuntimeError,
+        ValueError,
+        IndexError,
+    ) as error:
         raise InvalidArgumentError(f"ONNX refuses it: {error}") from None
     if not text:
         raise UnimplementedError("ONNX gives it no function body for these inputs and attrs")
@@ -94,7 +108,9 @@ class Functions:
         function = self._functions.get((domain_of(node), node.op_type, node.overload)) if self._functions else None
         return None if function is None or reader_of(FRAMEWORK, name_of(node)) else function
 
-    def survey(self, nodes: Sequence[Any], opsets: Mapping[str, int], place: str, errors: Tally, level: int = 0) -> _Extent:
+    def survey(
+        self, nodes: Sequence[Any], opsets: Mapping[str, int], place: str, errors: Tally, level: int = 0
+    ) -> _Extent:
         """Report each op that is not supported. Refuses a model that its functions would make too large."""
         count, depth = len(nodes), 0
         limits.check_op_count(count)
@@ -110,14 +126,18 @@ class Functions:
                 key = (domain_of(function), function.name, function.overload)
                 if key not in self._extents:
                     inside = {**opsets, **opsets_of(function)}
-                    self._extents[key] = self.survey(function.node, inside, f"function {name_of(node)}", errors, level + 1)
+                    self._extents[key] = self.survey(
+                        function.node, inside, f"function {name_of(node)}", errors, level + 1
+                    )
                 inner.append(self._extents[key])
             elif domain_of(node) not in opsets:
                 errors.report(here, f"the model imports no opset for {name_of(node)!r}", InvalidArgumentError)
             elif not domain_of(node) and opsets[""] < OLDEST_OPSET and _is_outdated(node.op_type, opsets[""]):
                 advice = f"onnx.version_converter takes the model to opset {OLDEST_OPSET} or later"
                 errors.report(here, f"op {node.op_type!r} of opset {opsets['']} is not supported; {advice}")
-            elif not reading_of(name_of(node)) and not schema_with_body(node.op_type, domain_of(node), opsets[domain_of(node)]):
+            elif not reading_of(name_of(node)) and not schema_with_body(
+                node.op_type, domain_of(node), opsets[domain_of(node)]
+            ):
                 errors.report(here, f"op {name_of(node)!r} is not supported")
             for extent in inner:
                 count, depth = count + extent.nodes, max(depth, extent.depth + 1)

@@ -32,7 +32,6 @@ from opdef.interop.reading import Tally
 from opdef.interop.sizes import remembering_sizes
 
 
-
 def read_model(path: Path) -> tuple[Program | None, list[Problem]]:
     with one_version(path, lambda _: [data_beside(path)], limits.MAX_ONNX_BYTES) as (data, opened):
         reader = _Reader(_parse(data), path, TensorSource(path, opened))
@@ -77,7 +76,10 @@ class _Reader:
                 self._read_node(node, f"graph.node[{index}]")
             outputs = [self._output(one, f"graph.output[{index}]") for index, one in enumerate(graph.output)]
             if not self.errors:
-                roots = [*(value for value in outputs if value is not None), *map(self._program.var, self._program.feed_names)]
+                roots = [
+                    *(value for value in outputs if value is not None),
+                    *map(self._program.var, self._program.feed_names),
+                ]
                 edit.keep_only(ancestors(roots, self._builder.dependencies), roots)
                 self._program.fetch_names = [one.name for one in graph.output]
         return self._program
@@ -139,7 +141,9 @@ class _Reader:
         fits = not kind.HasField("shape") or (len(shape) == value.ndim and unify_shapes(known, value.shape) is not None)
         if not fits or kind.elem_type not in (0, CODES[value.dtype]):
             stated = onnx.helper.printable_type(declared.type)
-            self.warnings.append(Problem(place, f"{declared.name!r} is declared as {stated}, but it is {value.meta}", "warning"))
+            self.warnings.append(
+                Problem(place, f"{declared.name!r} is declared as {stated}, but it is {value.meta}", "warning")
+            )
         return value
 
 

@@ -59,7 +59,9 @@ class Scope:
             if name and found.get(at) is None:
                 raise UnimplementedError(f"output {at} is not supported")
             if name and not isinstance(found[at], Operand):
-                raise InvalidArgumentError(f"its reader returned {type(found[at]).__name__} for output {at}, not a tensor")
+                raise InvalidArgumentError(
+                    f"its reader returned {type(found[at]).__name__} for output {at}, not a tensor"
+                )
         return {name: found[at] for at, name in enumerate(node.output) if name}
 
     def _resolved_attrs(self, node: Any) -> dict[str, Any]:
@@ -81,7 +83,9 @@ class Scope:
         values = {name: self._attr_value(attr) for name, attr in attrs.items()}
         if objections := list(reading.objections(slots, values)):
             raise UnimplementedError("; ".join(objections))
-        return reading.call({slot: given if reading.inputs[slot][1] else given[0] for slot, given in slots.items()}, values)
+        return reading.call(
+            {slot: given if reading.inputs[slot][1] else given[0] for slot, given in slots.items()}, values
+        )
 
     def _attr_value(self, attr: Any) -> Any:
         match attr.type:
@@ -96,7 +100,9 @@ class Scope:
             case kind if kind in _PLAIN_FIELDS:
                 value = getattr(attr, _PLAIN_FIELDS[kind])
                 return value if isinstance(value, int | float) else tuple(value)
-        raise UnimplementedError(f"attr {attr.name} is of the kind {_KINDS.AttributeType.Name(attr.type)}, which is not supported")
+        raise UnimplementedError(
+            f"attr {attr.name} is of the kind {_KINDS.AttributeType.Name(attr.type)}, which is not supported"
+        )
 
     def _shipped_body(self, node: Any, inputs: list[Operand | None], attrs: Mapping[str, Any]) -> Any:
         names = [name if value is not None else "" for name, value in zip(node.input, inputs, strict=True)]
@@ -117,7 +123,9 @@ class Scope:
             values=ChainMap({**dict.fromkeys(function.input), **dict(zip(function.input, inputs, strict=False))}),
             attrs={**{one.name: one for one in function.attribute_proto}, **attrs},
         )
-        return inside.run(function.node, [own if name else "" for own, name in zip(function.output, outputs, strict=False)])
+        return inside.run(
+            function.node, [own if name else "" for own, name in zip(function.output, outputs, strict=False)]
+        )
 
 
 class Subgraph:

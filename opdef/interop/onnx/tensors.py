@@ -56,7 +56,9 @@ class TensorSource:
         except (ValueError, TypeError, OverflowError) as error:
             if isinstance(error, InvalidArgumentError):
                 raise
-            raise InvalidArgumentError(f"tensor {tensor.name!r} does not hold {TensorMeta(shape, dtype)}: {error}") from None
+            raise InvalidArgumentError(
+                f"tensor {tensor.name!r} does not hold {TensorMeta(shape, dtype)}: {error}"
+            ) from None
         # Any byte but 0 is true, and NumPy's kernels count on 1.
         return np.asarray(array.view("uint8") != 0) if dtype == "bool" else array
 

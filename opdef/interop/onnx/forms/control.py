@@ -45,7 +45,14 @@ def _loop(
 
 @writes("scan", "Loop", any_dtype=True)
 def scan(
-    out: Out, init: list[Operand], xs: list[Operand], captured: list[Operand], *, body: Graph, length: DimLike, reverse: bool
+    out: Out,
+    init: list[Operand],
+    xs: list[Operand],
+    captured: list[Operand],
+    *,
+    body: Graph,
+    length: DimLike,
+    reverse: bool,
 ) -> tuple[list[Operand], ...]:
     # ONNX's Scan needs a sequence, and at least one step.
     def step(number: Operand, flag: Operand, *carry: Operand) -> list[Operand]:

@@ -69,7 +69,9 @@ def _as_declared(x: Operand, declared: Sequence[int]) -> Operand:
 
 
 @reads("Loop", "scan while_loop")
-def loop(most: Operand | None = None, condition: Operand | None = None, init: Tensors = (), *, body: Any) -> list[Operand]:
+def loop(
+    most: Operand | None = None, condition: Operand | None = None, init: Tensors = (), *, body: Any
+) -> list[Operand]:
     """A carried value must keep its shape."""
     graph, init = _graph(body), list(init or ())
     count, always_goes_on = len(init), []

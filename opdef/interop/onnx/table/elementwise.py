@@ -13,7 +13,9 @@ from opdef.interop.onnx.rules import reads, reads_plainly
 from opdef.interop.onnx.tensors import dtype_of
 from opdef.interop.reading import Tensors
 
-for _name in "Abs Ceil Cos Cosh Det Erf Exp Expm1 Floor IsNaN Log Log1p Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh".split():  # noqa: SIM905
+for (
+    _name
+) in "Abs Ceil Cos Cosh Det Erf Exp Expm1 Floor IsNaN Log Log1p Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh".split():  # noqa: SIM905
     reads_plainly(_name, _name.lower())
 for _name in "Acos Acosh Asin Asinh Atan Atanh".split():  # noqa: SIM905
     reads_plainly(_name, f"arc{_name[1:]}")

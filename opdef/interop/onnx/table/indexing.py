@@ -63,7 +63,9 @@ def gather_nd(X: Operand, indices: Operand, *, batch_dims: int = 0) -> Operand:
 def scattered(x: Operand, coordinates: Sequence[Operand], values: Operand, reduction: Reduction = "none") -> Operand:
     rows, positions = _rows(x, coordinates)
     if reduction in ("none", "add"):
-        return ops.reshape((ops.scatter if reduction == "none" else ops.scatter_add)(rows, positions, values, 0), x.shape)
+        return ops.reshape(
+            (ops.scatter if reduction == "none" else ops.scatter_add)(rows, positions, values, 0), x.shape
+        )
     # The last write wins, so the elements are written in the order that puts the extremum, or NaN, last.
     cells = ops.take(ops.reshape(ops.arange(x.meta.size), rows.shape), positions, 0)
     order = ops.argsort(values if reduction == "max" else ~values if values.dtype.kind in "iub" else -values, None)

@@ -59,7 +59,13 @@ def _centred(x: Operand, zero: Operand | None, axis: int, dtype: Any = "float64"
 
 @reads("DequantizeLinear", "multiply")
 def dequantize(
-    X: Operand, scale: Operand, zero: Operand | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+    X: Operand,
+    scale: Operand,
+    zero: Operand | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
 ) -> Operand:
     values = _centred(X, zero, axis, "float32", block_size) * _spread(scale, X, axis, block_size)
     return values.astype(dtype_of(output_dtype) if output_dtype else scale.dtype)
@@ -121,6 +127,8 @@ def quantized_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Operand:
-    sums = integer_conv(X, W, x_zero, w_zero, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
+    sums = integer_conv(
+        X, W, x_zero, w_zero, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides
+    )
     sums = sums if B is None else sums + along(B, 1, sums.ndim)
     return _saturated(sums.astype("float32") * (x_scale * _spread(w_scale, sums, 1) / scale), zero, zero.dtype)

@@ -83,7 +83,9 @@ _reads_reduction("ReduceMax", "max", _extremum(ops.max, 0))
 _reads_reduction("ReduceMin", "min", _extremum(ops.min, 1))
 _reads_reduction("ReduceL1", "sum", _sum_of(ops.abs))
 _reads_reduction("ReduceSumSquare", "sum", _sum_of(ops.square))
-_reads_reduction("ReduceL2", "vector_norm", lambda x, axes, **how: ops.vector_norm(_floats(widened(x)), axis=axes, **how))
+_reads_reduction(
+    "ReduceL2", "vector_norm", lambda x, axes, **how: ops.vector_norm(_floats(widened(x)), axis=axes, **how)
+)
 _reads_reduction("ReduceLogSum", "sum", lambda x, axes, **how: ops.log(ops.sum(widened(x), axes, **how)))
 _reads_reduction("ReduceLogSumExp", "logsumexp", lambda x, axes, **how: ops.logsumexp(_floats(x), axes, **how))
 
@@ -131,4 +133,9 @@ def unique(X: Operand, *, axis: int | None = None, sorted: bool = True) -> tuple
     if sorted:
         return values, first, inverse, counts
     order = ops.argsort(first)
-    return ops.take(values, order, axis), ops.take(first, order), ops.take(ops.argsort(order), inverse), ops.take(counts, order)
+    return (
+        ops.take(values, order, axis),
+        ops.take(first, order),
+        ops.take(ops.argsort(order), inverse),
+        ops.take(counts, order),
+    )

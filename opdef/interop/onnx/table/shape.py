@@ -54,7 +54,12 @@ def read_constant(
     value_float: float | None = None,
     value_floats: tuple[float, ...] | None = None,
 ) -> Operand:
-    for numbers, dtype in (value_int, "int64"), (value_ints, "int64"), (value_float, "float32"), (value_floats, "float32"):
+    for numbers, dtype in (
+        (value_int, "int64"),
+        (value_ints, "int64"),
+        (value_float, "float32"),
+        (value_floats, "float32"),
+    ):
         if numbers is not None:
             return constant(numbers, dtype)
     return constant(_tensor_attr(value))

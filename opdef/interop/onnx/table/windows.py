@@ -44,10 +44,17 @@ def _settings(count: int, window: Sequence[Any], strides: Ints, dilations: Ints,
 
 
 def _slides(
-    sizes: Sequence[Any], window: Sequence[Any], strides: Ints, dilations: Ints, pads: Ints, auto_pad: AutoPad = "NOTSET"
+    sizes: Sequence[Any],
+    window: Sequence[Any],
+    strides: Ints,
+    dilations: Ints,
+    pads: Ints,
+    auto_pad: AutoPad = "NOTSET",
 ) -> list[Slide]:
     found = []
-    for size, (taps, stride, gap, *sides) in zip(sizes, _settings(len(sizes), window, strides, dilations, pads), strict=True):
+    for size, (taps, stride, gap, *sides) in zip(
+        sizes, _settings(len(sizes), window, strides, dilations, pads), strict=True
+    ):
         reach = (taps - 1) * gap + 1
         if auto_pad != "NOTSET":
             needed = max_dim((size - 1) // stride * stride + reach - size, 0)
@@ -77,7 +84,9 @@ def _windows(x: Operand, slides: Sequence[Slide], fill: Any) -> Operand:
 
 def _convolved(x: Operand, filters: Operand, bias: Operand | None, slides: Sequence[Slide], groups: int) -> Operand:
     if len(slides) == 1:
-        return _convolved(x[:, :, None], filters[:, :, None], bias, [Slide(1, 1, 1, 1, 0, 0, 1), *slides], groups)[:, :, 0]
+        return _convolved(x[:, :, None], filters[:, :, None], bias, [Slide(1, 1, 1, 1, 0, 0, 1), *slides], groups)[
+            :, :, 0
+        ]
     first, *others = slides
     if len(slides) > 2:
         # The steps along the first dim join the batch, and its taps the channels.
@@ -92,7 +101,9 @@ def _convolved(x: Operand, filters: Operand, bias: Operand | None, slides: Seque
     if not is_concrete(padding):
         x, padding = ops.pad(x, _widths(slides)), 0
     (second,) = others
-    return ops.conv2d(x, filters, bias, (first.stride, second.stride), padding, (first.dilation, second.dilation), groups)
+    return ops.conv2d(
+        x, filters, bias, (first.stride, second.stride), padding, (first.dilation, second.dilation), groups
+    )
 
 
 @reads("Conv", "conv2d", ignored="kernel_shape")
@@ -120,7 +131,9 @@ def _transposed(x: Operand, filters: Operand, strides: Ints, dilations: Ints, gr
     # The first dim joins the batch, and its taps the result's channels. Then each tap is added at its place.
     (batch, channels, depth, *rest), (inputs, outputs, taps, *window) = x.shape, filters.shape
     images = ops.reshape(moved(x, 2, 1), (batch * depth, channels, *rest))
-    result = _transposed(images, ops.reshape(filters, (inputs, outputs * taps, *window)), strides[1:], dilations[1:], groups)
+    result = _transposed(
+        images, ops.reshape(filters, (inputs, outputs * taps, *window)), strides[1:], dilations[1:], groups
+    )
     layers = moved(ops.reshape(result, (batch, depth, outputs * groups, taps, *result.shape[2:])), 1, 2)
     slide = Slide((depth - 1) * strides[0] + (taps - 1) * dilations[0] + 1, taps, strides[0], dilations[0], 0, 0, depth)
     zeros = ops.zeros((batch, outputs * groups, slide.size, *result.shape[2:]), x.dtype)
@@ -263,7 +276,13 @@ def global_lp_pool(X: Operand, *, p: int = 2) -> Operand:
 
 @reads("MaxUnpool", "scatter")
 def max_unpool(
-    X: Operand, indices: Operand, shape: Operand | None = None, *, kernel_shape: Ints, pads: Ints = (), strides: Ints = ()
+    X: Operand,
+    indices: Operand,
+    shape: Operand | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
 ) -> Operand:
     """Without `output_shape`, on whose meaning ONNX and ONNX Runtime differ."""
     if shape is not None:
