@@ -5,6 +5,8 @@ below it, where `...` stands for any text. It must succeed, unless it ends in `#
 marked `gpu` after its language needs a GPU.
 """
 
+import collections
+import functools
 import os
 import re
 import shlex
@@ -17,6 +19,10 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("**/*.md"))]
+
+
+def page_id(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page, language):
@@ -39,7 +45,7 @@ def run_commands(page, folder):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python") or blocks(page, "console")], ids=lambda page: page.name
+    "page", [page for page in PAGES if blocks(page, "python") or blocks(page, "console")], ids=page_id
 )
 def test_snippets_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -57,8 +63,37 @@ def test_a_command_that_fails_is_noticed(tmp_path):
         run_commands(ROOT / "docs/reference/checker.md", tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def outside_blocks(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE)
+
+
+@functools.cache
+def anchors(page):
+    """As GitHub makes them from the headings: it numbers the repeats."""
+    seen, found = collections.Counter(), set()
+    for heading in re.findall(r"^#+ (.*)", outside_blocks(page), re.MULTILINE):
+        text = re.sub(r"\]\([^)]*\)", "", heading).strip().lower()
+        anchor = re.sub(r"[^\w -]", "", text).replace(" ", "-")
+        found.add(f"{anchor}-{seen[anchor]}" if seen[anchor] else anchor)
+        seen[anchor] += 1
+    return found
+
+
+def broken_links(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)", re.sub(r"`[^`\n]*`", "", outside_blocks(page))):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield link
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert list(broken_links(page)) == []
+
+
+def test_a_link_that_leads_nowhere_is_noticed(tmp_path):
+    (tmp_path / "a.md").write_text("# `x.y`, and [z](b.md)\n## Twice\n## Twice\n```python\n# comment\n```\n")
+    good, bad = ["a.md#xy-and-z", "a.md#twice-1", "#own"], ["a.md#comment", "a.md#twice-2", "#twice", "c.md"]
+    (tmp_path / "b.md").write_text("# Own\n" + " ".join(f"[link]({link})" for link in good + bad))
+    assert list(broken_links(tmp_path / "b.md")) == bad

@@ -20,14 +20,26 @@ from opdef.core.in_place import twin_of
 from opdef.core.plain_functions import plain_functions
 from opdef.core.schema import OpSchema
 from opdef.files.json_schema import schema_files
-from opdef.files.reference import reference_page
-from opdef.interop.paddle.table import READINGS, WRITINGS
+from opdef.files.reference import reference_pages
+from opdef.interop.onnx import forms, table  # noqa: F401  (they fill the tables in `rules`)
+from opdef.interop.onnx import rules as onnx_rules
+from opdef.interop.onnx.bodies import schema_with_body
+from opdef.interop.onnx.library import onnx
+from opdef.interop.paddle import table as paddle_table
+from opdef.interop.reading import Reading
+from opdef.interop.writing import Writing
 from opdef.transforms.numpy_api.table import name_of, served_functions
 
 ROOT = Path(__file__).parent.parent
 STUB = "opdef/ops/__init__.pyi"
 PADDLE_PAGE = "docs/guide/paddle.md"
+ONNX_PAGE = "docs/guide/onnx.md"
 NUMPY_PAGE = "docs/guide/numpy.md"
+OP_PAGES = "docs/reference/ops"
+# The newest opset of onnx 1.18, the oldest release that opdef takes. Later releases only add later opsets.
+LISTED_OPSET = 23
+# Their bodies hold random ops and sequences.
+UNREADABLE_BODIES = {"Bernoulli", "SequenceMap"}
 STUB_HEADER = """\
 # Generated from the op declarations by `python tools/generate.py`. Do not edit.
 import builtins
@@ -68,38 +80,57 @@ def ops_stub() -> str:
     return source
 
 
+def quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
 def op_table(entries: Mapping[str, tuple[str, str]], heading: str) -> str:
     """`entries` has each op's counterparts and note. Ops that only keep their name share one paragraph."""
-
-    def quoted(names: Iterable[str]) -> str:
-        return ", ".join(f"`{name}`" for name in names)
-
     rows: dict[tuple[str, str], list[str]] = {}
     for name, entry in sorted(entries.items()):
-        rows.setdefault(("", "") if entry == (name, "") else entry, []).append(name)
-    plain = textwrap.fill(f"Under the same name: {quoted(rows.pop(('', '')))}.", 120)
+        rows.setdefault(entry if entry != (name, "") else ("=", ""), []).append(name)
+    same = rows.pop(("=", ""), [])
+    plain = [textwrap.fill(f"Under the same name: {quoted(same)}.", 120), ""] if same else []
     lines = [f"| {quoted(names)} | {quoted(other.split())} | {note} |" for (other, note), names in rows.items()]
-    return "\n".join([plain, "", heading, "| --- | --- | --- |", *lines])
+    return "\n".join([*plain, heading, "| --- | --- | --- |", *lines])
 
 
-def paddle_page() -> str:
-    """The page as it is up to its tables, which are made anew."""
-    heading = "## Ops that are read\n"
-    prose = (ROOT / PADDLE_PAGE).read_text(encoding="utf-8").partition(heading)[0]
+def with_new_end(page: str, heading: str, parts: Iterable[str]) -> str:
+    """The page as it is up to `heading`, and `parts` below that."""
+    prose = (ROOT / page).read_text(encoding="utf-8").partition(f"{heading}\n")[0]
+    notice = "<!-- From here on, `python tools/generate.py` writes this page. -->"
+    return prose + "\n\n".join([heading, notice, *parts]) + "\n"
+
+
+def format_page(
+    page: str, op_name: str, readings: Mapping[str, Reading], writings: Mapping[str, Writing], *also_read: str
+) -> str:
+    read = {name: (one.native, one.note) for name, one in readings.items()}
+    written = {name: (one.foreign, one.note) for name, one in writings.items()}
     parts = [
-        "<!-- From here on, `python tools/generate.py` writes this page from opdef/interop/paddle/table/. -->",
-        op_table({name: (one.native, one.note) for name, one in READINGS.items()}, "| Legacy op | Becomes | Notes |"),
+        op_table(read, f"| {op_name} | Becomes | Notes |"),
+        *also_read,
         "## Ops that are written",
         "Other ops are written if they are composites of these.",
-        op_table({name: (one.foreign, one.note) for name, one in WRITINGS.items()}, "| Op | Mainly as | Notes |"),
+        op_table(written, "| Op | Mainly as | Notes |"),
     ]
-    return f"{prose}{heading}\n" + "\n\n".join(parts) + "\n"
+    return with_new_end(page, "## Ops that are read", parts)
+
+
+def onnx_bodies() -> str:
+    """Stops at a fixed opset, so that the page is the same with a newer onnx package."""
+    standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    others = standard - onnx_rules.READINGS.keys() - UNREADABLE_BODIES
+    names = sorted(name for name in others if schema_with_body(name, "", LISTED_OPSET))
+    return textwrap.fill(
+        "ONNX defines some ops by a function body, which the `onnx` package ships. opdef reads such an op through its "
+        f"body, if it can read the ops inside. Up to opset {LISTED_OPSET}, that adds {quoted(names)}. The ops of later "
+        "opsets are read in the same way, as far as your `onnx` package knows them.",
+        120,
+    )
 
 
 def numpy_page() -> str:
-    """The page as it is up to its list of functions, which is made anew."""
-    heading = "## Functions that work\n"
-    prose = (ROOT / NUMPY_PAGE).read_text(encoding="utf-8").partition(heading)[0]
     by_module: dict[str, list[str]] = {}
     for function in served_functions():
         module, _, name = name_of(function).rpartition(".")
@@ -108,17 +139,17 @@ def numpy_page() -> str:
         # SciPy's ufuncs do not know their module.
         by_module.setdefault(module or "scipy.special", []).append(name)
     lists = [f"**`{module}`**: {', '.join(sorted(names))}." for module, names in sorted(by_module.items())]
-    parts = ["<!-- From here on, `python tools/generate.py` writes this page. -->", *lists]
-    return f"{prose}{heading}\n" + "\n\n".join(textwrap.fill(part, 120) for part in parts) + "\n"
+    return with_new_end(NUMPY_PAGE, "## Functions that work", (textwrap.fill(one, 120) for one in lists))
 
 
 def generated_files() -> dict[str, str]:
     ops = registry.all_ops()
     return {
         STUB: ops_stub(),
-        PADDLE_PAGE: paddle_page(),
+        PADDLE_PAGE: format_page(PADDLE_PAGE, "Paddle op", paddle_table.READINGS, paddle_table.WRITINGS),
+        ONNX_PAGE: format_page(ONNX_PAGE, "ONNX op", onnx_rules.READINGS, onnx_rules.WRITINGS, onnx_bodies()),
         NUMPY_PAGE: numpy_page(),
-        "docs/reference/ops.md": reference_page(ops, plain_functions),
+        **{f"{OP_PAGES}/{name}": text for name, text in reference_pages(ops, plain_functions).items()},
         **{f"schema/{name}": text for name, text in schema_files(ops).items()},
     }
 
@@ -139,7 +170,8 @@ def main() -> int:
         if not check:
             (ROOT / name).parent.mkdir(parents=True, exist_ok=True)
             (ROOT / name).write_text(text, encoding="utf-8", newline="\n")
-    left_over = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("schema/**/*.json")} - files.keys()
+    present = [*ROOT.glob("schema/**/*.json"), *ROOT.glob(f"{OP_PAGES}/*.md")]
+    left_over = {path.relative_to(ROOT).as_posix() for path in present} - files.keys()
     for name in sorted(left_over):
         print(f"{name} is left over: run python tools/generate.py" if check else f"removed {name}")
         if not check:

@@ -1,4 +1,4 @@
-"""What the reference page and `opdef describe` say of an op."""
+"""What the reference pages and `opdef describe` say of an op."""
 
 from __future__ import annotations
 
@@ -22,6 +22,36 @@ DTYPE_GROUPS = {
     "float or complex": DIFFERENTIABLE,
     "inexact": INEXACT,
 }
+SUBJECT_TITLES = {
+    "indexing": "Indexing",
+    "linalg": "Linear algebra",
+    "math": "Math, reductions and random numbers",
+    "nn": "Neural network layers",
+    "optim": "Optimizer updates",
+    "shape": "Creating and rearranging tensors",
+}
+INDEX_INTRO = """\
+These pages list the built-in functions of `opdef.ops`. `opdef describe TYPE` prints an op's entry in a terminal,
+along with the kernels that are installed. Printed and saved programs also hold [internal ops](internal.md), which you
+need not call yourself."""
+SUBJECT_INTRO = "The [index](README.md) lists the other subjects, and says [how to read an entry](README.md#notation)."
+INTERNAL_INTRO = """\
+Gradients, loops and the executor's passes build these ops, so you may meet them in a printed or saved program.
+`opdef describe TYPE` prints the slots and attrs of each. The [index](README.md) lists the ops that you call."""
+NOTATION = """\
+## Notation
+
+An entry starts with the Python call. Its tables use the names that a saved program has:
+
+- A **slot** is a tensor that the op takes or returns. The input slots are in the order of the call's arguments. A
+  variadic slot holds a list of tensors.
+- An **attr** is a setting, such as `axis`, that is fixed when the program is built.
+- In a **shape**, `...` stands for batch dims, which broadcast. `*S` stands for any run of dims. A name such as `N` has
+  the same size wherever it appears. A dim marked `?` may be absent.
+- A **promoted** dtype is the one that NumPy's rules give for the inputs. An **inferred** shape or dtype follows the
+  op's description.
+
+An entry without tables is a Python function that calls other ops. Inputs accept these groups of dtypes:"""
 
 
 def summary(doc: str) -> str:
@@ -80,41 +110,46 @@ def _attr_type(attr: AttrField) -> str:
     return ", ".join([annotation_text(attr.annotation), *constraints])
 
 
-def reference_page(ops: Sequence[OpSchema], functions: Mapping[str, Callable[..., Any]]) -> str:
-    """Markdown for `ops`, grouped by the folder that declares them, and for the functions that are no ops."""
-    subjects: dict[str, list[OpSchema]] = {}
-    for op in ops:
-        if not op.traits.internal:
-            subjects.setdefault(op.declared_by.__module__.rpartition(".")[0], []).append(op)
-    groups = [(name, ", ".join(NAMES[dtype] for dtype in dtypes)) for name, dtypes in DTYPE_GROUPS.items()]
-    parts = [
-        "# Op reference",
-        "<!-- Generated from the op declarations by `python tools/generate.py`. Do not edit. -->",
-        "In a shape, `...` stands for batch dims and `*S` for any run of dims. `opdef describe TYPE` prints the same "
-        "facts, with the kernels that are installed. Dtypes come in these groups:",
-        _table(("Group", "Dtypes"), groups),
-        _table(
-            ("Package", "Ops"),
-            [
-                *((name, _links([op.type for op in members])) for name, members in sorted(subjects.items())),
-                ("Other functions", _links(sorted(functions.keys() - {op.type for op in ops}))),
-            ],
-        ),
-    ]
-    for name, members in sorted(subjects.items()):
-        parts += [f"## {name}", *map(_op_section, members)]
-    parts += ["## Other functions", "These are no op types: they build nodes of the ops above."]
-    for name, function in sorted(functions.items()):
-        call = call_text(name, inspect.signature(function))
-        description = (inspect.getdoc(function) or "").partition("\n\nArgs:")[0]
-        parts += [f"### {name}", f"`{call}`", description]
+def reference_pages(ops: Sequence[OpSchema], functions: Mapping[str, Callable[..., Any]]) -> dict[str, str]:
+    """Markdown by file name: an index, a page for each folder that declares ops, and a page of the internal ops."""
+    offered = {op.type: op for op in ops if not op.traits.internal}
+    owners = {**{name: op.declared_by for name, op in offered.items()}, **functions}
+    subjects: dict[str, list[str]] = {}
+    for name, owner in sorted(owners.items()):
+        subjects.setdefault(owner.__module__.rpartition(".")[0], []).append(name)
+    pages, index = {}, []
+    for package, names in sorted(subjects.items()):
+        folder = package.rpartition(".")[2]
+        title, file = SUBJECT_TITLES.get(folder, folder), f"{folder}.md"
+        index += [f"## [{title}]({file})", _links(names, file)]
+        sections = (_section(name, offered.get(name), functions.get(name)) for name in names)
+        pages[file] = _page(title, SUBJECT_INTRO, _links(names, ""), *sections)
     internal = [(f"`{op.type}`", summary(op.doc)) for op in ops if op.traits.internal]
-    about = "Gradients and passes build these, so printed and saved programs hold them. `opdef describe` tells more."
-    parts += ["## Internal ops", about, _table(("Op", "Summary"), internal)] if internal else []
-    return "\n\n".join(filter(None, parts)) + "\n"
+    groups = [(name, ", ".join(NAMES[dtype] for dtype in dtypes)) for name, dtypes in DTYPE_GROUPS.items()]
+    return {
+        "README.md": _page("Op reference", INDEX_INTRO, *index, NOTATION, _table(("Group", "Dtypes"), groups)),
+        **pages,
+        "internal.md": _page("Internal ops", INTERNAL_INTRO, _table(("Op", "Summary"), internal)),
+    }
 
 
-def _op_section(op: OpSchema) -> str:
+def _page(title: str, *parts: str) -> str:
+    notice = "<!-- Generated from the op declarations by `python tools/generate.py`. Do not edit. -->"
+    return "\n\n".join(filter(None, [f"# {title}", notice, *parts])) + "\n"
+
+
+def _section(name: str, op: OpSchema | None, function: Callable[..., Any] | None) -> str:
+    """Where a function stands in front of an op of its name, `ops.<name>` is the function."""
+    parts = [f"## {name}"]
+    if function:
+        description = (inspect.getdoc(function) or "").partition("\n\nArgs:")[0]
+        parts += [f"`{call_text(name, inspect.signature(function))}`", description]
+    if op:
+        parts += [f"A program holds this as the op type `{name}`:" if function else f"`{usage(op)}`", *_details(op)]
+    return "\n\n".join(filter(None, parts))
+
+
+def _details(op: OpSchema) -> list[str]:
     slots = [
         (name, role, f"`{shape}`" if "[" in shape else shape, *rest) for name, role, shape, *rest in slot_rows(op, True)
     ]
@@ -122,12 +157,11 @@ def _op_section(op: OpSchema) -> str:
     facts = f"Version {op.version}. Gradient: {gradient_source(op)}."
     if op.traits.in_place:
         facts += f" In place, on eager tensors: `ops.{op.type}_`."
-    tables = [_table(SLOT_HEADINGS, slots), _table(ATTR_HEADINGS, attrs)]
-    return "\n\n".join(filter(None, [f"### {op.type}", f"`{usage(op)}`", op.doc, *tables, facts]))
+    return [op.doc, _table(SLOT_HEADINGS, slots), _table(ATTR_HEADINGS, attrs), facts]
 
 
-def _links(names: Sequence[str]) -> str:
-    return ", ".join(f"[{name}](#{name})" for name in names)
+def _links(names: Sequence[str], file: str) -> str:
+    return ", ".join(f"[{name}]({file}#{name})" for name in names)
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -5,7 +5,7 @@ import pytest
 
 import opdef
 from opdef import ops
-from opdef.files.reference import reference_page
+from opdef.files.reference import reference_pages
 
 
 @pytest.fixture
@@ -32,9 +32,9 @@ def test_it_is_not_listed_or_suggested(plumbing):
     with pytest.raises(opdef.NotFoundError) as appended:
         opdef.Program().append_op("plumbin")
     assert "plumbing" not in f"{attribute.value} {appended.value}"
-    main, _, appendix = reference_page([plumbing.schema], {}).partition("## Internal ops")
-    assert "plumbing" not in main
-    assert "| `plumbing` | Doubles." in appendix
+    pages = reference_pages([plumbing.schema], {})
+    assert "| `plumbing` | Doubles." in pages.pop("internal.md")
+    assert "plumbing" not in "".join(pages.values())
 
 
 def test_the_first_releases_plumbing_is_hidden_but_still_exported():

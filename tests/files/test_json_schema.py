@@ -177,13 +177,14 @@ def test_export_removes_only_its_own_leftovers(tmp_path):
 def test_the_check_names_stale_and_left_over_files(tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "tools", tmp_path / "tools")
     shutil.copytree(ROOT / "schema", tmp_path / "schema")
-    shutil.copytree(ROOT / "docs", tmp_path / "docs", ignore=shutil.ignore_patterns("ops.md"))
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    (tmp_path / "docs/reference/ops/nn.md").rename(tmp_path / "docs/reference/ops/gone.md")
     (tmp_path / "schema/ops/eigh.schema.json").rename(tmp_path / "schema/ops/gone.schema.json")
     monkeypatch.setattr(sys, "argv", ["generate.py", "--check"])
     monkeypatch.setenv("OPDEF_NO_PLUGINS", "1")
     assert runpy.run_path(str(tmp_path / "tools" / "generate.py"))["main"]() == 1
     lines = [line.partition(":")[0] for line in capsys.readouterr().out.splitlines()]
-    assert "docs/reference/ops.md is stale" in lines
+    assert {"docs/reference/ops/nn.md is stale", "docs/reference/ops/gone.md is left over"} <= set(lines)
     assert [line for line in lines if line.startswith("schema")] == [
         "schema/ops/eigh.schema.json is stale",
         "schema/ops/gone.schema.json is left over",
