@@ -8,7 +8,8 @@ import typer
 import opdef
 from opdef.cli.importing import import_user_module
 from opdef.cli.output import complain, say
-from opdef.files.problems import raise_errors
+from opdef.core.errors import UnimplementedError
+from opdef.files.problems import errors_among, raise_errors
 from opdef.files.programs import read
 from opdef.graph.program import Program
 
@@ -39,7 +40,7 @@ Imports = Annotated[
 ]
 """Declaring a parameter of this type is enough: the modules are imported before the subcommand runs."""
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for a script to read.")]
-ProgramPath = Annotated[Path, typer.Argument(metavar="FILE", help="A saved program, in any format that opdef reads.")]
+ProgramPath = Annotated[Path, typer.Argument(metavar="FILE", help="A saved program, or a folder that holds one.")]
 
 
 @app.callback()
@@ -55,9 +56,12 @@ def common_options(
     """
 
 
-def load_with_warnings(path: Path) -> Program:
+def load_with_warnings(path: Path, to_show: bool = False) -> Program:
+    """A program that is only shown may have ops that are not supported."""
     program, problems = read(path)
-    raise_errors(problems)
+    is_only_unsupported = all(problem.error_type is UnimplementedError for problem in errors_among(problems))
+    if program is None or not (to_show and is_only_unsupported):
+        raise_errors(problems)
     for problem in problems:
         complain(str(problem))
     assert program is not None

@@ -30,11 +30,11 @@ def show(
     as_json: AsJson = False,
     imports: Imports = None,
 ) -> None:
-    """List a program with its inferred shapes, or draw it."""
+    """List a program with its inferred shapes, or draw it. Ops that are not supported are marked."""
     if out and out.suffix.lower() not in SUFFIXES:
         raise typer.BadParameter(f"the name must end with one of {', '.join(SUFFIXES)}", param_hint="--out")
     shapes = _parse_shapes(shape or [])
-    program = load_with_warnings(path)
+    program = load_with_warnings(path, to_show=True)
     if shapes:
         program = _with_shapes(program, shapes)
     if out:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -20,6 +20,7 @@ class Problem:
     Attributes:
         place: Where in the program, such as `blocks[0].ops[3].attrs.UPLO`; empty for the whole of it.
         error_type: What `opdef.load` raises when this is the first error.
+        cause: What warnings share that are worded differently, but are worth giving only once.
     """
 
     place: str
@@ -28,6 +29,7 @@ class Problem:
     file: str | None = None
     line: int | None = None
     error_type: type[OpdefError] = field(default=InvalidArgumentError, repr=False, compare=False)
+    cause: Hashable = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
         line = None if self.place.startswith(f"line {self.line},") else self.line
@@ -63,6 +65,18 @@ class FileOrigin(Origin):
 
 def errors_among(problems: Sequence[Problem]) -> list[Problem]:
     return [problem for problem in problems if problem.severity == "error"]
+
+
+def with_repeats_counted(problems: Sequence[Problem]) -> list[Problem]:
+    """Each warning at its first place only, with the number of others that have its cause or its words."""
+    alike: dict[Hashable, list[Problem]] = {}
+    for at, problem in enumerate(problems):
+        key = (problem.cause or problem.message,) if problem.severity == "warning" else at
+        alike.setdefault(key, []).append(problem)
+    return [
+        replace(first, message=f"{first.message} (and {len(others)} more like it)") if others else first
+        for first, *others in alike.values()
+    ]
 
 
 def raise_errors(problems: Sequence[Problem]) -> None:

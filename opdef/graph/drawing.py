@@ -9,6 +9,7 @@ from opdef.core import limits
 from opdef.core.errors import PreconditionNotMetError, ResourceExhaustedError
 from opdef.core.locks import loading
 from opdef.core.operand import Operand
+from opdef.core.registry import is_builtin
 from opdef.graph.block import Block
 from opdef.graph.printing import format_value, printable, scalar_text
 from opdef.graph.program import Program
@@ -17,6 +18,9 @@ from opdef.graph.variable import Operator
 PICTURE_FORMATS = ("svg", "png", "pdf")
 MAX_LABEL_LENGTH = 400
 LABEL_WIDTH = 48
+UNSUPPORTED, UNREAD = "unsupported", "unread"
+"""The types of nodes that stand for an op of another format, named by the attr `op`. An unread op only follows an
+unsupported one, and lacks what that would have told it."""
 _PREAMBLE = """\
 digraph program {
   graph [fontname="Helvetica", fontsize=11, nodesep=0.35, ranksep=0.3, pad=0.15];
@@ -24,6 +28,7 @@ digraph program {
   edge [fontname="Helvetica", fontsize=9, color="#57606a", arrowsize=0.7];"""
 _LEAF_COLOURS = {"data": "#dafbe1", "parameter": "#fbefff", "constant": "#f6f8fa"}
 _FORWARD_COLOUR, _BACKWARD_COLOUR, _BACKWARD_LINE = "#ddf4ff", "#ffe2cc", "#bc4c00"
+_STAND_IN_COLOURS = {UNSUPPORTED: "#ff8182", UNREAD: "#d0d7de"}
 
 
 def to_dot(program: Program) -> str:
@@ -59,8 +64,8 @@ def _statements(block: Block, fetches: Sequence[Operand], prefix: str) -> list[s
     for index, op in enumerate(ops):
         name = f"{prefix}op{index}"
         sources |= dict.fromkeys(op.all_results(), name)
-        colour = _BACKWARD_COLOUR if op.is_backward else _FORWARD_COLOUR
-        (backward_nodes if op.is_backward else nodes).append(f'{name} [label={_op_label(op)}, fillcolor="{colour}"];')
+        statement = f'{name} [label={_op_label(op)}, fillcolor="{_colour(op)}"];'
+        (backward_nodes if op.is_backward else nodes).append(statement)
         read = set(op.read_operands())
         for value in dict.fromkeys(op.all_operands()):
             if scalar_text(value) is None:
@@ -101,8 +106,20 @@ def render(program: Program, picture_format: str) -> bytes:
         raise PreconditionNotMetError(f"Graphviz failed: {error.stderr.decode(errors='replace').strip()}") from None
 
 
+def _is_stand_in(op: Operator) -> bool:
+    return op.type in _STAND_IN_COLOURS and is_builtin(op.schema.declared_by)
+
+
+def _colour(op: Operator) -> str:
+    if _is_stand_in(op):
+        return _STAND_IN_COLOURS[op.type]
+    return _BACKWARD_COLOUR if op.is_backward else _FORWARD_COLOUR
+
+
 def _op_label(op: Operator) -> str:
     """The type, then scalar constants and the attrs that differ from their defaults."""
+    if _is_stand_in(op):
+        return _label(op.attrs["op"], f"({op.type})")
     scalars = [
         f"{slot.name}={text}"
         for slot, group in zip(op.schema.inputs, op.operands, strict=True)

@@ -241,7 +241,7 @@ def test_names_cannot_drive_the_terminal(cli):
         ("describe eigj", 1, "did you mean 'eig"),
         ("ops --import missing.py", 1, "no such file"),
         ("ops --import missing", 1, "No module named 'missing'"),
-        ("show notes.txt", 1, "the name of a program file ends with .json"),
+        ("show notes.txt", 1, "neither its content nor its name is that of a .json"),
         ("show p.json --shape y=1", 1, "no data 'y'"),
         ("show p.json --shape x=8,3,4", 1, "4 is not N"),
         ("show p.json --out missing/g.dot", 1, "cannot write missing/g.dot"),

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from opdef.files.formats import Format
+from opdef.files.formats import Format, is_json_with
 from opdef.files.json_format.reader import read_program
 from opdef.files.json_format.writer import write_program
 from opdef.files.problems import Problem
@@ -17,6 +17,9 @@ from opdef.graph.program import Program
 
 class JsonFormat(Format):
     suffix = ".json"
+
+    def recognizes(self, ends: bytes) -> bool:
+        return is_json_with(r'"format"\s*:\s*"opdef[^"]*"', ends)
 
     def read(self, path: Path) -> tuple[Program | None, list[Problem]]:
         return read_program(path)

@@ -84,7 +84,8 @@ def own_tensor_file(document: Path) -> str | None:
 def remove_if_unused(document: Path, name: str) -> None:
     """Remove an archive unless a document beside it, such as a copy kept as a backup, names it."""
     with contextlib.suppress(OSError):
-        documents = (path for path in document.parent.iterdir() if ".json" in path.name.lower())
+        beside = document.parent.iterdir()
+        documents = (path for path in beside if ".json" in path.name.lower() or path.stem == document.stem)
         if not any(f'"{name}"' in _ends(path) for path in documents):
             document.with_name(name).unlink()
 
