@@ -7,7 +7,19 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opdef.core.attrs import AttrField
-from opdef.core.dtypes import ALL, DIFFERENTIABLE, INEXACT, INTEGER, NAMES, NUMERIC, REAL, format_dtypes
+from opdef.core.dtypes import (
+    ALL,
+    BOOL,
+    DIFFERENTIABLE,
+    FLOATING,
+    HALF,
+    INEXACT,
+    INTEGER,
+    NAMES,
+    NUMERIC,
+    REAL,
+    format_dtypes,
+)
 from opdef.core.functions import annotation_text, default_source, signature_of
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Output
@@ -18,7 +30,9 @@ DTYPE_GROUPS = {
     "any": ALL,
     "numeric": NUMERIC,
     "real": REAL,
+    "real or bool": (*BOOL, *REAL),
     "integer": INTEGER,
+    "float": (*HALF, *FLOATING),
     "float or complex": DIFFERENTIABLE,
     "inexact": INEXACT,
 }
@@ -43,13 +57,15 @@ NOTATION = """\
 
 An entry starts with the Python call. Its tables use the names that a saved program has:
 
-- A **slot** is a tensor that the op takes or returns. The input slots are in the order of the call's arguments. A
-  variadic slot holds a list of tensors.
+- A **slot** is a tensor that the op takes or returns. Its name in Python follows in brackets, unless that is the
+  same in lower case. A variadic slot holds a list of tensors.
 - An **attr** is a setting, such as `axis`, that is fixed when the program is built.
 - In a **shape**, `...` stands for batch dims, which broadcast. `*S` stands for any run of dims. A name such as `N` has
   the same size wherever it appears. A dim marked `?` may be absent.
 - A **promoted** dtype is the one that NumPy's rules give for the inputs. An **inferred** shape or dtype follows the
   op's description.
+- A **tested domain** is where the [checker](../checker.md) tests the op and its derivatives. The op may accept other
+  values too, as `relu` accepts 0. Its description says what it refuses.
 
 An entry without tables is a Python function that calls other ops. Inputs accept these groups of dtypes:"""
 
@@ -88,7 +104,7 @@ def slot_rows(op: OpSchema, name_groups: bool) -> list[tuple[str, ...]]:
             dtype = groups[0] if groups and (name_groups or groups == ["any"]) else format_dtypes(slot.dtypes)
             shape = "any"
             role += ["(shape only)"] * slot.shape_only
-            notes += [f"Valid values: {slot.domain.name}." if slot.domain else ""]
+            notes += [f"Tested domain: {slot.domain.name}." if slot.domain else ""]
         else:
             shape = "inferred"
             dtype = "inferred" if op.infer else "promoted" if op.traits.promote else "the first input's"
@@ -150,8 +166,10 @@ def _section(name: str, op: OpSchema | None, function: Callable[..., Any] | None
 
 
 def _details(op: OpSchema) -> list[str]:
+    names = [x.name if x.arg == x.python_name.lower() else f"{x.name} (`{x.arg}`)" for x in (*op.inputs, *op.outputs)]
     slots = [
-        (name, role, f"`{shape}`" if "[" in shape else shape, *rest) for name, role, shape, *rest in slot_rows(op, True)
+        (name, role, f"`{shape}`" if "[" in shape else shape, *rest)
+        for name, (_, role, shape, *rest) in zip(names, slot_rows(op, True), strict=True)
     ]
     attrs = [(name, f"`{kind}`", f"`{default}`", doc) for name, kind, default, doc in attr_rows(op)]
     facts = f"Version {op.version}. Gradient: {gradient_source(op)}."

@@ -81,7 +81,7 @@ def adam(
         rms: The root of the running mean of its square. (shape [*S]; the dtype, but float32 for
             half precision, of Param; not negative, in either part)
         step: How many steps came before. (shape []; int64; not negative, in either part)
-        weight_decay: This multiple of the parameter joins the gradient.
+        weight_decay: This multiple of the parameter is added to the gradient.
         betas: How much of each running mean a step keeps.
         eps: Added to the root of the mean square.
 
@@ -104,7 +104,7 @@ def add(x1: OperandLike, x2: OperandLike) -> Operand:
     """
 
 def all(a: OperandLike, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Operand:
-    """Whether every element over some dims is true or not zero; True over none.
+    """Whether every element along some dims is true or nonzero. It is True if there are no elements.
 
     Args:
         axis: The dims to reduce; None for all.
@@ -112,7 +112,7 @@ def all(a: OperandLike, axis: int | Sequence[int] | None = None, *, keepdims: bo
     """
 
 def any(a: OperandLike, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Operand:
-    """Whether some element over some dims is true or not zero; False over none.
+    """Whether any element along some dims is true or nonzero. It is False if there are no elements.
 
     Args:
         axis: The dims to reduce; None for all.
@@ -125,7 +125,9 @@ def arange(
     step: float | DimLike | str = 1,
     dtype: DTypeLike | None = None,
 ) -> Operand:
-    """Evenly spaced values from `start` up to, but without, `stop`. With integers, either may be a dim.
+    """Evenly spaced values from `start` up to, but not including, `stop`.
+
+    For integer values, `start` and `stop` may be symbolic dims.
 
     Args:
         start: Given alone, it is the stop, and the start is 0.
@@ -183,7 +185,7 @@ def arctan(x: OperandLike) -> Operand:
     """
 
 def arctan2(x1: OperandLike, x2: OperandLike) -> Operand:
-    """The angle of the point with ordinate `x1` and abscissa `x2`. Its gradient at the origin is NaN.
+    """The angle of the point whose y is `x1` and whose x is `x2`. Its gradient at the origin is NaN.
 
     Args:
         x1: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
@@ -256,7 +258,9 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_padding: bool = False,
 ) -> Operand:
-    """The mean of each window; NaN for one with no cells. For a given result size, see `resize2d`.
+    """Average pooling: the mean of each window, or NaN for a window with no cells.
+
+    To pool to a given size, use `resize2d` with `mode="area"`.
 
     Args:
         x: (shape [*S, H, W]; float16, bfloat16, float32, float64)
@@ -276,9 +280,10 @@ def batch_norm(
     epsilon: float = 1e-05,
     axis: int = 1,
 ) -> Operand:
-    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with one of each per channel.
+    """Batch normalisation: `(x - mean) / sqrt(variance + epsilon) * scale + bias`.
 
-    Pass stored statistics for inference, or those of the batch for training: gradients flow through them.
+    `mean`, `variance`, `scale` and `bias` have one entry for each channel. Pass stored statistics for inference, or
+    those of the batch for training. Gradients flow through the statistics.
 
     Args:
         x: (shape [*S]; float16, bfloat16, float32, float64)
@@ -482,10 +487,10 @@ def check_spectral_gradient(
     """
 
 def cholesky(a: OperandLike, *, upper: bool = False) -> Operand:
-    """The lower triangle `L` with a positive diagonal for which `L @ L.mH` is the matrix.
+    """The Cholesky factor: the lower triangular `L`, with a positive diagonal, for which `a = L @ L.mH`.
 
-    A matrix that is not positive definite is refused. One with NaN or infinity in the triangle that is read gives
-    NaN, for itself alone.
+    A matrix that is not positive definite is refused. NaN or infinity in the triangle that is read gives NaN, for that
+    matrix alone.
 
     Args:
         a: (shape [..., N, N]; float32, float64, complex64, complex128; Hermitian positive
@@ -497,7 +502,9 @@ def cholesky(a: OperandLike, *, upper: bool = False) -> Operand:
     """
 
 def clip(a: OperandLike, min: OperandLike | None = None, max: OperandLike | None = None) -> Operand:
-    """`minimum(maximum(a, min), max)`. An element on a bound shares the gradient with it evenly.
+    """Limits each element to the range from `min` to `max`, as `minimum(maximum(a, min), max)` does.
+
+    An element that equals a bound gets half of the gradient, and the bound gets the other half.
 
     Args:
         a: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
@@ -512,10 +519,11 @@ def clip(a: OperandLike, min: OperandLike | None = None, max: OperandLike | None
     """
 
 def cofactors(a: OperandLike, directions: Sequence[OperandLike] | None = None) -> Operand:
-    """The matrix of cofactors, which is the derivative of `det`, or its own derivative along some directions.
+    """The matrix of cofactors, which is the derivative of `det`.
 
-    It is a polynomial in `a`, and is computed without dividing by the determinant where that is small. With `d`
-    directions it takes memory for N**(d + 1) numbers per matrix.
+    With `directions`, it gives the derivative of that matrix along each of them in turn. The result is a polynomial in
+    `a`, so it exists for singular matrices too: a small determinant is never divided by. With `d` directions it takes
+    memory for N**(d + 1) numbers per matrix.
 
     Args:
         a: (shape [..., N, N]; float32, float64, complex64, complex128)
@@ -537,7 +545,7 @@ def complex(real: OperandLike, imag: OperandLike) -> Operand:
     """
 
 def concat(arrays: Sequence[OperandLike], axis: int = 0) -> Operand:
-    """Tensors one after another along an existing dim."""
+    """Joins tensors along an existing dim."""
 
 def cond(pred: OperandLike, true_body: Callable[..., Any], false_body: Callable[..., Any]) -> list[Operand]:
     """The node that `opdef.cond` builds. Its bodies take no arguments, and close over what they need.
@@ -566,7 +574,9 @@ def conv2d(
     dilation: int | tuple[int, int] = 1,
     groups: int = 1,
 ) -> Operand:
-    """Filters slid over a batch of images, without flipping. Half precision accumulates in float32.
+    """The 2-D convolution of a batch of images. The filters are not flipped, as is usual in neural networks.
+
+    Half precision accumulates in float32.
 
     Args:
         x: (shape [N, C, H, W]; float16, bfloat16, float32, float64)
@@ -590,7 +600,9 @@ def conv2d_transpose(
     *,
     size: tuple[DimLike | str, DimLike | str] | None = None,
 ) -> Operand:
-    """The adjoint of `conv2d` with the same filters and attrs, which enlarges images by `stride`.
+    """The transposed convolution, which enlarges images by `stride`.
+
+    It is the adjoint of `conv2d` with the same filters and attrs.
 
     Args:
         x: (shape [N, C, H, W]; float16, bfloat16, float32, float64)
@@ -654,7 +666,7 @@ def cumsum(a: OperandLike, axis: int | None = None, dtype: DTypeLike | None = No
     """
 
 def depend(x: OperandLike, dep: Sequence[OperandLike]) -> Operand:
-    """The input. A run that needs it also makes the updates behind `dep`.
+    """Returns `x`. A run that needs the result also performs the parameter updates that `dep` depends on.
 
     Args:
         dep: (float16, bfloat16, float32, float64, complex64, complex128)
@@ -745,7 +757,8 @@ def divided_differences(points: OperandLike, values: OperandLike, noise: Operand
 def dot(x: OperandLike, y: OperandLike) -> Operand:
     """The sum of products over the last dim, with no conjugation. Half precision accumulates in float32.
 
-    The shapes must be equal, except that a last dim of 0 on either side gives zeros.
+    This is not `numpy.dot`: two matrices give the dot product of each pair of rows. For the matrix product, use
+    `matmul`. The shapes must be equal, except that a last dim of 0 on either side gives zeros.
 
     Args:
         x: (shape [..., N]; int32, int64, float16, bfloat16, float32, float64, complex64,
@@ -832,7 +845,7 @@ class EighGeneralizedResult(NamedTuple):
     eigenvectors: Operand
 
 def eigh_generalized(a: OperandLike, b: OperandLike, UPLO: Literal["L", "U"] = "L") -> EighGeneralizedResult:
-    """The eigenvalues `w` and eigenvectors `v` for which `a @ v` is `b @ v * w`, as from `scipy.linalg.eigh(a, b)`.
+    """Solves the generalized eigenvalue problem `a @ v = b @ v * w`, as `scipy.linalg.eigh(a, b)` does.
 
     A `b` that is not positive definite is refused. Ties, phases, NaN and infinity are treated as in `eigh`.
 
@@ -944,7 +957,7 @@ def erfc(x: OperandLike) -> Operand:
     """
 
 def erfinv(x: OperandLike) -> Operand:
-    """The number whose `erf` is each element. It is infinite at ±1, and NaN beyond.
+    """The inverse error function of each element. It is infinite at ±1, and NaN beyond.
 
     Args:
         x: (shape [...]; bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
@@ -972,9 +985,10 @@ def expand_dims(a: OperandLike, axis: int | Sequence[int]) -> Operand:
     """
 
 def expm(A: OperandLike) -> Operand:
-    """The exponential of each matrix, which may be defective. NaN or infinity gives NaN, for that matrix alone.
+    """The matrix exponential of each matrix, even one that is not diagonalizable.
 
-    It is computed in double precision, since each squaring doubles the rounding error.
+    It is computed in double precision, since each squaring doubles the rounding error. NaN or infinity gives NaN, for
+    that matrix alone.
 
     Args:
         A: (shape [..., N, N]; float32, float64, complex64, complex128)
@@ -1109,7 +1123,7 @@ def fourier(
     axis: int = -1,
     norm: Literal["backward", "ortho", "forward"] = "backward",
 ) -> Operand:
-    """One of NumPy's four transforms along one dim. `ops.fft`, its relatives and `numpy.fft` build it.
+    """A discrete Fourier transform along one dim. Call `ops.fft`, its relatives or `numpy.fft`, which build this op.
 
     Args:
         a: (float32, float64, complex64, complex128)
@@ -1237,9 +1251,9 @@ def hard_swish(x: OperandLike) -> Operand:
     """
 
 def hermitian(x: OperandLike, UPLO: Literal["L", "U"] = "L") -> Operand:
-    """The Hermitian matrices of which one triangle is given. The diagonal's imaginary part is dropped.
+    """Builds Hermitian matrices by mirroring one triangle. The diagonal's imaginary part is dropped.
 
-    The gradient is folded back onto that triangle, so it equals finite differences entry by entry.
+    The whole gradient goes to that triangle, so it equals finite differences entry by entry.
 
     Args:
         x: (shape [..., N, N]; float32, float64, complex64, complex128)
@@ -1274,7 +1288,7 @@ def hypot(x1: OperandLike, x2: OperandLike) -> Operand:
     """
 
 def imag(val: OperandLike) -> Operand:
-    """The imaginary part, as a view of every second number of the input.
+    """The imaginary part of a complex input, as a view.
 
     Args:
         val: (shape [...]; complex64, complex128)
@@ -1284,9 +1298,10 @@ def imag(val: OperandLike) -> Operand:
     """
 
 def inv(a: OperandLike) -> Operand:
-    """The inverse of each matrix. One with NaN or infinity gives NaN, for itself alone.
+    """The inverse of each matrix.
 
-    A singular one is refused. One that is singular only within the rounding of single precision is warned of.
+    A singular matrix is refused. One that is singular only within the rounding of single precision gives a warning. NaN
+    or infinity gives NaN, for that matrix alone.
 
     Args:
         a: (shape [..., N, N]; float32, float64, complex64, complex128; of full rank)
@@ -1349,7 +1364,10 @@ def isnan(x: OperandLike) -> Operand:
     """
 
 def kron(a: OperandLike, b: OperandLike) -> Operand:
-    """Copies of `b` side by side, each times an element of `a`. As in `numpy.kron`, no dim is a batch dim."""
+    """The Kronecker product: a copy of `b` for each element of `a`, multiplied by that element.
+
+    As in `numpy.kron`, all dims take part, and none is a batch dim.
+    """
 
 def layer_norm(
     x: OperandLike,
@@ -1358,7 +1376,7 @@ def layer_norm(
     epsilon: float = 1e-05,
     axis: int = -1,
 ) -> Operand:
-    """The input with mean 0 and variance 1 over some dims, then scaled and shifted.
+    """Layer normalisation: gives the input mean 0 and variance 1 over its last dims, then scales and shifts it.
 
     Args:
         x: (shape [*S]; float16, bfloat16, float32, float64)
@@ -1569,10 +1587,10 @@ def logical_xor(x1: OperandLike, x2: OperandLike) -> Operand:
     """
 
 def logsumexp(a: OperandLike, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Operand:
-    """`log(sum(exp(a)))` over some dims, without overflow; -inf over none.
+    """`log(sum(exp(a)))` over some dims, without overflow. It is -inf if there are no elements.
 
-    Half precision accumulates in float32. Where the result is infinite, the elements that equal it share
-    the gradient evenly.
+    Half precision accumulates in float32. Where the result is infinite, the elements that equal it share the gradient
+    evenly.
 
     Args:
         a: (bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
@@ -1589,14 +1607,15 @@ class LstsqResult(NamedTuple):
     s: Operand
 
 def lstsq(a: OperandLike, b: OperandLike, rcond: float | None = None) -> LstsqResult:
-    """The shortest `x` that minimises the length of `b - a @ x`, for matrices of any shape and rank.
+    """The least-squares solution of `a @ x = b`, for matrices of any shape and rank.
 
-    NaN or infinity gives NaN, for that system alone. Derivatives hold the rank fixed, as those of `pinv` do.
+    If several `x` fit equally well, it gives the one of least norm. Derivatives treat the rank as fixed, as those of
+    `pinv` do. NaN or infinity gives NaN, for that system alone.
 
     Args:
         a: (shape [..., M, N]; float32, float64, complex64, complex128; of full rank)
-        b: One right-hand side per column. Only a 1-D `b` is a vector. (shape [..., M, K?];
-            float32, float64, complex64, complex128)
+        b: One right-hand side per column. `b` is a vector only if it is 1-D. (shape [..., M,
+            K?]; float32, float64, complex64, complex128)
         rcond: Singular values up to this times the largest count as zero; by default max(M, N)
             times epsilon.
 
@@ -1615,10 +1634,10 @@ class LuResult(NamedTuple):
     u: Operand
 
 def lu(a: OperandLike) -> LuResult:
-    """A permutation `p`, a lower triangle `l` with a unit diagonal and an upper one `u`: `p @ l @ u` is the matrix.
+    """The LU decomposition with partial pivoting: `a = p @ l @ u`.
 
-    A matrix with NaN or infinity gives NaN, for itself alone. With a zero on the diagonal of `u`, the gradient is
-    refused.
+    `p` is a permutation matrix, `l` is lower triangular with a unit diagonal, and `u` is upper triangular. The gradient
+    is refused if `u` has a zero on its diagonal. NaN or infinity gives NaN, for that matrix alone.
 
     Args:
         a: (shape [..., M, N]; float32, float64, complex64, complex128; of full rank)
@@ -1668,7 +1687,7 @@ def max_pool2d(
     padding: int | tuple[int, int] | tuple[int, int, int, int] | Literal["valid", "same"] = 0,
     ceil_mode: bool = False,
 ) -> Operand:
-    """The largest value in each window. Padding counts as -inf, and tied cells share the gradient.
+    """Max pooling: the largest value in each window. Padding counts as -inf, and tied cells share the gradient.
 
     Args:
         x: (shape [*S, H, W]; float16, bfloat16, float32, float64)
@@ -1694,7 +1713,9 @@ def maximum(x1: OperandLike, x2: OperandLike) -> Operand:
 def mean(
     a: OperandLike, axis: int | Sequence[int] | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Operand:
-    """The mean over some dims, without overflow on the way; NaN over none. Half precision accumulates in float32.
+    """The mean over some dims. It is NaN if there are no elements.
+
+    The intermediate sum does not overflow. Half precision accumulates in float32.
 
     Args:
         axis: The dims to reduce; None for all.
@@ -1747,7 +1768,7 @@ def momentum(
         gradient: (shape [*S]; float16, bfloat16, float32, float64, complex64, complex128)
         lr: (shape []; float32, float64; positive, or with a positive real part)
         velocity: (shape [*S]; the dtype, but float32 for half precision, of Param)
-        weight_decay: This multiple of the parameter joins the gradient.
+        weight_decay: This multiple of the parameter is added to the gradient.
         nesterov: Step along `gradient + momentum * velocity` instead.
 
     Returns:
@@ -1872,9 +1893,10 @@ class PolarResult(NamedTuple):
     p: Operand
 
 def polar(a: OperandLike, side: Literal["right", "left"] = "right") -> PolarResult:
-    """The nearest matrix `u` with orthonormal columns or rows, and the positive semidefinite `p` that goes with it.
+    """The polar decomposition: a `u` with orthonormal columns or rows, and a positive semidefinite `p`.
 
-    Derivatives of every order are exact at tied singular values. Below full rank there are none, and it warns.
+    Of all such matrices, `u` is the nearest to `a`. Derivatives of every order are exact at tied singular values. A
+    matrix below full rank has no derivative, and asking for one gives a warning.
 
     Args:
         a: (shape [..., M, N]; float32, float64, complex64, complex128; of full rank)
@@ -1890,10 +1912,11 @@ class PolarRotationResult(NamedTuple):
     p: Operand
 
 def polar_rotation(a: OperandLike, side: Literal["right", "left"] = "right") -> PolarRotationResult:
-    """The nearest rotation `u`, whose determinant is 1, and the symmetric `p` that goes with it.
+    """The polar decomposition with a proper rotation: the nearest `u` whose determinant is 1, and a symmetric `p`.
 
-    Where the matrix inverts, the eigenvalue of `p` that is least in size is negative. Derivatives of every order are
-    exact, also for a flattened matrix and at ties. It warns only where several rotations are nearest.
+    If the determinant of `a` is negative, so is the eigenvalue of `p` with the least magnitude. Derivatives of every
+    order are exact, also at ties and for a matrix that flattens one direction. They give a warning only where several
+    rotations are equally near.
 
     Args:
         a: (shape [..., N, N]; float32, float64; of full rank)
@@ -1943,9 +1966,9 @@ def prelu(x: OperandLike, slope: OperandLike) -> Operand:
 def prod(
     a: OperandLike, axis: int | Sequence[int] | None = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Operand:
-    """The product over some dims; 1 over none. It accumulates in double precision.
+    """The product over some dims. It is 1 if there are no elements.
 
-    Its gradients are exact at zeros, to any order.
+    It accumulates in double precision. Its gradients are exact at zeros, to any order.
 
     Args:
         axis: The dims to reduce; None for all.
@@ -1968,7 +1991,7 @@ def qr_scale(r: OperandLike) -> Operand:
 def random_integers(
     key: OperandLike, shape: DimLike | Sequence[DimLike | str], low: DimLike | str, high: DimLike | str
 ) -> Operand:
-    """Draws of int64 that are uniform from `low` up to, but never, `high`.
+    """Random int64 values, uniform from `low` to `high - 1`.
 
     Args:
         key: From `random_key` or `random_split`. A batch gives draws for each. (shape [..., 2];
@@ -1978,7 +2001,7 @@ def random_integers(
 def random_normal(
     key: OperandLike, shape: DimLike | Sequence[DimLike | str] = (), dtype: DTypeLike = "float64"
 ) -> Operand:
-    """Draws from the standard normal distribution. In every dtype they are those of float64, rounded.
+    """Random values from the standard normal distribution. Every dtype gets the float64 values, rounded.
 
     Args:
         key: From `random_key` or `random_split`. A batch gives draws for each. (shape [..., 2];
@@ -1986,7 +2009,7 @@ def random_normal(
     """
 
 def random_split(key: OperandLike, num: DimLike | str = 2) -> Operand:
-    """New keys whose draws are independent, as the rows of the result. Draw nothing from a key that was split.
+    """Splits a key into `num` independent keys, the rows of the result. Do not draw from a key after you split it.
 
     Args:
         key: From `random_key` or `random_split`. A batch gives draws for each. (shape [..., 2];
@@ -1996,7 +2019,7 @@ def random_split(key: OperandLike, num: DimLike | str = 2) -> Operand:
 def random_uniform(
     key: OperandLike, shape: DimLike | Sequence[DimLike | str] = (), dtype: DTypeLike = "float64"
 ) -> Operand:
-    """Draws that are uniform from 0 up to, but never, 1.
+    """Random values that are uniform in [0, 1).
 
     Args:
         key: From `random_key` or `random_split`. A batch gives draws for each. (shape [..., 2];
@@ -2004,7 +2027,7 @@ def random_uniform(
     """
 
 def real(val: OperandLike) -> Operand:
-    """The real part, as a view of every second number of the input.
+    """The real part of a complex input, as a view.
 
     Args:
         val: (shape [...]; complex64, complex128)
@@ -2061,7 +2084,7 @@ def resize2d(
     mode: Literal["nearest", "bilinear", "area"] = "bilinear",
     align: Literal["centers", "corners", "origins"] = "centers",
 ) -> Operand:
-    """Images with another height and width.
+    """Resizes images to another height and width.
 
     Args:
         x: (shape [*S, H, W]; float16, bfloat16, float32, float64)
@@ -2160,9 +2183,9 @@ def scan(
     """
 
 def scatter(a: OperandLike, indices: OperandLike, values: OperandLike, axis: int | None = None) -> Operand:
-    """A copy of `a` with `values` where `take` would read. An index out of range is refused.
+    """A copy of `a` with `values` written at `indices` along a dim. It writes where `take` would read.
 
-    Of the values for a repeated index the last one stays, and it alone gets a gradient.
+    If an index repeats, its last value stays, and only that value gets a gradient. An index out of range is refused.
 
     Args:
         indices: (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
@@ -2171,9 +2194,10 @@ def scatter(a: OperandLike, indices: OperandLike, values: OperandLike, axis: int
     """
 
 def scatter_add(a: OperandLike, indices: OperandLike, values: OperandLike, axis: int | None = None) -> Operand:
-    """A copy of `a` with `values` added where `take` would read. A repeated index adds each time.
+    """A copy of `a` with `values` added at `indices` along a dim. It adds where `take` would read.
 
-    Half precision accumulates in float32, and many repeats in double precision. An index out of range is refused.
+    A repeated index adds each time. An index out of range is refused. Half precision accumulates in float32, and many
+    repeats accumulate in double precision.
 
     Args:
         a: (int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16,
@@ -2214,7 +2238,7 @@ def sgd(param: OperandLike, gradient: OperandLike, lr: OperandLike, *, weight_de
         param: (shape [*S]; float16, bfloat16, float32, float64, complex64, complex128)
         gradient: (shape [*S]; float16, bfloat16, float32, float64, complex64, complex128)
         lr: (shape []; float32, float64; positive, or with a positive real part)
-        weight_decay: This multiple of the parameter joins the gradient.
+        weight_decay: This multiple of the parameter is added to the gradient.
 
     Returns:
         param: (shape [*S])
@@ -2346,15 +2370,15 @@ def softplus(x: OperandLike, beta: float = 1.0) -> Operand:
     """
 
 def solve(a: OperandLike, b: OperandLike) -> Operand:
-    """The `x` for which `a @ x` is `b`.
+    """Solves the linear system `a @ x = b`.
 
-    A singular matrix is refused. One that is singular only within the rounding of single precision is warned of.
-    NaN or infinity in `a` or `b` gives NaN, for that system alone.
+    A singular matrix is refused. One that is singular only within the rounding of single precision gives a warning. NaN
+    or infinity in `a` or `b` gives NaN, for that system alone.
 
     Args:
         a: (shape [..., N, N]; float32, float64, complex64, complex128; of full rank)
-        b: One right-hand side per column. Only a 1-D `b` is a vector. (shape [..., N, K?];
-            float32, float64, complex64, complex128)
+        b: One right-hand side per column. `b` is a vector only if it is 1-D. (shape [..., N,
+            K?]; float32, float64, complex64, complex128)
 
     Returns:
         out: (shape [..., N, K?])
@@ -2381,14 +2405,14 @@ def solve_triangular(
     lower: bool = False,
     unit_diagonal: bool = False,
 ) -> Operand:
-    """The `x` for which `a @ x` is `b`, reading one triangle of `a`. The other triangle's gradient is zero.
+    """Solves `a @ x = b` for a triangular `a`. The other triangle is not read, and its gradient is zero.
 
     A zero on the diagonal is refused. NaN or infinity in what is read gives NaN, for that system alone.
 
     Args:
         a: (shape [..., N, N]; float32, float64, complex64, complex128; of full rank)
-        b: One right-hand side per column. Only a 1-D `b` is a vector. (shape [..., N, K?];
-            float32, float64, complex64, complex128)
+        b: One right-hand side per column. `b` is a vector only if it is 1-D. (shape [..., N,
+            K?]; float32, float64, complex64, complex128)
         trans: 1 or 'T' solves with the transpose of `a`, and 2 or 'C' with `a.mH`.
         lower: Read the lower triangle, not the upper.
         unit_diagonal: Take the diagonal to be ones, without reading it.
@@ -2437,11 +2461,11 @@ def squeeze(a: OperandLike, axis: int | Sequence[int] | None = None) -> Operand:
     """A view without some dims of size 1.
 
     Args:
-        axis: None for all of size 1, where no symbolic dim might be.
+        axis: None removes all dims of size 1. It is refused if a symbolic dim might be 1.
     """
 
 def stack(arrays: Sequence[OperandLike], axis: int = 0) -> Operand:
-    """Tensors of one shape side by side along a new dim."""
+    """Joins tensors of the same shape along a new dim."""
 
 def stop_gradient(x: OperandLike) -> Operand:
     """The input, which `gradients` treats as a constant from here on.
@@ -2515,7 +2539,7 @@ def svd_grad(
     """
 
 def svdvals(x: OperandLike) -> Operand:
-    """The singular values of each matrix. One with NaN or infinity gives NaN, for itself alone.
+    """The singular values of each matrix. NaN or infinity gives NaN, for that matrix alone.
 
     Args:
         x: (shape [..., M, N]; float32, float64, complex64, complex128)
@@ -2534,7 +2558,9 @@ def take(a: OperandLike, indices: OperandLike, axis: int | None = None) -> Opera
     """
 
 def take_along_axis(arr: OperandLike, indices: OperandLike, axis: int | None = -1) -> Operand:
-    """For each line along a dim, the entries at that line's own `indices`. An index out of range is refused.
+    """The entries at `indices` along a dim, with different indices for each position in the other dims.
+
+    It works as `numpy.take_along_axis` does. An index out of range is refused.
 
     Args:
         indices: It has the rank of `arr`, and broadcasts with it except along `axis`. (int8,

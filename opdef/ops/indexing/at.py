@@ -14,7 +14,7 @@ from opdef.ops.indexing.selections import Picks, Selection, selections, stacked
 
 @plain_function
 def get_at(x: OperandLike, index: Any) -> Operand:
-    """`x[index]`, where `x` may also be an array and the index computed.
+    """`x[index]`. Unlike NumPy's indexing, it also works when `x` is an array and the index is a variable.
 
     Args:
         index: As in NumPy: integers, slices, None, `...`, integer arrays and masks, or a tuple of them.

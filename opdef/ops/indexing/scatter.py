@@ -43,9 +43,9 @@ from opdef.ops.shape.take import checked_positions, infer_scatter_add, scattered
 
 
 class Scatter(OpMaker, type="scatter", linear_in=["X Values"], moves="copies"):
-    """A copy of `a` with `values` where `take` would read. An index out of range is refused.
+    """A copy of `a` with `values` written at `indices` along a dim. It writes where `take` would read.
 
-    Of the values for a repeated index the last one stays, and it alone gets a gradient.
+    If an index repeats, its last value stays, and only that value gets a gradient. An index out of range is refused.
     """
 
     X = Input(arg="a")

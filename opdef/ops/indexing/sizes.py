@@ -62,16 +62,17 @@ def _sizes(sizes: Operand, ndim: int, kind: str) -> tuple[Any, ...]:
 
 @plain_function
 def size_from(n: OperandLike) -> Any:
-    """A computed integer as a dim, which can then stand in any shape. For an eager tensor it is an int.
+    """Turns a computed integer into a dim, which you can use in any shape. For an eager tensor it gives an int.
 
-    A run is cut where it learns such a size, and the rest is planned once for each size. A negative one is refused.
+    The executor stops to learn such a size, and plans the rest of the run once for each size. A negative size is
+    refused.
     """
     return _sizes(n, 0, "one integer")[0] if isinstance(n, Operand) else as_dim(n)
 
 
 @plain_function
 def shape_from(sizes: Operand) -> tuple[Any, ...]:
-    """A computed vector of integers as a shape: `size_from` for all of its entries at once."""
+    """Turns a computed vector of integers into a shape. It is `size_from` for all of its entries at once."""
     if not isinstance(sizes, Operand):
         raise InvalidArgumentError(f"it takes a tensor, not {type(sizes).__name__}")
     return _sizes(sizes, 1, "a vector of integers")

@@ -102,9 +102,10 @@ def bins_samples(draw: Draw) -> Samples:
 
 @plain_function
 def bincount(x: OperandLike, weights: OperandLike | None = None, minlength: DimLike | Operand = 0) -> Operand:
-    """How often each number from 0 to the greatest of `x` occurs, or the sum of its `weights`, in their dtype.
+    """Counts how often each number from 0 to `max(x)` occurs in `x`, as `numpy.bincount` does.
 
-    Where the number of bins is known, `scatter_add` into zeros does the same with no size that depends on values.
+    With `weights`, it adds up the weights of each number instead, in their dtype. The result's size depends on the
+    values of `x`. If you know the number of bins, `scatter_add` into zeros avoids that.
     """
     length = max_dim(Bins.call(x).shape[0], ops.size_from(minlength))
     terms: Any = np.int64(1) if weights is None else ops.match_shape(weights, x)

@@ -26,9 +26,9 @@ def cho_solve_samples(draw: Draw) -> Samples:
 
 @plain_function
 def cho_solve(c_and_lower: tuple[OperandLike, bool], b: OperandLike) -> Operand:
-    """The `x` for which `a @ x` is `b`, as in `cho_solve((cholesky(a), True), b)`.
+    """Solves `a @ x = b` from the Cholesky factor of `a`, as in `cho_solve((cholesky(a), True), b)`.
 
-    The pair is a Cholesky factor and whether it is the lower triangle. Only a 1-D `b` is a vector.
+    `c_and_lower` is a pair: the factor, and whether it is the lower triangle. `b` counts as a vector only if it is 1-D.
     """
     if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
         raise InvalidArgumentError("the first argument is a pair (factor, lower), such as (ops.cholesky(a), True)")

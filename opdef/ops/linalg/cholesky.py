@@ -21,10 +21,10 @@ from opdef.ops.linalg.hermitian import hermitian
 
 
 class Cholesky(OpMaker, type="cholesky", numpy="numpy.linalg.cholesky"):
-    """The lower triangle `L` with a positive diagonal for which `L @ L.mH` is the matrix.
+    """The Cholesky factor: the lower triangular `L`, with a positive diagonal, for which `a = L @ L.mH`.
 
-    A matrix that is not positive definite is refused. One with NaN or infinity in the triangle that is read gives
-    NaN, for itself alone.
+    A matrix that is not positive definite is refused. NaN or infinity in the triangle that is read gives NaN, for that
+    matrix alone.
     """
 
     X = Input("... N N", dtypes=INEXACT, domain=POSITIVE_DEFINITE, arg="a")

@@ -95,10 +95,11 @@ class SlogdetGradOpMaker(GradOpMaker, op=Slogdet):
 
 
 class Cofactors(OpMaker, type="cofactors"):
-    """The matrix of cofactors, which is the derivative of `det`, or its own derivative along some directions.
+    """The matrix of cofactors, which is the derivative of `det`.
 
-    It is a polynomial in `a`, and is computed without dividing by the determinant where that is small. With `d`
-    directions it takes memory for N**(d + 1) numbers per matrix.
+    With `directions`, it gives the derivative of that matrix along each of them in turn. The result is a polynomial in
+    `a`, so it exists for singular matrices too: a small determinant is never divided by. With `d` directions it takes
+    memory for N**(d + 1) numbers per matrix.
     """
 
     X = Input("... N N", dtypes=INEXACT, arg="a")

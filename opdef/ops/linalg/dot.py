@@ -40,7 +40,8 @@ DOT_DTYPES = tuple(map(np.dtype, ["int32", "int64"])) + DIFFERENTIABLE
 class Dot(OpMaker, type="dot", linear_in=["X", "Y"]):
     """The sum of products over the last dim, with no conjugation. Half precision accumulates in float32.
 
-    The shapes must be equal, except that a last dim of 0 on either side gives zeros.
+    This is not `numpy.dot`: two matrices give the dot product of each pair of rows. For the matrix product, use
+    `matmul`. The shapes must be equal, except that a last dim of 0 on either side gives zeros.
     """
 
     X = Input("... N", dtypes=DOT_DTYPES)

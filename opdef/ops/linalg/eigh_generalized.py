@@ -29,7 +29,7 @@ from opdef.ops.linalg.spectrum import CheckSpectralGradient, DivideByGaps
 
 
 class EighGeneralized(OpMaker, type="eigh_generalized", spectrum=Spectrum("Eigenvalues", {"Eigenvectors": -1})):
-    """The eigenvalues `w` and eigenvectors `v` for which `a @ v` is `b @ v * w`, as from `scipy.linalg.eigh(a, b)`.
+    """Solves the generalized eigenvalue problem `a @ v = b @ v * w`, as `scipy.linalg.eigh(a, b)` does.
 
     A `b` that is not positive definite is refused. Ties, phases, NaN and infinity are treated as in `eigh`.
     """

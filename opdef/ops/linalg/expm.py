@@ -28,9 +28,10 @@ BALANCING_SWEEPS = 64
 
 
 class Expm(OpMaker, type="expm"):
-    """The exponential of each matrix, which may be defective. NaN or infinity gives NaN, for that matrix alone.
+    """The matrix exponential of each matrix, even one that is not diagonalizable.
 
-    It is computed in double precision, since each squaring doubles the rounding error.
+    It is computed in double precision, since each squaring doubles the rounding error. NaN or infinity gives NaN, for
+    that matrix alone.
     """
 
     X = Input("... N N", dtypes=INEXACT, arg="A")

@@ -60,7 +60,7 @@ def funmh(x: OperandLike, f: Callable[[Operand], Operand], UPLO: Triangle = "L")
 
     First and second derivatives come from divided differences of `f`, so they are as accurate at tied and nearly
     tied eigenvalues as anywhere else. A finite matrix is refused if `f` is not finite at one of its eigenvalues.
-    A matrix such as `1j * h` is not Hermitian, and is warned of: pass `h`, and put the factor in `f`.
+    A matrix such as `1j * h` is not Hermitian, and gives a warning. Pass `h`, and put the factor in `f`.
 
     Args:
         x: Hermitian or real symmetric matrices, of shape [..., N, N].

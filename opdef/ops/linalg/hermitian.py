@@ -11,9 +11,9 @@ Triangle: TypeAlias = Literal["L", "U"]
 
 
 class Hermitian(OpMaker, type="hermitian", linear_in=["X"]):
-    """The Hermitian matrices of which one triangle is given. The diagonal's imaginary part is dropped.
+    """Builds Hermitian matrices by mirroring one triangle. The diagonal's imaginary part is dropped.
 
-    The gradient is folded back onto that triangle, so it equals finite differences entry by entry.
+    The whole gradient goes to that triangle, so it equals finite differences entry by entry.
     """
 
     X = Input("... N N", dtypes=INEXACT)

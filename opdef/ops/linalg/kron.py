@@ -5,7 +5,10 @@ from opdef.extend import Samples, Shape, common_dtype
 
 
 class Kron(OpMaker, type="kron", numpy="numpy.kron", promote=common_dtype, linear_in=["X", "Y"]):
-    """Copies of `b` side by side, each times an element of `a`. As in `numpy.kron`, no dim is a batch dim."""
+    """The Kronecker product: a copy of `b` for each element of `a`, multiplied by that element.
+
+    As in `numpy.kron`, all dims take part, and none is a batch dim.
+    """
 
     X = Input(arg="a")
     Y = Input(arg="b")

@@ -28,13 +28,16 @@ from opdef.ops.math.accumulation import add_up
 
 
 class Lstsq(OpMaker, type="lstsq"):
-    """The shortest `x` that minimises the length of `b - a @ x`, for matrices of any shape and rank.
+    """The least-squares solution of `a @ x = b`, for matrices of any shape and rank.
 
-    NaN or infinity gives NaN, for that system alone. Derivatives hold the rank fixed, as those of `pinv` do.
+    If several `x` fit equally well, it gives the one of least norm. Derivatives treat the rank as fixed, as those of
+    `pinv` do. NaN or infinity gives NaN, for that system alone.
     """
 
     X = Input("... M N", dtypes=INEXACT, domain=FULL_RANK, arg="a")
-    Y = Input("... M K?", dtypes=INEXACT, arg="b", doc="One right-hand side per column. Only a 1-D `b` is a vector.")
+    Y = Input(
+        "... M K?", dtypes=INEXACT, arg="b", doc="One right-hand side per column. `b` is a vector only if it is 1-D."
+    )
     Solution = Output("... N K?", arg="x")
     Residuals = Output("... K?", dtype=real_of(X), doc="The squared length of `b - a @ x`, whatever the rank.")
     Rank = Output("...", dtype="int32", doc="0 for a matrix with NaN or infinity.")

@@ -23,10 +23,10 @@ from opdef.ops.linalg.singularity import FULL_RANK
 
 
 class Lu(OpMaker, type="lu"):
-    """A permutation `p`, a lower triangle `l` with a unit diagonal and an upper one `u`: `p @ l @ u` is the matrix.
+    """The LU decomposition with partial pivoting: `a = p @ l @ u`.
 
-    A matrix with NaN or infinity gives NaN, for itself alone. With a zero on the diagonal of `u`, the gradient is
-    refused.
+    `p` is a permutation matrix, `l` is lower triangular with a unit diagonal, and `u` is upper triangular. The gradient
+    is refused if `u` has a zero on its diagonal. NaN or infinity gives NaN, for that matrix alone.
     """
 
     X = Input("... M N", dtypes=INEXACT, domain=FULL_RANK, arg="a")

@@ -9,34 +9,34 @@ from opdef.ops.linalg.rounded_zeros import RoundedZeros
 
 @plain_function
 def sqrtmh(x: OperandLike, UPLO: Triangle = "L") -> Operand:
-    """The positive semidefinite square root of Hermitian matrices, of which the triangle `UPLO` is read.
+    """The positive semidefinite square root of Hermitian matrices. Only the triangle `UPLO` is read.
 
-    An eigenvalue within rounding of zero counts as zero, whichever its sign. Any other negative one is refused.
+    An eigenvalue within rounding of zero counts as zero, whatever its sign. Any other negative eigenvalue is refused.
     """
     return through_spectrum(x, ops.sqrt, UPLO, lambda _, zeros: zeros.of_either_sign() | zeros.below_zero())
 
 
 @plain_function
 def logmh(x: OperandLike, UPLO: Triangle = "L") -> Operand:
-    """The logarithm of Hermitian matrices, of which the triangle `UPLO` is read. They must be positive definite."""
+    """The matrix logarithm of Hermitian positive definite matrices. Only the triangle `UPLO` is read."""
     return through_spectrum(x, ops.log, UPLO, lambda _, zeros: zeros.of_either_sign())
 
 
 @plain_function
 def expmh(x: OperandLike, UPLO: Triangle = "L") -> Operand:
-    """The exponential of Hermitian matrices, of which the triangle `UPLO` is read.
+    """The matrix exponential of Hermitian matrices. Only the triangle `UPLO` is read.
 
-    `1j * h` is not Hermitian, and is warned of. Use `expm`, or `funmh(h, lambda w: ops.exp(1j * w))`.
+    `1j * h` is not Hermitian, and gives a warning. For that, use `expm` or `funmh(h, lambda w: ops.exp(1j * w))`.
     """
     return through_spectrum(x, ops.exp, UPLO)
 
 
 @plain_function
 def powmh(x: OperandLike, p: OperandLike, UPLO: Triangle = "L") -> Operand:
-    """Hermitian matrices, of which the triangle `UPLO` is read, to the power `p`.
+    """Hermitian matrices to the power `p`. Only the triangle `UPLO` is read.
 
-    `p` is a number, or a tensor that broadcasts against the batch dims and may be trained. For a real `p` that is
-    not whole, eigenvalues near or below zero are treated as in `sqrtmh`.
+    `p` is a number, or a tensor that broadcasts against the batch dims and may be trained. If `p` is real and not a
+    whole number, eigenvalues near or below zero are treated as in `sqrtmh`.
     """
     exponent = (p if isinstance(p, Operand) else to_array(p, "p"))[..., None]
     if is_complex(exponent.dtype):

@@ -25,9 +25,9 @@ def svd(a: OperandLike, full_matrices: bool = True, compute_uv: Literal[True] = 
 def svd(a: OperandLike, full_matrices: bool = True, *, compute_uv: Literal[False]) -> Operand: ...
 @plain_function
 def svd(a: OperandLike, full_matrices: bool = True, compute_uv: bool = True) -> SvdResult | Operand:
-    """Orthonormal `U` and `Vh`, and descending singular values `S`, whose product is each matrix of `a`.
+    """The singular value decomposition of each matrix: `U`, `S` and `Vh`, as from `numpy.linalg.svd`.
 
-    With `full_matrices`, `U` and `Vh` are filled out to squares. Without `compute_uv`, the result is `svdvals(a)`.
+    With `full_matrices`, `U` and `Vh` are square. With `compute_uv=False`, the result is `svdvals(a)` alone.
     """
     if compute_uv not in (True, False):
         raise InvalidArgumentError(f"compute_uv must be a bool, not {compute_uv!r}")
@@ -40,8 +40,8 @@ def qr(a: OperandLike, mode: Mode = "reduced") -> QrResult: ...
 def qr(a: OperandLike, mode: Literal["r"]) -> Operand: ...
 @plain_function
 def qr(a: OperandLike, mode: Literal["reduced", "complete", "r"] = "reduced") -> QrResult | Operand:
-    """Orthonormal columns `Q` and an upper triangle `R` whose product is each matrix of `a`.
+    """The QR decomposition: `a = Q @ R`, where `Q` has orthonormal columns and `R` is upper triangular.
 
-    `Q` has min(M, N) columns, or with `mode="complete"` M. With `mode="r"`, the result is `R` alone.
+    `Q` has min(M, N) columns, or M with `mode="complete"`. With `mode="r"`, the result is `R` alone.
     """
     return Qr.call(a).R if mode == "r" else QrResult(*Qr.call(a, mode))

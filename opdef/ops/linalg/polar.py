@@ -30,9 +30,10 @@ Side: TypeAlias = Literal["right", "left"]
 
 
 class Polar(OpMaker, type="polar"):
-    """The nearest matrix `u` with orthonormal columns or rows, and the positive semidefinite `p` that goes with it.
+    """The polar decomposition: a `u` with orthonormal columns or rows, and a positive semidefinite `p`.
 
-    Derivatives of every order are exact at tied singular values. Below full rank there are none, and it warns.
+    Of all such matrices, `u` is the nearest to `a`. Derivatives of every order are exact at tied singular values. A
+    matrix below full rank has no derivative, and asking for one gives a warning.
     """
 
     X = Input("... M N", dtypes=INEXACT, domain=FULL_RANK, arg="a")

@@ -29,10 +29,11 @@ from opdef.ops.linalg.spectrum import tie_tolerance
 
 
 class PolarRotation(OpMaker, type="polar_rotation"):
-    """The nearest rotation `u`, whose determinant is 1, and the symmetric `p` that goes with it.
+    """The polar decomposition with a proper rotation: the nearest `u` whose determinant is 1, and a symmetric `p`.
 
-    Where the matrix inverts, the eigenvalue of `p` that is least in size is negative. Derivatives of every order are
-    exact, also for a flattened matrix and at ties. It warns only where several rotations are nearest.
+    If the determinant of `a` is negative, so is the eigenvalue of `p` with the least magnitude. Derivatives of every
+    order are exact, also at ties and for a matrix that flattens one direction. They give a warning only where several
+    rotations are equally near.
     """
 
     X = Input("... N N", dtypes=FLOATING, domain=FULL_RANK, arg="a")

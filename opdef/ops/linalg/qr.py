@@ -31,10 +31,9 @@ Mode: TypeAlias = Literal["reduced", "complete"]
 
 
 class Qr(OpMaker, type="qr", numpy="numpy.linalg.qr"):
-    """Orthonormal columns `Q` and an upper triangle `R` whose product is the matrix, with LAPACK's signs.
+    """The QR decomposition of each matrix, with LAPACK's signs.
 
-    The gradient needs the first min(M, N) columns to be independent. A matrix with NaN or infinity gives NaN,
-    for that matrix alone.
+    The gradient needs the first min(M, N) columns to be independent. NaN or infinity gives NaN, for that matrix alone.
     """
 
     X = Input("... M N", dtypes=INEXACT, domain=FULL_RANK, arg="a")

@@ -28,9 +28,10 @@ BLOCK_SIZE = 32
 
 
 class Inv(OpMaker, type="inv", numpy="numpy.linalg.inv"):
-    """The inverse of each matrix. One with NaN or infinity gives NaN, for itself alone.
+    """The inverse of each matrix.
 
-    A singular one is refused. One that is singular only within the rounding of single precision is warned of.
+    A singular matrix is refused. One that is singular only within the rounding of single precision gives a warning. NaN
+    or infinity gives NaN, for that matrix alone.
     """
 
     X = Input("... N N", dtypes=INEXACT, domain=FULL_RANK, arg="a")
@@ -53,7 +54,9 @@ class InvGradOpMaker(GradOpMaker, op=Inv):
 
 class System(OpMaker, linear_in=["Y"]):
     X = Input("... N N", dtypes=INEXACT, domain=FULL_RANK, arg="a")
-    Y = Input("... N K?", dtypes=INEXACT, arg="b", doc="One right-hand side per column. Only a 1-D `b` is a vector.")
+    Y = Input(
+        "... N K?", dtypes=INEXACT, arg="b", doc="One right-hand side per column. `b` is a vector only if it is 1-D."
+    )
     Out = Output("... N K?")
 
 
@@ -74,10 +77,10 @@ def _solution_and_gradient(op: ForwardOp) -> tuple[Operand, Operand]:
 
 
 class Solve(System, type="solve", numpy="numpy.linalg.solve"):
-    """The `x` for which `a @ x` is `b`.
+    """Solves the linear system `a @ x = b`.
 
-    A singular matrix is refused. One that is singular only within the rounding of single precision is warned of.
-    NaN or infinity in `a` or `b` gives NaN, for that system alone.
+    A singular matrix is refused. One that is singular only within the rounding of single precision gives a warning. NaN
+    or infinity in `a` or `b` gives NaN, for that system alone.
     """
 
 
@@ -100,7 +103,7 @@ class SolveGradOpMaker(GradOpMaker, op=Solve):
 
 
 class SolveTriangular(System, type="solve_triangular"):
-    """The `x` for which `a @ x` is `b`, reading one triangle of `a`. The other triangle's gradient is zero.
+    """Solves `a @ x = b` for a triangular `a`. The other triangle is not read, and its gradient is zero.
 
     A zero on the diagonal is refused. NaN or infinity in what is read gives NaN, for that system alone.
     """

@@ -47,7 +47,7 @@ from opdef.ops.linalg.subspaces import leading_columns, outside_span, refuse_tur
 class Svdvals(
     OpMaker, type="svdvals", numpy="numpy.linalg.svdvals", spectrum=Spectrum("S", singular=True, part_of="svd")
 ):
-    """The singular values of each matrix. One with NaN or infinity gives NaN, for itself alone."""
+    """The singular values of each matrix. NaN or infinity gives NaN, for that matrix alone."""
 
     X = Input("... M N", dtypes=INEXACT)
     S = Output("... min(M, N)", dtype=real_of(X), doc="In descending order.")
@@ -69,9 +69,9 @@ def svdvals_by_svd(X: Operand) -> Operand:
 
 
 class Svd(OpMaker, type="svd", spectrum=Spectrum("S", {"U": -1, "Vh": -2}, singular=True)):
-    """Orthonormal `U` and `Vh`, and singular values `S`, for which `(U * S[..., None, :]) @ Vh` is the matrix.
+    """The singular value decomposition (SVD): each matrix is `(U * S[..., None, :]) @ Vh`.
 
-    A matrix with NaN or infinity gives NaN, for that matrix alone.
+    NaN or infinity gives NaN, for that matrix alone.
     """
 
     X = Input("... M N", dtypes=INEXACT, arg="a")

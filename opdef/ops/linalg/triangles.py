@@ -163,7 +163,10 @@ def diag_embed_samples(draw: Draw) -> Samples:
 
 @plain_function
 def diag(v: OperandLike, k: int = 0) -> Operand:
-    """`diag_embed(v, k)` of a vector, or `diagonal(v, k)` of a matrix. For a batch, use one of those."""
+    """Makes a diagonal matrix from a vector, or takes the diagonal of a matrix, as `numpy.diag` does.
+
+    For a batch, use `diag_embed` or `diagonal`.
+    """
     rank = v.ndim if isinstance(v, Operand) else to_array(v, "v").ndim
     if rank not in (1, 2):
         raise InvalidArgumentError(

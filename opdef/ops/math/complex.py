@@ -26,7 +26,7 @@ class Part(OpMaker, linear_in=["X"]):
 
 
 class Real(Part, type="real"):
-    """The real part, as a view of every second number of the input."""
+    """The real part of a complex input, as a view."""
 
 
 @view_kernel(Real)
@@ -40,7 +40,7 @@ class RealGradOpMaker(GradOpMaker, op=Real):
 
 
 class Imag(Part, type="imag"):
-    """The imaginary part, as a view of every second number of the input."""
+    """The imaginary part of a complex input, as a view."""
 
 
 @view_kernel(Imag)

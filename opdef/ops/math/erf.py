@@ -40,7 +40,7 @@ class ErfcGradOpMaker(GradOpMaker, op=Erfc):
 
 
 class Erfinv(Analytic, type="erfinv", numpy="scipy.special.erfinv"):
-    """The number whose `erf` is each element. It is infinite at ±1, and NaN beyond."""
+    """The inverse error function of each element. It is infinite at ±1, and NaN beyond."""
 
     X = Input("...", dtypes=BOOL + REAL, domain=Domain("between -1 and 1", lambda x: x / (1 + abs(x))))
 

@@ -83,7 +83,10 @@ class MinimumGradOpMaker(MaximumGradOpMaker, op=Minimum):
 
 
 class Clip(OpMaker, type="clip", numpy="numpy.clip", promote=common_dtype):
-    """`minimum(maximum(a, min), max)`. An element on a bound shares the gradient with it evenly."""
+    """Limits each element to the range from `min` to `max`, as `minimum(maximum(a, min), max)` does.
+
+    An element that equals a bound gets half of the gradient, and the bound gets the other half.
+    """
 
     X = Input("...", dtypes=BOOL + REAL, arg="a")
     Min = Input("...", dtypes=BOOL + REAL, optional=True)

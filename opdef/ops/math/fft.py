@@ -55,13 +55,13 @@ def ifft(a: OperandLike, n: DimLike | None = None, axis: int = -1, norm: Scaling
 
 @plain_function
 def rfft(a: OperandLike, n: DimLike | None = None, axis: int = -1, norm: Scaling | None = None) -> Operand:
-    """The first `n // 2 + 1` frequencies of a real signal, from which the others follow."""
+    """The Fourier transform of a real signal. It gives the first `n // 2 + 1` frequencies, which imply the others."""
     return _transform("rfft", a, n, axis, norm)
 
 
 @plain_function
 def irfft(a: OperandLike, n: DimLike | None = None, axis: int = -1, norm: Scaling | None = None) -> Operand:
-    """The real signal of length `n` that has this `rfft`. By default the length is even."""
+    """The inverse of `rfft`: a real signal of length `n`. By default the length is even."""
     return _transform("irfft", a, n, axis, norm)
 
 
@@ -110,5 +110,5 @@ def rfftn(
 def irfftn(
     a: OperandLike, s: Sequence[DimLike] | None = None, axes: Sequence[int] | None = None, norm: Scaling | None = None
 ) -> Operand:
-    """The real signal of shape `s` that has this `rfftn`."""
+    """The inverse of `rfftn`: a real signal of shape `s`."""
     return _over_axes("irfft", a, s, axes, norm)

@@ -48,7 +48,7 @@ OPPOSITE: dict[Scaling, Scaling] = {"backward": "forward", "ortho": "ortho", "fo
 
 
 class Fourier(OpMaker, type="fourier", linear_in=["X"]):
-    """One of NumPy's four transforms along one dim. `ops.fft`, its relatives and `numpy.fft` build it."""
+    """A discrete Fourier transform along one dim. Call `ops.fft`, its relatives or `numpy.fft`, which build this op."""
 
     X = Input(dtypes=INEXACT, arg="a")
     Out = Output()

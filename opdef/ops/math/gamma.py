@@ -60,7 +60,7 @@ class PolygammaGradOpMaker(GradOpMaker, op=Polygamma):
 
 @plain_function
 def polygamma(n: int, x: OperandLike) -> Operand:
-    """Derivative number `n` of `digamma`, for each element of `x`."""
+    """The `n`-th derivative of `digamma`, for each element of `x`."""
     result: Operand = Polygamma.call(x, n)
     return result
 

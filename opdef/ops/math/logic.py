@@ -160,11 +160,11 @@ def right_shift(ctx: KernelContext, X: Array, Y: Array) -> Array:
 
 
 class All(Reduction, type="all", numpy="numpy.all", differentiable=False):
-    """Whether every element over some dims is true or not zero; True over none."""
+    """Whether every element along some dims is true or nonzero. It is True if there are no elements."""
 
 
 class Any(Reduction, type="any", numpy="numpy.any", differentiable=False):
-    """Whether some element over some dims is true or not zero; False over none."""
+    """Whether any element along some dims is true or nonzero. It is False if there are no elements."""
 
 
 @infer_shape(All)

@@ -17,10 +17,10 @@ from opdef.ops.promotion import quotient_dtype
 
 
 class LogSumExp(Reduction, type="logsumexp", promote=quotient_dtype):
-    """`log(sum(exp(a)))` over some dims, without overflow; -inf over none.
+    """`log(sum(exp(a)))` over some dims, without overflow. It is -inf if there are no elements.
 
-    Half precision accumulates in float32. Where the result is infinite, the elements that equal it share
-    the gradient evenly.
+    Half precision accumulates in float32. Where the result is infinite, the elements that equal it share the gradient
+    evenly.
     """
 
     X = Input(dtypes=BOOL + REAL, arg="a")

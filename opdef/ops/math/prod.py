@@ -40,9 +40,9 @@ from opdef.ops.shape.transpose import inverse
 
 
 class Prod(Reduction, type="prod", numpy="numpy.prod"):
-    """The product over some dims; 1 over none. It accumulates in double precision.
+    """The product over some dims. It is 1 if there are no elements.
 
-    Its gradients are exact at zeros, to any order.
+    It accumulates in double precision. Its gradients are exact at zeros, to any order.
     """
 
     dtype: DTypeAttr | None = Attr(None, doc="Of the result; by default the input's, or 64 bits for integers.")

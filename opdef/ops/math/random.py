@@ -93,7 +93,7 @@ def _joined(high: Operand, low: Operand) -> Operand:
 
 @plain_function
 def random_key(seed: int | np.integer[Any] | Operand) -> Operand:
-    """The key for an integer seed: two uint32. A tensor of seeds gives a key for each."""
+    """Makes a random key, which is two uint32, from an integer seed. A tensor of seeds gives a key for each."""
     if not isinstance(seed, Operand | np.ndarray):
         if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not -(2**63) <= seed < 2**64:
             raise InvalidArgumentError(f"seed must be an integer of at most 64 bits, not {seed!r}")
@@ -120,7 +120,7 @@ def _for_each_key(Key: TensorMeta, **attrs: Any) -> Labels:
 
 
 class RandomSplit(Keyed, type="random_split"):
-    """New keys whose draws are independent, as the rows of the result. Draw nothing from a key that was split."""
+    """Splits a key into `num` independent keys, the rows of the result. Do not draw from a key after you split it."""
 
     num: DimAttr = Attr(2, ge=0)
 
@@ -152,7 +152,7 @@ def infer_random_floats(Key: TensorMeta, *, shape: Shape, dtype: DType) -> Tenso
 
 
 class RandomUniform(RandomFloats, type="random_uniform"):
-    """Draws that are uniform from 0 up to, but never, 1."""
+    """Random values that are uniform in [0, 1)."""
 
 
 @composite(RandomUniform)
@@ -163,7 +163,7 @@ def random_uniform(Key: Operand, *, shape: Shape, dtype: DType) -> Operand:
 
 
 class RandomNormal(RandomFloats, type="random_normal"):
-    """Draws from the standard normal distribution. In every dtype they are those of float64, rounded."""
+    """Random values from the standard normal distribution. Every dtype gets the float64 values, rounded."""
 
 
 @composite(RandomNormal)
@@ -185,7 +185,7 @@ for _op in (RandomUniform, RandomNormal):
 
 
 class RandomIntegers(Keyed, type="random_integers"):
-    """Draws of int64 that are uniform from `low` up to, but never, `high`."""
+    """Random int64 values, uniform from `low` to `high - 1`."""
 
     shape: ShapeAttr = Attr()
     low: WholeAttr = Attr()

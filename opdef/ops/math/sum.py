@@ -94,7 +94,10 @@ class SumGradOpMaker(GradOpMaker, op=Sum):
 
 
 class Mean(Reduction, type="mean", numpy="numpy.mean", linear_in=["X"]):
-    """The mean over some dims, without overflow on the way; NaN over none. Half precision accumulates in float32."""
+    """The mean over some dims. It is NaN if there are no elements.
+
+    The intermediate sum does not overflow. Half precision accumulates in float32.
+    """
 
     dtype: DTypeAttr | None = Attr(None, doc="Of the result; by default the input's, or float64 for integers.")
 

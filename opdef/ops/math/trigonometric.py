@@ -103,7 +103,7 @@ class ArctanGradOpMaker(GradOpMaker, op=Arctan):
 
 
 class Arctan2(RealBinary, type="arctan2", numpy="numpy.arctan2", promote=inexact_dtype):
-    """The angle of the point with ordinate `x1` and abscissa `x2`. Its gradient at the origin is NaN."""
+    """The angle of the point whose y is `x1` and whose x is `x2`. Its gradient at the origin is NaN."""
 
 
 namespace_kernel(Arctan2, "atan2")

@@ -36,7 +36,10 @@ from opdef.ops.nn.windows import NN_DTYPES, ImageSize, Padding, Pair, Sliding, f
 
 
 class Conv2d(Sliding, type="conv2d"):
-    """Filters slid over a batch of images, without flipping. Half precision accumulates in float32."""
+    """The 2-D convolution of a batch of images. The filters are not flipped, as is usual in neural networks.
+
+    Half precision accumulates in float32.
+    """
 
     X = Input("N C H W", dtypes=NN_DTYPES)
     Filter = Input("O I KH KW", dtypes=NN_DTYPES, doc="I is C divided by `groups`.")
@@ -135,7 +138,10 @@ def conv2d_samples(draw: Draw) -> Samples:
 
 
 class Conv2dTranspose(Sliding, type="conv2d_transpose"):
-    """The adjoint of `conv2d` with the same filters and attrs, which enlarges images by `stride`."""
+    """The transposed convolution, which enlarges images by `stride`.
+
+    It is the adjoint of `conv2d` with the same filters and attrs.
+    """
 
     X = Input("N C H W", dtypes=NN_DTYPES)
     Filter = Input("C I KH KW", dtypes=NN_DTYPES, doc="The result has I times `groups` channels.")

@@ -21,9 +21,10 @@ from opdef.ops.nn.windows import NN_DTYPES
 
 
 class BatchNorm(OpMaker, type="batch_norm"):
-    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with one of each per channel.
+    """Batch normalisation: `(x - mean) / sqrt(variance + epsilon) * scale + bias`.
 
-    Pass stored statistics for inference, or those of the batch for training: gradients flow through them.
+    `mean`, `variance`, `scale` and `bias` have one entry for each channel. Pass stored statistics for inference, or
+    those of the batch for training. Gradients flow through the statistics.
     """
 
     X = Input("*S", dtypes=NN_DTYPES)
@@ -74,7 +75,7 @@ def batch_norm_samples(draw: Draw) -> Samples:
 
 
 class LayerNorm(OpMaker, type="layer_norm"):
-    """The input with mean 0 and variance 1 over some dims, then scaled and shifted."""
+    """Layer normalisation: gives the input mean 0 and variance 1 over its last dims, then scales and shifts it."""
 
     X = Input("*S", dtypes=NN_DTYPES)
     Scale = Input(dtypes=NN_DTYPES, optional=True, doc="Its shape is that of the normalised dims.")

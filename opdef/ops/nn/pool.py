@@ -40,7 +40,7 @@ def pool_samples(draw: Draw) -> Samples:
 
 
 class MaxPool2d(Pool, type="max_pool2d"):
-    """The largest value in each window. Padding counts as -inf, and tied cells share the gradient."""
+    """Max pooling: the largest value in each window. Padding counts as -inf, and tied cells share the gradient."""
 
 
 infer_shape(MaxPool2d)(infer_pool)
@@ -56,7 +56,10 @@ samples(MaxPool2d)(pool_samples)
 
 
 class AvgPool2d(Pool, type="avg_pool2d"):
-    """The mean of each window; NaN for one with no cells. For a given result size, see `resize2d`."""
+    """Average pooling: the mean of each window, or NaN for a window with no cells.
+
+    To pool to a given size, use `resize2d` with `mode="area"`.
+    """
 
     count_padding: bool = Attr(False, doc="Padding counts as zeros. What `ceil_mode` adds never counts.")
 

@@ -56,7 +56,7 @@ class Resizing(OpMaker):
 
 
 class Resize2d(Resizing, type="resize2d", linear_in=["X"]):
-    """Images with another height and width."""
+    """Resizes images to another height and width."""
 
     X = Input("*S H W", dtypes=NN_DTYPES)
     Out = Output()

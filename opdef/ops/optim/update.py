@@ -29,7 +29,11 @@ class Update(OpMaker, differentiable=False):
     LearningRate = Input("", dtypes=FLOATING, domain=POSITIVE, arg="lr")
     ParamOut = Output("*S", updates=Param, arg="param")
     weight_decay: float = Attr(
-        0.0, ge=0, allow_inf_nan=False, keyword_only=True, doc="This multiple of the parameter joins the gradient."
+        0.0,
+        ge=0,
+        allow_inf_nan=False,
+        keyword_only=True,
+        doc="This multiple of the parameter is added to the gradient.",
     )
 
 
@@ -55,7 +59,7 @@ def store_parameter(Param: Operand, Value: Operand) -> Operand:
 
 
 class Depend(OpMaker, type="depend", differentiable=False):
-    """The input. A run that needs it also makes the updates behind `dep`."""
+    """Returns `x`. A run that needs the result also performs the parameter updates that `dep` depends on."""
 
     X = Input()
     Dep = Input(dtypes=DIFFERENTIABLE, variadic=True)

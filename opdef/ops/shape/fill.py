@@ -128,7 +128,10 @@ def ones_like(a: OperandLike, dtype: DTypeLike | None = None) -> Operand:
 
 
 class Arange(OpMaker, type="arange", numpy="numpy.arange", differentiable=False):
-    """Evenly spaced values from `start` up to, but without, `stop`. With integers, either may be a dim."""
+    """Evenly spaced values from `start` up to, but not including, `stop`.
+
+    For integer values, `start` and `stop` may be symbolic dims.
+    """
 
     Out = Output()
     start: FiniteAttr = Attr(doc="Given alone, it is the stop, and the start is 0.")

@@ -44,7 +44,7 @@ def _common_shape(inputs: Sequence[TensorMeta], except_axis: int | None) -> Shap
 
 
 class Concat(Join, type="concat", numpy="numpy.concatenate"):
-    """Tensors one after another along an existing dim."""
+    """Joins tensors along an existing dim."""
 
 
 @infer_shape(Concat)
@@ -70,7 +70,7 @@ class ConcatGradOpMaker(GradOpMaker, op=Concat):
 
 
 class Stack(Join, type="stack", numpy="numpy.stack"):
-    """Tensors of one shape side by side along a new dim."""
+    """Joins tensors of the same shape along a new dim."""
 
 
 @infer_shape(Stack)

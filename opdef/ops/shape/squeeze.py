@@ -54,7 +54,7 @@ class Squeeze(OpMaker, type="squeeze", numpy="numpy.squeeze", linear_in=["X"], m
 
     X = Input(arg="a")
     Out = Output()
-    axis: Axes = Attr(None, doc="None for all of size 1, where no symbolic dim might be.")
+    axis: Axes = Attr(None, doc="None removes all dims of size 1. It is refused if a symbolic dim might be 1.")
 
 
 @infer_shape(Squeeze)

@@ -130,9 +130,10 @@ def take_samples(draw: Draw) -> Samples:
 
 
 class ScatterAdd(OpMaker, type="scatter_add", linear_in=["X Values"], moves="adds"):
-    """A copy of `a` with `values` added where `take` would read. A repeated index adds each time.
+    """A copy of `a` with `values` added at `indices` along a dim. It adds where `take` would read.
 
-    Half precision accumulates in float32, and many repeats in double precision. An index out of range is refused.
+    A repeated index adds each time. An index out of range is refused. Half precision accumulates in float32, and many
+    repeats accumulate in double precision.
     """
 
     X = Input(dtypes=NUMERIC, arg="a")
@@ -204,7 +205,10 @@ def scatter_add_samples(draw: Draw) -> Samples:
 
 
 class TakeAlongAxis(OpMaker, type="take_along_axis", numpy="numpy.take_along_axis", linear_in=["X"], moves="copies"):
-    """For each line along a dim, the entries at that line's own `indices`. An index out of range is refused."""
+    """The entries at `indices` along a dim, with different indices for each position in the other dims.
+
+    It works as `numpy.take_along_axis` does. An index out of range is refused.
+    """
 
     X = Input(arg="arr")
     Indices = Input(dtypes=INTEGER, doc="It has the rank of `arr`, and broadcasts with it except along `axis`.")
