@@ -5,6 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
+from scipy import special
 
 import opdef
 from opdef.backends.cpu.codegen import elementary
@@ -43,6 +44,16 @@ def test_elementary_functions_are_within_four_ulp(rng, name, dtype):
     found, finite = elementwise(getattr(elementary, name), x, 4), np.isfinite(expected)
     np.testing.assert_array_equal(found[~finite], expected[~finite])
     np.testing.assert_array_max_ulp(found[finite], expected[finite], 4)
+
+
+@pytest.mark.parametrize("name", ["erf", "erfc"])
+def test_error_functions_in_single_precision_are_within_two_ulp(name):
+    every_size = np.arange(0, 0x7F800000, 2048, "uint32").view("float32")
+    x = np.concatenate([every_size, -every_size, [np.inf, -np.inf, 1, 4]], dtype="float32")
+    found, expected = elementwise(getattr(elementary, name), x, 4), getattr(special, name)(x.astype(float))
+    np.testing.assert_array_max_ulp(found, expected.astype("float32"), 2)
+    np.testing.assert_array_equal(np.signbit(found), np.signbit(expected))
+    assert np.isnan(elementwise(getattr(elementary, name), np.full(4, np.nan, "float32"), 4)).all()
 
 
 @pytest.mark.parametrize("lanes", [1, 4])

@@ -44,6 +44,9 @@ def is_long_product(ctx: KernelContext, x: Array) -> bool:
 
 def matrix_product(ctx: KernelContext, x: Array, y: Array) -> Array:
     """`x @ y`, of which long sums are taken a run at a time."""
+    if x.ndim > 2 and y.ndim == 2 and isinstance(x, np.ndarray) and x.flags.c_contiguous and x.size:
+        # NumPy would call BLAS for each matrix of the stack, and BLAS copies `y` in each call.
+        return matrix_product(ctx, x.reshape(-1, x.shape[-1]), y).reshape(*x.shape[:-1], y.shape[1])
     if not is_long_product(ctx, x):
         return ctx.xp.matmul(x, y)
     total, length = 0.0, x.shape[-1]

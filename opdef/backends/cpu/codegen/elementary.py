@@ -1,7 +1,7 @@
 """Elementary functions of real values, within 4 ulp for every input.
 
 One number goes to the C library. For lanes, the argument is reduced to a short interval, where a Taylor series is cut
-off below the rounding error.
+off below the rounding error. The error functions use fitted polynomials, in single precision only.
 """
 
 from __future__ import annotations
@@ -151,6 +151,49 @@ def tanh(x: Number) -> Number:
 def sigmoid(x: Number) -> Number:
     small = exp(-abs(x))
     return where(x < 0, small, 1) / (1 + small)
+
+
+@functools.cache
+def _fitted(function: Callable[[float], float], end: float, degree: int) -> list[float]:
+    """The coefficients of the polynomial that meets `function` at the Chebyshev points between 0 and `end`."""
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [0, end])
+    return [float(coefficient) for coefficient in series.convert(kind=np.polynomial.Polynomial).coef]
+
+
+def _erf_excess(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square) - 1
+
+
+def _log_erfc_past_one(x: float) -> float:
+    return math.log(math.erfc(1 + x))
+
+
+def _scaled_erfc(t: float) -> float:
+    """exp(x²)·erfc(x) / s for s = 2 / (2 + x) = 1 - t, which varies slowly."""
+    x = 2 / (1 - t) - 2
+    return math.exp(x * x) * math.erfc(x) / (1 - t)
+
+
+@_in_lanes
+def erf(x: Number) -> Number:
+    if x.dtype != SINGLE:
+        return from_c_library("erf", x)
+    size = smaller(4, abs(x))
+    near = times_plus(size, _polynomial(size * size, _fitted(_erf_excess, 1, 6)), size)
+    exponent, excess = _exp_parts(_polynomial(size - 1, _fitted(_log_erfc_past_one, 3, 8)))
+    return copysign(where(size >= 1, 1 - (excess + 1) * power_of_two(exponent), near), x)
+
+
+@_in_lanes
+def erfc(x: Number) -> Number:
+    if x.dtype != SINGLE:
+        return from_c_library("erfc", x)
+    # In single precision, the rounding of x² alone would cost 30 ulp.
+    size = smaller(10.5, abs(x)).astype(DOUBLE)
+    share = 2 / (2 + size)
+    exponent, excess = _exp_parts(-size * size)
+    tail = (excess + 1) * power_of_two(exponent) * share * _polynomial(1 - share, _fitted(_scaled_erfc, 0.84, 11))
+    return where(x < 0, 2 - tail, tail).astype(SINGLE)
 
 
 @_in_lanes

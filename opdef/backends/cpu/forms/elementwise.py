@@ -145,7 +145,7 @@ for _name in ("tan", "sinh", "cosh", "log2", "log10", "arctan2"):
 for _name in "sin", "cos", "tan", "sinh", "cosh", "tanh":
     _elementwise(f"arc{_name}", functools.partial(from_c_library, f"a{_name}"), "f", leads=never, **_SERIES)
 for _name in "erf", "erfc":
-    _elementwise(_name, functools.partial(from_c_library, _name), "f", nanoseconds=15)
+    _elementwise(_name, getattr(elementary, _name), "f", nanoseconds=15)
 
 
 @tensor_form("round", streams=True, when=lambda X, *, decimals: X.dtype.kind == "f" and not decimals)
