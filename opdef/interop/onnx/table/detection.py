@@ -6,11 +6,15 @@ import itertools
 from typing import Any, Literal
 
 from opdef import ops
+from opdef.core.dims import max_dim
+from opdef.core.errors import InvalidArgumentError
+from opdef.core.meta import unify_shapes
 from opdef.core.operand import Operand
 from opdef.interop.layers.boxes import suppress
 from opdef.interop.layers.sampling import Padding, grid_sample
 from opdef.interop.onnx.rules import reads, site
-from opdef.interop.onnx.table.computed import check_rank, dim, moved, scalar
+from opdef.interop.onnx.table.computed import along, check_rank, dim, dims, moved, scalar
+from opdef.ops.math.reduction import widened
 
 
 @reads("GridSample", "take_along_axis")
@@ -24,6 +28,21 @@ def sample(
 ) -> Operand:
     kind: Any = mode.removeprefix("bi")
     return grid_sample(X, grid, kind, padding_mode, align_corners).astype(X.dtype)
+
+
+@reads("AffineGrid", "matmul")
+def affine_grid(theta: Operand, size: Operand, *, align_corners: bool = False) -> Operand:
+    check_rank(theta, 3, 3)
+    sizes, matrices = dims(size)[2:], widened(theta)
+    if len(sizes) not in (2, 3) or unify_shapes(theta.shape[1:], (len(sizes), len(sizes) + 1)) is None:
+        raise InvalidArgumentError(f"{theta.meta} does not hold maps of images with {len(sizes)} dims")
+    columns = ops.expand_dims(matrices, tuple(range(1, 1 + len(sizes))))
+    grid = columns[..., -1]
+    for at, count in enumerate(sizes):
+        cells = ops.arange(count).astype(matrices.dtype)
+        points = 2 * cells / max_dim(count - 1, 1) if align_corners else (2 * cells + 1) / count
+        grid = grid + along(points - 1, 1 + at, grid.ndim) * columns[..., len(sizes) - 1 - at]
+    return grid.astype(theta.dtype)
 
 
 @reads("NonMaxSuppression", "while_loop")

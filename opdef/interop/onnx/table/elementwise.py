@@ -13,13 +13,17 @@ from opdef.interop.onnx.rules import reads, reads_plainly
 from opdef.interop.onnx.tensors import dtype_of
 from opdef.interop.reading import Tensors
 
-for (
-    _name
-) in "Abs Ceil Cos Cosh Det Erf Exp Expm1 Floor IsNaN Log Log1p Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh".split():  # noqa: SIM905
+for _name in "Abs", "Ceil", "Det", "Erf", "Exp", "Expm1", "Floor", "IsNaN", "Log", "Log1p", "Round", "Sign", "Sqrt":
     reads_plainly(_name, _name.lower())
-for _name in "Acos Acosh Asin Asinh Atan Atanh".split():  # noqa: SIM905
-    reads_plainly(_name, f"arc{_name[1:]}")
-for _name, _native in {"Neg": "negative", "Not": "logical_not", "BitwiseNot": "invert"}.items():
+for _name in "cos", "cosh", "sin", "sinh", "tan", "tanh":
+    reads_plainly(_name.title(), _name)
+    reads_plainly(f"A{_name}", f"arc{_name}")
+for _name, _native in {
+    "Neg": "negative",
+    "Not": "logical_not",
+    "BitwiseNot": "invert",
+    "Reciprocal": "reciprocal",
+}.items():
     reads_plainly(_name, _native)
 for _name, _native in {
     "Add": "add",

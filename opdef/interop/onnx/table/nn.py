@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from opdef import ops
+from opdef.core.dims import bounds
 from opdef.core.errors import UnimplementedError
 from opdef.core.meta import normalize_axis
 from opdef.core.operand import Operand
@@ -58,10 +59,13 @@ def _hardmax(x: Operand, axis: int) -> Operand:
 
 def _reads_over_axis(name: str, native: str, apply: Callable[[Operand, int], Operand]) -> None:
     @reads(name, native)
-    def read(X: Operand, *, axis: int | None = None) -> Operand:
+    def read(X: Operand, *, axis: int | None = None) -> Operand | None:
         # Before opset 13, it works on all the dims from the axis on.
         is_old = site().opset < 13
         at = normalize_axis((1 if is_old else -1) if axis is None else axis, X.ndim)
+        # ONNX defines it as rounding each step to float16, whose sum overflows only along a longer dim.
+        if name == "Softmax" and X.dtype == "float16" and not is_old and bounds(X.shape[at])[1] < 2**15:
+            return None
         return ops.reshape(apply(flatten(X, axis=at), 1), X.shape) if is_old and at < X.ndim - 1 else apply(X, at)
 
 

@@ -225,6 +225,9 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Operand:
+    """Not with `ceil_mode`, `count_include_pad` and dilations at once, on which ONNX and ONNX Runtime differ."""
+    if ceil_mode and count_include_pad and max(dilations, default=1) > 1:
+        raise UnimplementedError("ceil_mode, count_include_pad and dilations are not supported together")
     check_rank(X, 3)
     given = _slides(X.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     slides, x = _rounded_up(given, ceil_mode and not auto_pad.startswith("SAME")), X
