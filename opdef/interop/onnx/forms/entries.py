@@ -20,12 +20,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def wide(x: Operand) -> Operand:
-    """In float32, float64, int32 or int64."""
-    if x.dtype == "uint64":
-        raise UnimplementedError("ONNX Runtime does not compute in uint64")
-    if x.dtype in FLOATING or x.dtype in ("int32", "int64"):
+    """In float32, float64, int32, int64 or uint64."""
+    if x.dtype in FLOATING or x.dtype in ("int32", "int64", "uint64"):
         return x
     return x.astype("float32" if x.dtype in HALF else "int64" if x.dtype == "uint32" else "int32")
+
+
+def signed(x: Operand) -> Operand:
+    """`wide`, for an op that lacks uint64 and gives the same bits in int64."""
+    return x.astype("int64") if x.dtype == "uint64" else wide(x)
 
 
 def single(x: Operand) -> Operand:
@@ -55,6 +58,15 @@ def writes(native: str, foreign: str, any_dtype: bool = False) -> Callable[[F], 
         return write
 
     return register
+
+
+def writes_plainly(native: str, foreign: str, dtype: Any = None) -> None:
+    """For an op without attrs that differs from ONNX's only in its name."""
+    writes(native, foreign)(lambda out, *inputs: out.op(foreign, *inputs, dtype=dtype))
+
+
+def writes_by_formula(native: str, foreign: str, formula: Callable[..., Any]) -> None:
+    writes(native, foreign)(lambda out, *inputs: formula(*inputs))
 
 
 def writes_by_composite(native: str) -> None:

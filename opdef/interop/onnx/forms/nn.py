@@ -93,7 +93,7 @@ def batch_norm(
 
 @writes("gelu", "Gelu")
 def gelu(out: Out, x: Operand, *, approximate: bool) -> Operand | None:
-    """In float64 only if it is approximate."""
+    """In float32, ONNX Runtime gives 0 for inputs below about -5.5."""
     return out.op("Gelu", x, approximate="tanh" if approximate else "none") if x.dtype == float32 else None
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from opdef import ops
 from opdef.core.dims import max_dim
-from opdef.core.dtypes import INTEGER, DType
+from opdef.core.dtypes import BOOL, INTEGER, DType
 from opdef.core.meta import Shape, TensorMeta, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
-from opdef.interop.onnx.forms.entries import Out, wide, writes
+from opdef.interop.onnx.forms.entries import Out, signed, wide, writes
 from opdef.interop.onnx.forms.shape import lined_up
 from opdef.interop.onnx.table.computed import moved
 from opdef.ops.control.scan import scan_over
@@ -25,18 +25,45 @@ def _reduced(out: Out, op_type: str, x: Operand, axis: Any, keepdims: bool) -> O
 
 
 def _in_result_dtype(out: Out, x: Operand) -> Operand:
-    return wide(x.astype("int64" if out.result.dtype == "uint64" else out.result.dtype))
+    return signed(x.astype(out.result.dtype))
 
 
-@writes("sum prod", "ReduceSum ReduceProd")
+def _in_order(x: Operand) -> Operand:
+    """For an op that lacks uint64: numbers that compare as `x` does."""
+    return (x ^ np.uint64(2**63)).astype("int64") if x.dtype == "uint64" else x
+
+
+def _as_columns(x: Operand, axis: Any) -> Operand:
+    """A matrix with a column for each result of the reduction."""
+    axes = normalize_axes(axis, x.ndim)
+    kept = [at for at in range(x.ndim) if at not in axes]
+    shape = [math.prod(x.shape[at] for at in group) for group in (axes, kept)]
+    return ops.reshape(ops.transpose(x, [*axes, *kept]), shape)
+
+
+@writes("sum", "ReduceSum MatMul", any_dtype=True)
 def total(out: Out, x: Operand, *, axis: Any, keepdims: bool, dtype: DType | None) -> Operand:
-    return _reduced(out, f"Reduce{out.schema.type.capitalize()}", _in_result_dtype(out, x), axis, keepdims)
+    terms, result = _in_result_dtype(out, x), out.result
+    if terms.dtype not in INTEGER or (x.dtype in BOOL and terms.dtype == "int64"):
+        return _reduced(out, "ReduceSum", terms, axis, keepdims).astype(result.dtype)
+    # ONNX Runtime reduces integers in float64, which rounds large ones and does not wrap around.
+    columns = _as_columns(terms, axis)
+    return ops.reshape(ops.full((1, columns.shape[0]), 1, terms.dtype) @ columns, result.shape).astype(result.dtype)
+
+
+@writes("prod", "ReduceProd Loop")
+def product(out: Out, x: Operand, *, axis: Any, keepdims: bool, dtype: DType | None) -> Operand:
+    factors = _in_result_dtype(out, x)
+    if factors.dtype not in INTEGER:
+        return _reduced(out, "ReduceProd", factors, axis, keepdims)
+    columns = ops.pad(_as_columns(factors, axis), [(1, 0), (0, 0)], constant_values=1)
+    return ops.reshape(ops.cumprod(columns, 0)[-1], out.result.shape)
 
 
 @writes("mean", "ReduceSum")
 def mean(out: Out, x: Operand, *, axis: Any, keepdims: bool, dtype: DType | None) -> Operand:
     count = math.prod(x.shape[at] for at in normalize_axes(axis, x.ndim))
-    return ops.sum(_in_result_dtype(out, x), axis, keepdims=keepdims) / count
+    return ops.sum(wide(x.astype(out.result.dtype)), axis, keepdims=keepdims) / count
 
 
 @writes("sum_to", "ReduceSum")
@@ -51,13 +78,15 @@ def sum_to(out: Out, x: Operand, *, shape: Shape) -> Operand:
 
 @writes("max min", "ReduceMax ReduceMin")
 def extremum(out: Out, x: Operand, *, axis: Any, keepdims: bool) -> Operand:
-    found = _reduced(out, f"Reduce{out.schema.type.capitalize()}", x, axis, keepdims)
-    return found if x.dtype in INTEGER else ops.where(ops.any(x != x, axis, keepdims=keepdims), math.nan, found)
+    found = _reduced(out, f"Reduce{out.schema.type.capitalize()}", _in_order(x), axis, keepdims)
+    if x.dtype in INTEGER:
+        return found ^ -(2**63) if x.dtype == "uint64" else found
+    return ops.where(ops.any(x != x, axis, keepdims=keepdims), math.nan, found)
 
 
 @writes("any", "ReduceSum", any_dtype=True)
 def any_true(out: Out, x: Operand, *, axis: Any, keepdims: bool) -> Operand:
-    return ops.sum(x.astype("bool").astype("int64"), axis, keepdims=keepdims) > 0
+    return ops.sum(x.astype("bool"), axis, keepdims=keepdims) > 0
 
 
 @writes("all", "ReduceSum", any_dtype=True)
@@ -69,7 +98,7 @@ def all_true(out: Out, x: Operand, *, axis: Any, keepdims: bool) -> Operand:
 def position(out: Out, x: Operand, *, axis: int | None, keepdims: bool) -> Operand:
     x, axis = lined_up(x, axis)
     op_type, shape = f"Arg{out.schema.type[3:].capitalize()}", (*x.shape[:axis], *x.shape[axis + 1 :])
-    found = out.op(op_type, x, shape=shape, dtype="int64", axis=axis, keepdims=0)
+    found = out.op(op_type, _in_order(x), shape=shape, dtype="int64", axis=axis, keepdims=0)
     if x.dtype not in INTEGER:
         found = ops.where(ops.any(x != x, axis), ops.argmax(x != x, axis), found)
     return ops.reshape(found, out.result.shape)
@@ -148,8 +177,10 @@ def argsort(out: Out, x: Operand, *, axis: int | None) -> Operand:
         metas = [keys.meta, TensorMeta(keys.shape, out.size_dtype)]
         return out.node("TopK", [keys, out.size(keys.shape[at])], metas, {"axis": at, "largest": 0})[1]
 
+    if 0 in x.shape:
+        return ops.zeros(x.shape, "int64")
     if x.dtype in INTEGER:
-        return order_of(x)
+        return order_of(_in_order(x))
     # The sort is stable, so a second one puts NaN last.
     order = order_of(ops.where(x == x, x, 0))
     return ops.take_along_axis(order, ops.argsort(ops.take_along_axis(x != x, order, at), at), at)
@@ -161,6 +192,15 @@ def sort(out: Out, x: Operand, *, axis: int | None) -> Operand:
     return ops.take_along_axis(x, ops.argsort(x, axis), axis)
 
 
+@writes("searchsorted", "ReduceSum")
+def searchsorted(out: Out, line: Operand, values: Operand, *, side: str) -> Operand:
+    """It compares every value with every element."""
+    values = values[..., None]
+    if side == "left":
+        return ops.sum((line < values) | (ops.isnan(values) & ~ops.isnan(line)), -1)
+    return ops.sum((line <= values) | ops.isnan(values), -1)
+
+
 @writes("unique_all", "Unique")
 def unique(out: Out, x: Operand, *, axis: int | None, equal_nan: bool) -> tuple[Operand, ...] | None:
     """Of integers."""
@@ -168,5 +208,6 @@ def unique(out: Out, x: Operand, *, axis: int | None, equal_nan: bool) -> tuple[
         return None
     metas = [TensorMeta(group[0].shape, out.size_dtype) for group in out.results]
     shape, metas[2] = metas[2].shape, TensorMeta((metas[2].size,), out.size_dtype)
-    values, first, inverse, counts = out.node("Unique", [x.astype("int64")], metas, {"axis": axis})
-    return values, first, ops.reshape(inverse, shape), counts
+    _, first, inverse, counts = out.node("Unique", [_in_order(x).astype("int64")], metas, {"axis": axis})
+    out.note_dims(first, first.shape)
+    return ops.take(x, first, axis), first, ops.reshape(inverse, shape), counts

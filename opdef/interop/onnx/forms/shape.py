@@ -8,10 +8,10 @@ import numpy as np
 
 from opdef import ops
 from opdef.core.dims import Dim, DimLike, max_dim
-from opdef.core.dtypes import DType
+from opdef.core.dtypes import DType, bfloat16
 from opdef.core.meta import Shape, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
-from opdef.interop.onnx.forms.entries import Out, wide, writes
+from opdef.interop.onnx.forms.entries import Out, signed, wide, writes, writes_by_composite
 from opdef.interop.onnx.table.computed import along
 from opdef.ops.shape.along import on_axis
 from opdef.ops.shape.index import Index, Span, spelled_out
@@ -52,12 +52,15 @@ def expand_dims(out: Out, x: Operand, *, axis: Any) -> Operand:
 
 @writes("transpose", "Transpose", any_dtype=True)
 def transpose(out: Out, x: Operand, *, axes: Any) -> Operand:
-    return out.op("Transpose", x, perm=None if axes is None else normalize_axes(axes, x.ndim)) if x.ndim > 1 else x
+    order = list(range(x.ndim)[::-1] if axes is None else normalize_axes(axes, x.ndim))
+    return x if order == sorted(order) else out.op("Transpose", x, perm=order)
 
 
-@writes("broadcast_to", "Expand")
+@writes("broadcast_to", "Expand", any_dtype=True)
 def broadcast_to(out: Out, x: Operand, *, shape: Shape) -> Operand:
-    return x if x.shape == out.result.shape else out.op("Expand", x, out.sizes(out.result.shape))
+    if x.shape == out.result.shape:
+        return x
+    return out.op("Expand", wide(x) if x.dtype == bfloat16 else x, out.sizes(out.result.shape)).astype(x.dtype)
 
 
 @writes("concat", "Concat", any_dtype=True)
@@ -86,9 +89,7 @@ def _number(out: Out, value: Any, dtype: DType) -> Operand:
 
 @writes("full zero_gradient dim_value", "Expand", any_dtype=True)
 def full(out: Out, *, fill_value: Any = 0, dim: DimLike | None = None, **_: Any) -> Operand:
-    dtype = out.result.dtype
-    working = out.size_dtype if dtype == "uint64" else dtype
-    return ops.broadcast_to(_number(out, fill_value if dim is None else dim, working), out.result.shape).astype(dtype)
+    return ops.broadcast_to(_number(out, fill_value if dim is None else dim, out.result.dtype), out.result.shape)
 
 
 @writes("arange", "Range")
@@ -126,13 +127,20 @@ def diagonal(out: Out, x: Operand, *, offset: int, axis1: int, axis2: int) -> Op
     return ops.take(flat, _diagonal_positions(x.shape[-1], out.result.shape[-1], offset), -1)
 
 
+@writes("fill_diagonal_tensor", "ScatterElements", any_dtype=True)
+def fill_diagonal(out: Out, x: Operand, values: Operand, *, offset: int, dim1: int, dim2: int) -> Operand:
+    pair = normalize_axes((dim1, dim2), x.ndim)
+    order = [*(at for at in range(x.ndim) if at not in pair), *pair]
+    x = ops.transpose(x, order)
+    flat = ops.reshape(x, (*x.shape[:-2], x.shape[-2] * x.shape[-1]))
+    filled = ops.scatter(flat, _diagonal_positions(x.shape[-1], values.shape[-1], offset), values, -1)
+    return ops.transpose(ops.reshape(filled, x.shape), np.argsort(order).tolist())
+
+
 @writes("diag_embed", "ScatterElements")
 def diag_embed(out: Out, x: Operand, *, offset: int, dim1: int, dim2: int) -> Operand:
-    (*batch, length), pair = x.shape, normalize_axes((dim1, dim2), x.ndim + 1)
-    size = length + abs(offset)
-    flat = ops.scatter_add(ops.zeros((*batch, size * size), x.dtype), _diagonal_positions(size, length, offset), x, -1)
-    order = [*(at for at in range(x.ndim + 1) if at not in pair), *pair]
-    return ops.transpose(ops.reshape(flat, (*batch, size, size)), np.argsort(order).tolist())
+    x = signed(x)
+    return ops.fill_diagonal_tensor(ops.zeros(out.result.shape, x.dtype), x, offset, dim1, dim2)
 
 
 def _span(out: Out, x: Operand, axis: int, span: Span) -> Operand:
@@ -169,6 +177,9 @@ def slice_grad(out: Out, grad: Operand, *, index: Index, shape: Shape) -> Operan
             zeros = ops.zeros((*shape[: axis + 1], *grad.shape[axis + isinstance(entry, Span) :]), grad.dtype)
             grad = ops.scatter_add(zeros, ops.arange(size)[entry,], grad, axis)
     return grad
+
+
+writes_by_composite("set_slice")
 
 
 def _repeated(positions: Operand, size: DimLike, mode: str) -> Operand:
