@@ -1,8 +1,8 @@
 """Runs the snippets of the README and the docs, page by page and in order.
 
-A `python` block is run. In a `console` block, each `$ opdef ...` line is run and must print the lines
-below it, where `...` stands for any text. It must succeed, unless it ends in `# exits with 1`. A block
-marked `gpu` after its language needs a GPU.
+A `python` block is run, and a `text printed` block must be part of what those print. In a `console` block, each
+`$ opdef ...` line is run and must print the lines below it. It must succeed, unless it ends in `# exits with 1`.
+In what is printed, `...` stands for any text. A block marked `gpu` after its language needs a GPU.
 """
 
 import collections
@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("**/*.md"))]
+PAGES = [ROOT / "README.md", *ROOT.glob("examples/*.md"), *sorted((ROOT / "docs").glob("**/*.md"))]
 
 
 def page_id(page):
@@ -34,14 +34,19 @@ def python(arguments, folder):
     return subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
 
 
+def assert_shows(printed, shown):
+    printed = " ".join(printed.split())
+    for line in shown.splitlines():
+        assert re.search(".*".join(map(re.escape, " ".join(line.split()).split("..."))), printed), (line, printed)
+
+
 def run_commands(page, folder):
     for session in blocks(page, "console"):
         for command, shown in re.findall(r"^\$ opdef (.*)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE):
             result = python(["-m", "opdef", *shlex.split(command, comments=True)], folder)
-            printed = " ".join((result.stdout + result.stderr).split())
+            printed = result.stdout + result.stderr
             assert result.returncode == (1 if command.endswith("# exits with 1") else 0), printed
-            for line in shown.splitlines():
-                assert re.search(".*".join(map(re.escape, " ".join(line.split()).split("..."))), printed), printed
+            assert_shows(printed, shown)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +57,7 @@ def test_snippets_run(page, tmp_path):
     (tmp_path / "snippets.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
     result = python(["-W", "error", "snippets.py"], tmp_path)
     assert result.returncode == 0, result.stderr
+    assert_shows(result.stdout, "".join(blocks(page, "text printed")))
     run_commands(page, tmp_path)
 
 
