@@ -68,11 +68,11 @@ def main(
         seconds.append(time.perf_counter() - start)
 
     matrices = (clean.shape[0] - 1) * (clean.shape[1] - 1)
-    print(f"PSNR: {psnr(noisy, clean):.1f} dB before, {psnr(estimate, clean):.1f} dB after")
+    print(f"Peak signal to noise: {psnr(noisy, clean):.1f} dB before, {psnr(estimate, clean):.1f} dB after")
     print(f"A step differentiates {matrices:,} eigendecompositions in {np.median(seconds) * 1e3:.0f} ms")
     print(f"The first took {seconds[0]:.1f} s, with tracing and compiling")
     Image.fromarray(skimage.img_as_ubyte(np.hstack([noisy, estimate]).clip(0, 1))).save(out)
-    print(f"wrote {out}")
+    print(f"wrote {out}: noisy on the left, denoised on the right")
 
 
 if __name__ == "__main__":

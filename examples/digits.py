@@ -7,8 +7,10 @@ to a smaller one, takes its matrix logarithm, and applies a linear classifier. A
     python examples/digits.py
 """
 
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
+import matplotlib.pyplot as plt
 import numpy as np
 import typer
 from numpy.lib.stride_tricks import sliding_window_view
@@ -59,12 +61,35 @@ def build_network(size: int, rng: np.random.Generator) -> Network:
         return Network(program, step, ops.argmax(scores, axis=1))
 
 
-def main(epochs: Annotated[int, typer.Option(min=1)] = 30, seed: Annotated[int, typer.Option(min=0)] = 0) -> None:
-    """Train on three quarters of the digits, and print the accuracy on the rest."""
+def draw(
+    losses: list[float], images: NDArray[np.float64], labels: NDArray[np.int64], read: NDArray[np.int64], path: Path
+) -> None:
+    """The training curve, beside the first twelve digits that were misread."""
+    figure = plt.figure(figsize=(8, 3.4))
+    curve = figure.add_axes((0.08, 0.15, 0.38, 0.74))
+    curve.plot(range(1, len(losses) + 1), losses, "o-", markersize=3)
+    curve.set(xlabel="Epoch", ylim=0, title="Training loss")
+    wrong = np.flatnonzero(read != labels)
+    figure.text(0.75, 0.91, f"Misread: {len(wrong)} of {len(labels)} held-out digits", ha="center", size="large")
+    cells = figure.add_gridspec(3, 4, left=0.52, right=0.98, top=0.82, bottom=0.03, hspace=0.4)
+    for cell, index in zip(cells, wrong, strict=False):
+        axes = figure.add_subplot(cell, xticks=[], yticks=[])
+        axes.imshow(images[index], cmap="gray_r")
+        axes.set_title(f"{labels[index]} read as {read[index]}", size="small", pad=3)
+    figure.savefig(path, dpi=100)
+
+
+def main(
+    epochs: Annotated[int, typer.Option(min=1)] = 30,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    out: Annotated[Path, typer.Option(help="The picture.")] = Path("digits.png"),
+) -> None:
+    """Train on three quarters of the digits, test on the rest, and draw the mistakes."""
     digits, rng = load_digits(), np.random.default_rng(seed)
-    train, held_out, train_labels, held_out_labels = train_test_split(
-        descriptors(digits.images), digits.target, test_size=0.25, stratify=digits.target, random_state=seed
+    train_images, held_out_images, train_labels, held_out_labels = train_test_split(
+        digits.images, digits.target, test_size=0.25, stratify=digits.target, random_state=seed
     )
+    train, held_out = descriptors(train_images), descriptors(held_out_images)
     program, step, prediction = build_network(train.shape[-1], rng)
     executor = opdef.Executor()
 
@@ -78,8 +103,10 @@ def main(epochs: Annotated[int, typer.Option(min=1)] = 30, seed: Annotated[int, 
         mean_losses.append(np.mean(losses))
 
     (predicted,) = executor.run(program, {"covariance": held_out}, [prediction])
-    print(f"training loss: {mean_losses[0]:.3f} in the first epoch, {mean_losses[-1]:.3f} in the last")
-    print(f"held-out accuracy: {np.mean(predicted == held_out_labels):.1%} of {len(held_out)} digits")
+    print(f"Training loss: {mean_losses[0]:.3f} in the first epoch, {mean_losses[-1]:.3f} in the last")
+    print(f"It reads {np.mean(predicted == held_out_labels):.1%} of {len(held_out)} held-out digits correctly")
+    draw(mean_losses, held_out_images, held_out_labels, predicted, out)
+    print(f"wrote {out}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import opdef
 from tests.helpers import finite_difference, with_spectrum
@@ -10,13 +11,15 @@ from tests.helpers import finite_difference, with_spectrum
 EXAMPLE = Path(__file__).parent.parent / "examples" / "digits.py"
 
 
-def test_a_short_training_run_classifies_held_out_digits(capsys):
-    runpy.run_path(str(EXAMPLE))["main"](epochs=12)
+def test_a_short_training_run_classifies_held_out_digits(tmp_path, capsys):
+    runpy.run_path(str(EXAMPLE))["main"](epochs=8, out=tmp_path / "digits.png")
     printed = capsys.readouterr().out
-    first, last, accuracy = map(float, re.findall(r"\d+\.\d+", printed[printed.index("training loss") :]))
-    assert "Training" in printed
+    first, last, accuracy = map(float, re.findall(r"\d+\.\d+", printed.partition("loss")[2].partition("wrote")[0]))
+    assert "100%" in printed
     assert last < first / 4
     assert accuracy > 93
+    with Image.open(tmp_path / "digits.png") as picture:
+        assert picture.size == (800, 340)
 
 
 def test_the_projection_gets_its_gradient_through_the_matrix_logarithm(rng):
