@@ -23,7 +23,6 @@ from opdef import (
     TensorMeta,
     UnimplementedError,
     composite,
-    constant,
     kernel,
     ops,
     real_of,
@@ -42,7 +41,6 @@ from opdef.extend import (
     format_shape,
     is_complex,
     plain_function,
-    to_array,
     with_history,
 )
 from opdef.ops.linalg.batches import first_marked, passed_on
@@ -72,22 +70,27 @@ def funmh(x: OperandLike, f: Callable[[Operand], Operand], UPLO: Triangle = "L")
         raise InvalidArgumentError(f"f must be a function of the eigenvalues, not {type(f).__name__}")
     if isinstance(f, np.ufunc):
         raise InvalidArgumentError(f"f must be made of ops, such as ops.exp, not NumPy's {f.__name__}")
-    return through_spectrum(x, f, UPLO, lambda w, zeros: zeros.of_either_sign() & (w < 0), zero_if_finite=True)
+    return through_spectrum("funmh", x, f, UPLO, lambda w, zeros: zeros.of_either_sign() & (w < 0), zero_if_finite=True)
 
 
 def through_spectrum(
+    name: str,
     x: OperandLike,
     f: Callable[[Operand], Operand],
     UPLO: Triangle,
     is_zero: Callable[[Operand, RoundedZeros], Operand] | None = None,
     zero_if_finite: bool = False,
 ) -> Operand:
-    """`is_zero` marks the eigenvalues that `f` gets as zero.
+    """`name` is the function that the user called. `is_zero` marks the eigenvalues that `f` gets as zero.
 
     With `zero_if_finite`, so are the others within rounding of it, unless `f` has no value there, as `w * log(w)`.
     """
-    given = x if isinstance(x, Operand) else constant(to_array(x, "x"))
-    matrices = CheckHermitian.call(given)
+    try:
+        matrices = CheckHermitian.call(x)
+    except InvalidArgumentError as error:
+        error.op_type = name
+        raise
+    given = x if isinstance(x, Operand) else matrices
     w, v = Eigh.call(matrices, UPLO)
     if is_zero:
         # Subtracting a constant keeps the slope.

@@ -13,13 +13,13 @@ def sqrtmh(x: OperandLike, UPLO: Triangle = "L") -> Operand:
 
     An eigenvalue within rounding of zero counts as zero, whatever its sign. Any other negative eigenvalue is refused.
     """
-    return through_spectrum(x, ops.sqrt, UPLO, lambda _, zeros: zeros.of_either_sign() | zeros.below_zero())
+    return through_spectrum("sqrtmh", x, ops.sqrt, UPLO, lambda _, zeros: zeros.of_either_sign() | zeros.below_zero())
 
 
 @plain_function
 def logmh(x: OperandLike, UPLO: Triangle = "L") -> Operand:
     """The matrix logarithm of Hermitian positive definite matrices. Only the triangle `UPLO` is read."""
-    return through_spectrum(x, ops.log, UPLO, lambda _, zeros: zeros.of_either_sign())
+    return through_spectrum("logmh", x, ops.log, UPLO, lambda _, zeros: zeros.of_either_sign())
 
 
 @plain_function
@@ -28,7 +28,7 @@ def expmh(x: OperandLike, UPLO: Triangle = "L") -> Operand:
 
     `1j * h` is not Hermitian, and gives a warning. For that, use `expm` or `funmh(h, lambda w: ops.exp(1j * w))`.
     """
-    return through_spectrum(x, ops.exp, UPLO)
+    return through_spectrum("expmh", x, ops.exp, UPLO)
 
 
 @plain_function
@@ -40,10 +40,10 @@ def powmh(x: OperandLike, p: OperandLike, UPLO: Triangle = "L") -> Operand:
     """
     exponent = (p if isinstance(p, Operand) else to_array(p, "p"))[..., None]
     if is_complex(exponent.dtype):
-        return through_spectrum(x, lambda w: w**exponent, UPLO)
+        return through_spectrum("powmh", x, lambda w: w**exponent, UPLO)
 
     def is_zero(w: Operand, zeros: RoundedZeros) -> Operand:
         is_fraction = exponent % 1 != 0
         return (zeros.of_either_sign() & (is_fraction | (exponent < 0))) | (zeros.below_zero() & is_fraction)
 
-    return through_spectrum(x, lambda w: w ** exponent.astype(w.dtype), UPLO, is_zero)
+    return through_spectrum("powmh", x, lambda w: w ** exponent.astype(w.dtype), UPLO, is_zero)

@@ -50,3 +50,20 @@ def test_one_stored_triangle_and_rounding_are_not_warned_of(rng, dtype, UPLO):
 def test_filling_in_a_triangle_says_that_it_is_meant():
     found = ops.expmh(ops.hermitian(opdef.to_tensor(-1j * H)))
     np.testing.assert_allclose(found[0, 0], np.cosh(1))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "diagonal"),
+    [
+        ("sqrtmh", (), [1, 2]),
+        ("logmh", (), np.log([1, 4])),
+        ("expmh", (), np.exp([1, 4])),
+        ("powmh", (2,), [1, 16]),
+        ("funmh", (ops.reciprocal,), [1, 0.25]),
+    ],
+)
+def test_a_list_of_integers_is_read_as_floats_and_errors_name_the_function(name, arguments, diagonal):
+    function = getattr(ops, name)
+    np.testing.assert_allclose(function([[1, 0], [0, 4]], *arguments), np.diag(diagonal))
+    with pytest.raises(opdef.InvalidArgumentError, match=f"^{name}: X must have shape"):
+        function(np.ones((2, 3)), *arguments)
