@@ -22,6 +22,7 @@ from opdef.core.node import Node, ancestors
 from opdef.core.operand import Operand
 from opdef.core.replay import Replay
 from opdef.core.slots import Slot, Slots, regrouped
+from opdef.ops.control.scan import UnstackableError
 
 Results: TypeAlias = "list[Mapped] | None"
 """One for each of `Node.all_results`, or None from a way of batching that does not suit the node."""
@@ -48,7 +49,29 @@ class Batcher(Batch):
 
     def run(self, graph: Graph, operands: Sequence[Mapped]) -> list[Mapped]:
         graph = graph.with_sizes(graph.sizes_for([x.meta for x in operands]))
-        return _BatchedReplay(self, dict(zip(graph.inputs, operands, strict=True))).results(graph.nodes, graph.outputs)
+        replay = _BatchedReplay(self, dict(zip(graph.inputs, operands, strict=True)))
+        try:
+            return replay.results(graph.nodes, graph.outputs)
+        except UnstackableError:
+            pass
+        return self._entry_by_entry(graph, operands)
+
+    def _entry_by_entry(self, graph: Graph, operands: Sequence[Mapped]) -> list[Mapped]:
+        """For a graph in which a value such as `x[x > 0]` has another size in each entry, though no output does."""
+        varies = [any(operands[at].is_batched for at in sources) for sources in graph.sources()]
+        own = Graph.between(graph.inputs, list(itertools.compress(graph.outputs, varies)))
+        looped = iter(self.in_a_loop(lambda entries: own(*entries), operands))
+        fixed = [output for output, is_own in zip(graph.outputs, varies, strict=True) if not is_own]
+        shared = iter(self.run(Graph.between(graph.inputs, fixed), operands) if fixed else ())
+        return [next(looped if is_own else shared) for is_own in varies]
+
+    def in_a_loop(self, function: Callable[[list[Operand]], list[Operand]], operands: Sequence[Mapped]) -> list[Mapped]:
+        def step(*entries: Operand) -> list[Operand]:
+            given = iter(entries)
+            return function([next(given) if x.is_batched else x.value for x in operands])
+
+        batches = [x.value for x in operands if x.is_batched]
+        return [Mapped(y, True) for y in ops.scan([], batches, body=step, length=self.size).ys]
 
     def between(self, batches: Mapping[Operand, Operand], outputs: Sequence[Operand]) -> list[Mapped]:
         """What `outputs` are with a batch in the place of some values. Nodes that those do not reach are shared."""
@@ -116,7 +139,7 @@ class _BatchedCall:
         found = self._by_batch_rule()
         if found is None and self.node.is_pure:
             found = self._with_optional_dims() or self._flattened() or self._by_labels() or self._by_composite()
-        return self._checked(self._in_a_loop() if found is None else found)
+        return self._checked(self.batch.in_a_loop(self._call, self.operands) if found is None else found)
 
     def _checked(self, found: list[Mapped]) -> list[Mapped]:
         def fits(x: Mapped, entry: TensorMeta) -> bool:
@@ -284,13 +307,5 @@ class _BatchedCall:
         try:
             return self.batch.map(restated, *self.operands)
         except (OpdefError, TypeError):
-            # It may need sizes, or hold some that depend on values. In a loop it is planned for one entry.
+            # It may need sizes. In a loop it is planned for one entry.
             return None
-
-    def _in_a_loop(self) -> list[Mapped]:
-        def step(*entries: Operand) -> list[Operand]:
-            given = iter(entries)
-            return self._call([next(given) if x.is_batched else x.value for x in self.operands])
-
-        batches = [x.value for x in self.operands if x.is_batched]
-        return [Mapped(y, True) for y in ops.scan([], batches, body=step, length=self.batch.size).ys]

@@ -18,6 +18,7 @@ from opdef.core.literals import to_array
 from opdef.core.meta import TensorMeta, unify_dims
 from opdef.core.node import current_origin
 from opdef.core.operand import Operand
+from opdef.ops.control.scan import UnstackableError
 from opdef.transforms.batching import Batcher, moved
 from opdef.transforms.function import Function
 
@@ -68,7 +69,12 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                 Mapped(_with_size(moved(x, places[at], 0), size), True) if at in places else Mapped(x, False)
                 for at, x in zip(tensors, operands, strict=True)
             )
-            results = batch.map(on_one_entry, *inputs)
+            try:
+                results = batch.map(on_one_entry, *inputs)
+            except UnstackableError:
+                if not returned:  # A scan in `f` was refused while `f` was traced.
+                    raise
+                raise _refusal("a result's size depends on values, so the entries cannot be stacked") from None
             wanted = _for_each_leaf(out_axes, returned[0], "out_axes", "result")
             laid_out = map(functools.partial(_laid_out, batch), results, wanted, trees.paths(returned[0], "result"))
             return trees.unflatten(returned[0], laid_out)

@@ -199,3 +199,50 @@ X = np.ones((2, 3))
 def test_a_mistake_is_named(attempt, words):
     with pytest.raises(opdef.InvalidArgumentError, match=f"vmap: .*{words}"):
         attempt()
+
+
+ROWS = np.array([[1.0, -5, 3], [-1, 4, -2], [2, 2, 5]])
+
+
+def mean_square_gain(x):
+    return (x[x > 0] ** 2).mean()
+
+
+@pytest.mark.parametrize(
+    ("entry", "expected"),
+    [
+        (mean_square_gain, [5, 16, 11]),
+        (lambda x: np.unique(x).shape[0] * x[0], [3, -3, 4]),
+        (lambda x: x[: (x > 0).sum()].sum(), [-4, -1, 9]),
+        (lambda x: opdef.cond(x[0] > 0, mean_square_gain, np.sum, x), [5, 1, 11]),
+        (lambda x: opdef.while_loop(lambda y: y < 5, lambda y: y + x[x > 0].sum(), 0.0), [8, 8, 9]),
+    ],
+)
+def test_a_size_may_depend_on_values_if_no_result_has_it(entry, expected, evaluate):
+    np.testing.assert_allclose(evaluate(vmap(entry), ROWS), expected)
+
+
+def test_such_a_map_nests_and_has_gradients():
+    gains = ROWS * (ROWS > 0)
+    expected = 2 * gains / np.count_nonzero(gains, axis=1, keepdims=True)
+    np.testing.assert_allclose(vmap(opdef.value_and_grad(mean_square_gain))(ROWS)[1], expected)
+    total = opdef.value_and_grad(lambda x: vmap(vmap(mean_square_gain))(x).sum())
+    found = opdef.function(total, shapes={"x": ["A", "B", 3]})(np.stack([ROWS, 2 * ROWS]))[1]
+    np.testing.assert_allclose(found, [expected, 2 * expected])
+
+
+def test_such_a_map_still_shares_what_no_mapped_argument_reaches():
+    own, shared = vmap(lambda x, y: (x[x > 0].sum(), y[y > 0]), (0, None), (0, None))(ROWS, ROWS[0])
+    assert (own.tolist(), shared.tolist()) == ([4, 4, 9], [1, 3])
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (lambda x: x[x > 0], "^vmap: a result's size depends on values"),
+        (lambda x: opdef.scan(lambda carry, limit: (carry, x[x > limit]), 0.0, x), "^scan: a step gives"),
+    ],
+)
+def test_results_of_different_sizes_are_refused(entry, message):
+    with pytest.raises(opdef.InvalidArgumentError, match=message):
+        vmap(entry)(ROWS)

@@ -61,6 +61,10 @@ from opdef.ops.control.carries import (
 Operands: TypeAlias = list[Operand]
 
 
+class UnstackableError(InvalidArgumentError):
+    """The steps give results whose sizes may differ. `vmap` then loops over more of its function."""
+
+
 def entry_of(x: Operand | TensorMeta) -> TensorMeta:
     return TensorMeta(x.shape[1:], x.dtype)
 
@@ -95,9 +99,7 @@ def infer_scan(
         raise InvalidArgumentError("the body returns nothing")
     for y in results[len(Init) :]:
         if -1 in y.shape:
-            raise InvalidArgumentError(
-                f"a step gives {y}, whose size depends on values, so the steps cannot be stacked"
-            )
+            raise UnstackableError(f"a step gives {y}, whose size depends on values, so the steps cannot be stacked")
     return Init, *([TensorMeta((length, *x.shape), x.dtype) for x in group] for group in (results[len(Init) :], Init))
 
 
