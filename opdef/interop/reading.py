@@ -107,16 +107,16 @@ class Tally:
     """One problem for each cause, with the number of ops that have it."""
 
     def __init__(self) -> None:
-        self._places: dict[tuple[str, type[OpdefError]], list[str]] = {}
+        self._places: dict[tuple[str, type[OpdefError], str], list[str]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._places)
 
-    def report(self, place: str, message: str, kind: type[OpdefError] = UnimplementedError) -> None:
-        self._places.setdefault((message, kind), []).append(place)
+    def report(self, place: str, message: str, kind: type[OpdefError] = UnimplementedError, of: str = "op") -> None:
+        self._places.setdefault((message, kind, of), []).append(place)
 
     def problems(self) -> list[Problem]:
         return [
-            Problem(places[0], f"{message} ({len(places)} op{'s' * (len(places) > 1)})", error_type=kind)
-            for (message, kind), places in self._places.items()
+            Problem(places[0], f"{message} ({len(places)} {of}{'s' * (len(places) > 1)})", error_type=kind)
+            for (message, kind, of), places in self._places.items()
         ]

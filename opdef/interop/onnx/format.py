@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,10 @@ def data_beside(model: Path) -> Path:
 class OnnxFormat(Format):
     suffix = ".onnx"
     framework = FRAMEWORK
+
+    def recognizes(self, ends: bytes) -> bool:
+        # Protobuf writes fields in order: the IR version, and then one of those from the producer to the graph.
+        return re.match(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]", ends) is not None
 
     def read(self, path: Path) -> tuple[Program | None, list[Problem]]:
         with loading():

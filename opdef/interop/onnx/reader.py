@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import keyword
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from opdef import ops
 from opdef.core import limits
@@ -26,17 +30,19 @@ from opdef.interop.onnx import table  # noqa: F401  (fills the table)
 from opdef.interop.onnx.bodies import Functions, name_of, opsets_of
 from opdef.interop.onnx.format import PRODUCER, data_beside
 from opdef.interop.onnx.library import DecodeError, onnx
+from opdef.interop.onnx.rules import reading_of
 from opdef.interop.onnx.scope import Scope
 from opdef.interop.onnx.tensors import CODES, TensorSource, dtype_of
 from opdef.interop.reading import Tally
 from opdef.interop.sizes import remembering_sizes
+from opdef.interop.stand_in import stand_in
 
 
 def read_model(path: Path) -> tuple[Program | None, list[Problem]]:
     with one_version(path, lambda _: [data_beside(path)], limits.MAX_ONNX_BYTES) as (data, opened):
         reader = _Reader(_parse(data), path, TensorSource(path, opened))
         program = reader.read()
-    return None if reader.errors else program, reader.errors.problems() + reader.warnings
+    return program, reader.errors.problems() + reader.warnings
 
 
 def _parse(data: bytes) -> Any:
@@ -61,28 +67,33 @@ class _Reader:
         """The names that the file has yet to define, which no variable on the way may take."""
         self._failed: set[str] = set()
         """The names behind something that could not be read."""
+        self._is_surveyed_as_unsupported = False
         self.errors = Tally()
         self.warnings: list[Problem] = []
 
-    def read(self) -> Program:
+    def read(self) -> Program | None:
+        """Beside errors, it has stand-ins for the ops that are not supported, or is None."""
         graph, scope = self._graph, self._scope
         scope.functions.survey(graph.node, scope.opsets, "graph", self.errors)
-        if self.errors:
-            return self._program
+        self._is_surveyed_as_unsupported = bool(self.errors)
         self._reserved.update(name for node in graph.node for name in node.output)
         with self._builder.reserving(self._reserved), self._builder.edit() as edit, remembering_sizes(()):
             self._declare_inputs()
+            if self._failed or self._is_damaged():
+                return None
             for index, node in enumerate(graph.node):
                 self._read_node(node, f"graph.node[{index}]")
             outputs = [self._output(one, f"graph.output[{index}]") for index, one in enumerate(graph.output)]
+            if self._is_damaged():
+                return None
+            roots = [*map(self._program.var, self._program.feed_names), *(x for x in outputs if x is not None)]
             if not self.errors:
-                roots = [
-                    *(value for value in outputs if value is not None),
-                    *map(self._program.var, self._program.feed_names),
-                ]
                 edit.keep_only(ancestors(roots, self._builder.dependencies), roots)
-                self._program.fetch_names = [one.name for one in graph.output]
+        self._program.fetch_names = [one.name for one in graph.output]
         return self._program
+
+    def _is_damaged(self) -> bool:
+        return any(problem.error_type is not UnimplementedError for problem in self.errors.problems())
 
     def _declare_inputs(self) -> None:
         graph = self._graph
@@ -100,7 +111,7 @@ class _Reader:
                     value = self._builder.declare(one.name, _declared_meta(one, spare), "data")
                 self._scope.values[one.name] = value
             except OpdefError as error:
-                self.errors.report(place, error.message, type(error))
+                self.errors.report(place, error.message, type(error), "tensor")
                 self._failed.add(one.name)
 
     def _declare_initializer(self, tensor: Any) -> Operand:
@@ -116,9 +127,31 @@ class _Reader:
             with self._builder.edit() as edit, building(self._builder, origin):
                 self._name(edit, self._scope.build(node))
         except OpdefError as error:
-            if self._failed.isdisjoint(_names_read(node)):
+            follows_failure = not self._failed.isdisjoint(_names_read(node))
+            if not follows_failure and not self._is_surveyed_as_unsupported:
                 self.errors.report(place, f"{name_of(node)}: {error.message}", type(error))
+            with self._builder.edit() as edit, building(self._builder, origin):
+                self._name(edit, self._stand_ins(node, not follows_failure or not reading_of(name_of(node))))
+        if not self._failed.isdisjoint(_names_read(node)):
             self._failed.update(filter(None, node.output))
+
+    def _stand_ins(self, node: Any, is_to_blame: bool) -> dict[str, Operand]:
+        """A result that the file does not describe is taken to be like the first input, with unknown sizes."""
+        values = self._scope.values
+        names = [name for name in dict.fromkeys(node.output) if name and name not in values]
+        self._failed.update(names)
+        inputs = [value for name in node.input if (value := values.get(name)) is not None]
+        like = inputs[0].meta if inputs else TensorMeta((), np.dtype("float32"))
+        metas = [self._described.get(name, like._replace(shape=(UNKNOWN,) * like.ndim)) for name in names]
+        return dict(zip(names, stand_in(name_of(node), inputs, metas, is_to_blame), strict=True))
+
+    @functools.cached_property
+    def _described(self) -> dict[str, TensorMeta]:
+        metas = {}
+        for one in (*self._graph.value_info, *self._graph.output):
+            with contextlib.suppress(OpdefError):
+                metas[one.name] = _declared_meta(one, itertools.repeat("_"))
+        return metas
 
     def _name(self, edit: Edit, results: Mapping[str, Operand]) -> None:
         """Give the outputs their names in the file. One that is also an input or another output gets a variable."""
@@ -133,17 +166,15 @@ class _Reader:
     def _output(self, declared: Any, place: str) -> Operand | None:
         value, kind = self._scope.values.get(declared.name), declared.type.tensor_type
         if value is None:
-            if declared.name not in self._failed:
-                self.errors.report(place, f"no node writes the output {declared.name!r}", InvalidArgumentError)
-            return None
+            self.errors.report(place, f"no node writes the output {declared.name!r}", InvalidArgumentError, "tensor")
+        if value is None or declared.name in self._failed:
+            return value
         shape = tuple(dim.dim_value if dim.dim_value > 0 else UNKNOWN for dim in kind.shape.dim)
         known = tuple(own if dim == UNKNOWN else dim for dim, own in zip(shape, value.shape, strict=False))
         fits = not kind.HasField("shape") or (len(shape) == value.ndim and unify_shapes(known, value.shape) is not None)
         if not fits or kind.elem_type not in (0, CODES[value.dtype]):
-            stated = onnx.helper.printable_type(declared.type)
-            self.warnings.append(
-                Problem(place, f"{declared.name!r} is declared as {stated}, but it is {value.meta}", "warning")
-            )
+            message = f"{declared.name!r} is {value.meta}, which is not what the file declares"
+            self.warnings.append(Problem(place, message, "warning", cause="declared output"))
         return value
 
 

@@ -16,6 +16,10 @@ from opdef.core.meta import is_concrete, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.sizes import is_small, known_values, partly_known
 
+RANK_ADVICE = (
+    "the number of dims must not depend on the run. If it depends on a size, export the model with that size fixed"
+)
+
 
 def constant(values: Any, dtype: Any = None) -> Operand:
     return builder_of([]).constant(np.array(values, dtype))

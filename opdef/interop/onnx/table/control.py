@@ -15,7 +15,7 @@ from opdef.core.meta import TensorMeta, unify_shapes
 from opdef.core.operand import Operand
 from opdef.interop.onnx.rules import reads
 from opdef.interop.onnx.scope import Subgraph
-from opdef.interop.onnx.table.computed import constant, dim, moved, scalar
+from opdef.interop.onnx.table.computed import RANK_ADVICE, constant, dim, moved, scalar
 from opdef.interop.reading import Ints, Tensors
 from opdef.interop.sizes import known_values
 from opdef.ops.control.scan import scan_over
@@ -35,7 +35,7 @@ def _known_flag(flag: Operand) -> bool | None:
 def _with_computed_dims(x: Operand, other: Operand) -> Operand:
     """`x`, with a size that only a run tells wherever the other branch's differs."""
     if x.ndim != other.ndim:
-        raise UnimplementedError(f"one branch gives {x.meta} and the other {other.meta}, but a rank must be fixed")
+        raise UnimplementedError(f"one branch gives {x.meta} and the other {other.meta}; {RANK_ADVICE}")
     pairs = zip(x.shape, other.shape, strict=True)
     shape = [size if size == its else ops.size_from(ops.full((), size, "int64")) for size, its in pairs]
     return x if x.shape == other.shape else ops.reshape(x, shape)

@@ -77,7 +77,7 @@ def power(X: Operand, Y: Operand) -> Operand:
 @reads("BitShift", "left_shift right_shift")
 def shift(X: Operand, Y: Operand, *, direction: Literal["LEFT", "RIGHT"]) -> Operand:
     last = 8 * X.dtype.itemsize - 1
-    fits = (Y >= 0) & (Y <= last)
+    fits = (Y >= 0) & (last >= Y)
     if direction == "RIGHT" and X.dtype.kind == "i":
         return ops.right_shift(X, ops.where(fits, Y, last))
     return ops.where(fits, (ops.left_shift if direction == "LEFT" else ops.right_shift)(X, ops.where(fits, Y, 0)), 0)

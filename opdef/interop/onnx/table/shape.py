@@ -9,13 +9,14 @@ from typing import Any, Literal
 import numpy as np
 
 from opdef import ops
-from opdef.core.dims import bounds, max_dim, min_dim
+from opdef.core.dims import bounds, max_dim, min_dim, provably_differ
 from opdef.core.dtypes import INTEGER
-from opdef.core.errors import InvalidArgumentError
+from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.meta import broadcast_shapes, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.onnx.rules import reads, site
 from opdef.interop.onnx.table.computed import (
+    RANK_ADVICE,
     check_rank,
     constant,
     dim,
@@ -124,6 +125,8 @@ def squeeze(X: Operand, given: Operand | None = None, *, axes: Ints = ()) -> Ope
     """Without axes, every size must be fixed."""
     numbers = axes if given is None else known_numbers(given)
     if numbers is not None:
+        if not numbers and not all(size == 1 or provably_differ(size, 1) for size in X.shape):
+            raise UnimplementedError(f"it has no axes, and a size of {X.meta} may or may not be 1; {RANK_ADVICE}")
         return ops.squeeze(X, tuple(numbers) or None)
     assert given is not None
     remaining = ops.argsort(ops.any(is_axis(given, X.ndim), 0))[: X.ndim - given.meta.size]
