@@ -105,7 +105,11 @@ def model_and_feed(name: str, shape: list[int], paddle: str, scratch: str) -> tu
 
         path = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name.replace('minilm', 'model')}.onnx")
         ones = np.ones(shape, "int64")
-        return Path(path), {"input_ids": rng.integers(30_000, size=shape), "attention_mask": ones, "token_type_ids": ones}
+        return Path(path), {
+            "input_ids": rng.integers(30_000, size=shape),
+            "attention_mask": ones,
+            "token_type_ids": ones,
+        }
     if not Path(name).is_dir():
         subprocess.run([paddle, __file__, "--export", name, f"{scratch}/inference"], check=True, capture_output=True)
         return Path(scratch, "inference.pdmodel"), {"x": rng.random(shape, "float32")}

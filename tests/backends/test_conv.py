@@ -5,7 +5,7 @@ import pytest
 
 import opdef
 from opdef import ops
-from opdef.backends.cpu import conv
+from opdef.backends.cpu import conv, deep_conv
 from tests.helpers import build, random
 
 
@@ -86,6 +86,18 @@ def test_what_follows_a_convolution(name, kernels, rng):
     x[0, 0, 0, 0], x[1, 0, 0, 0] = np.nan, np.inf
     steps = steps_of_agreeing_run(lambda x: (FUSED | PARTLY_FUSED)[name](ops.conv2d(x, w, padding=1), x), x)
     assert (steps == ["direct_fused_conv2d"]) == (name in FUSED and kernels == "compiled")
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_deep_layers_are_one_product_for_the_batch(name, rng, monkeypatch):
+    monkeypatch.setattr(deep_conv, "_MIN_FILTERS", 4)
+    monkeypatch.setattr(deep_conv, "_COLUMN_BYTES", 2**13)
+    x, w = random(rng, (7, 4, 3, 5), "float32"), random(rng, (4, 4, 3, 2), "float32")
+    x[1, 2, 0, 0], x[6, 0, 2, 4] = np.inf, np.nan
+    steps = steps_of_agreeing_run(lambda x, w: FUSED[name](ops.conv2d(x, w, padding="same"), x), x, w)
+    assert "deep_conv2d" in steps
+    attrs = {"stride": (2, 3), "dilation": (2, 1), "padding": (3, 1, 0, 2)}
+    assert steps_of_agreeing_run(lambda x, w: ops.conv2d(x, w, **attrs), x[..., ::-1], w) == ["deep_conv2d"]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opdef.backends.cpu.deep_conv import is_deep
 from opdef.core import Array, KernelContext, TensorMeta, kernel
 from opdef.core.dtypes import FLOATING, DType
 from opdef.core.jit import LOAD_SECONDS, has_llvm, repays_compiling
@@ -149,7 +150,13 @@ def _repays_compiling(seconds: float, shapes: object) -> bool:
     return repays_compiling(seconds if seconds >= _COMPILE_SECONDS else _SMALL_SECONDS, _COMPILE_SECONDS)
 
 
-@kernel(FusedConv2d, when=lambda X, Filter, Shift, Scale, Bias, Residual, **attrs: _suits(X, Filter, **attrs))
+def _suits_fused(
+    X: TensorMeta, Filter: TensorMeta, Shift: Any, Scale: Any, Bias: Any, Residual: Any, **attrs: Any
+) -> bool:
+    return not is_deep(X, Filter, **attrs) and _suits(X, Filter, **attrs)
+
+
+@kernel(FusedConv2d, when=_suits_fused)
 def direct_fused_conv2d(
     ctx: KernelContext,
     X: Array,

@@ -4,12 +4,14 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 from numpy.testing import assert_allclose
 
 import opdef
+from tests.interop.onnx.models import run, write
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "sentences.py"
 MODELS = ["model", "model_quantized"]
@@ -40,8 +42,9 @@ def check(feeds, plain, quantised):
     for feed, exact, rounded in zip(feeds, plain, quantised, strict=True):
         found = [executor.run(program, feed)[0][..., : exact.shape[-1]] for program in programs]
         assert_allclose(found[0], exact, atol=2e-5, strict=True)
-        # A last digit can move a value to the next integer, as it does between ONNX Runtime's optimisation levels.
-        assert abs(found[1] - rounded).mean() < abs(exact - rounded).mean() / 4
+        # A last digit can move a value to the next integer, and later layers amplify that, as they do between ONNX
+        # Runtime's own optimisation levels. The test of single stages is the sharp one.
+        assert abs(found[1] - rounded).mean() < abs(exact - rounded).mean() / 2
 
 
 def test_both_models_match_recorded_results():
@@ -54,6 +57,28 @@ def test_both_models_match_recorded_results():
 def test_both_models_match_at_any_batch_size_and_length(onnxruntime):
     given = feeds([(1, 1), (3, 7), (2, 19), (8, 64), (5, 33), (1, 512)])
     check(given, *([result for (result,) in onnxruntime(download(name), *given)] for name in MODELS))
+
+
+def test_each_quantised_stage_matches_given_the_same_integers(onnxruntime, rng, tmp_path):
+    model, feed = onnx.load(download("model_quantized")), tokens(rng, 3, 40)
+    nodes = [node for node in model.graph.node if node.op_type == "DynamicQuantizeLinear"]
+    names = [name for node in nodes for name in node.output]
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+    (expected,) = onnxruntime(write(model, tmp_path), feed)
+    # opdef still computes them, but what follows reads ONNX Runtime's.
+    for node in model.graph.node:
+        node.input[:] = [f"given {name}" if name in names else name for name in node.input]
+    given = zip(names, expected[1:], strict=True)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, f"given {name}") for name, x in given)
+    found = run(write(model, tmp_path), **feed)
+    assert len(found) == 1 + 3 * 24
+    for ours, theirs in zip(found, expected, strict=True):
+        if theirs.dtype == "uint8":
+            steps = abs(ours.astype(int) - theirs)
+            assert steps.max() <= 1
+            assert steps.mean() < 1e-3
+        else:
+            assert_allclose(ours, theirs, 1e-5, 1e-5 if theirs.ndim else 0, strict=True)
 
 
 def test_the_shares_of_words_add_up_to_the_similarity():
