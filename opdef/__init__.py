@@ -42,7 +42,8 @@ from opdef.graph.program import Program
 from opdef.graph.variable import Variable
 
 __version__ = "0.1.0"
-_plugins.built_in_packages += ["opdef.ops", "opdef.backends"]
+# An op that was declared later, in the middle of a run, would void the plan that had just been made.
+_plugins.built_in_packages += ["opdef.ops", "opdef.transforms.call", "opdef.backends"]
 _numpy_hooks.homes.update(dispatch="opdef.transforms.numpy_api.dispatch", array_api="opdef.array_api")
 
 if TYPE_CHECKING:

@@ -183,7 +183,7 @@ def max_dim(*dims: DimLike) -> DimLike:
 def broadcast_dims(*dims: DimLike) -> DimLike:
     """The size that `dims` broadcast to. Any symbolic dim may still turn out to be 1."""
     parts = _flattened("broadcast", dims) - {1}
-    ordered = sorted(parts, key=_print_order)
+    ordered = sorted((dim for dim in parts if not _is_capped_one_of(dim, parts)), key=_print_order)
     if len(ordered) <= 1:
         return ordered[0] if ordered else 1
     fixed = [dim for dim in reversed(ordered) if provably_differ(dim, 1)]
@@ -191,6 +191,12 @@ def broadcast_dims(*dims: DimLike) -> DimLike:
         if provably_differ(dim, fixed[0]):
             raise InvalidArgumentError(f"sizes {dim} and {fixed[0]} do not broadcast")
     return fixed[0] if fixed else _apply("broadcast", *ordered)
+
+
+def _is_capped_one_of(dim: DimLike, others: set[DimLike]) -> bool:
+    """`min(N, 512)` is 1 whenever N is, so the two can only broadcast to N."""
+    args = _operands_of("min", dim)
+    return len(args) == 2 and any(isinstance(cap, int) and cap > 0 and x in others for cap, x in (args, args[::-1]))
 
 
 FUNCTIONS: dict[str, Callable[..., DimLike]] = {

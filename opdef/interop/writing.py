@@ -197,7 +197,8 @@ class ForeignWriter(Builder):
                 part = error.op_type not in (None, node.schema.type)
                 reason = f"it needs {error.op_type}: {error.message}" if part else error.message
                 refusals[f"{node.schema.type}: {reason}"] += 1
-                self._replay.values.update({value: self.temporary(value.meta) for value in node.all_results()})
+                for value in node.all_results():
+                    self._replay.adopt(value, self.temporary(value.meta))
         if refusals:
             lines = [f"{reason} ({count} op{'s' * (count > 1)})" for reason, count in refusals.items()]
             raise UnimplementedError("\n  ".join([f"these ops have no {self.form}:", *lines]))

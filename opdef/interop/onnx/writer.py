@@ -23,6 +23,8 @@ from opdef.core.errors import (
 from opdef.core.meta import TensorMeta, is_concrete
 from opdef.core.node import ancestors, building, updates_behind
 from opdef.core.operand import Operand
+from opdef.core.schema import OpSchema
+from opdef.core.slots import Slots
 from opdef.files.entries import ForeignOp
 from opdef.files.sharing import replace_pair
 from opdef.graph.program import Program, builder_for
@@ -59,6 +61,13 @@ class Writer(ForeignWriter):
     def check_dtype(self, dtype: DType) -> None:
         if is_complex(dtype):
             raise UnimplementedError("ONNX has no arithmetic on complex numbers")
+
+    def emit(
+        self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
+    ) -> Slots[Operand]:
+        for operand in itertools.chain(*operands):
+            self.check_dtype(operand.dtype)
+        return super().emit(schema, operands, attrs, metas)
 
     def size_along(self, tensor: Operand, axis: int) -> Operand:
         return self.op("Shape", tensor, shape=(1,), dtype=self.size_dtype, start=axis, end=axis + 1)

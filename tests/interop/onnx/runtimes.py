@@ -9,6 +9,8 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+import opdef
+
 
 class OnnxRuntimeError(Exception):
     pass
@@ -44,3 +46,20 @@ def run_reference(path, *feeds):
     evaluator = ReferenceEvaluator(onnx.load(path))
     with warnings.catch_warnings(action="ignore"):
         return [list(map(np.asarray, evaluator.run(None, dict(feed)))) for feed in feeds]
+
+
+def saved(program, path, *args, **kwargs):
+    """Save a model, and have ONNX's checker infer every type and shape in it."""
+    opdef.save(program, path, *args, **kwargs)
+    onnx.checker.check_model(path, full_check=True)
+    return path
+
+
+def assert_same(found, expected, tolerance, floor=1.0):
+    """The same dtypes and shapes, and each value within `tolerance` of its own size plus `floor`."""
+    assert [(x.dtype, x.shape) for x in found] == [(x.dtype, x.shape) for x in expected]
+    for ours, theirs in zip(found, expected, strict=True):
+        if theirs.dtype.kind in "biu":
+            np.testing.assert_array_equal(ours, theirs)
+        else:
+            np.testing.assert_allclose(ours.astype(float), theirs.astype(float), tolerance, tolerance * floor)

@@ -43,7 +43,6 @@ writes_by_formula("isinf", "Equal", lambda x: x != x if x.dtype in INTEGER else 
 writes_by_formula("isfinite", "Less", lambda x: x == x if x.dtype in INTEGER else abs(x) < math.inf)
 writes_by_formula("signbit", "Less", lambda x: (x < 0) | (1 / x < 0))
 writes_by_formula("copysign", "Mul", lambda x, y: abs(x) * (1 - 2 * ops.signbit(y).astype(x.dtype)))
-writes_by_formula("imag", "Expand", ops.zeros_like)
 writes_by_composite("scaled_pow")
 
 
@@ -132,7 +131,6 @@ def where(out: Out, condition: Operand, x: Operand, y: Operand) -> Operand:
 
 @writes("cast", "Cast", any_dtype=True)
 def cast(out: Out, x: Operand, *, dtype: DType) -> Operand:
-    out.check_dtype(x.dtype)
     return x if x.dtype == dtype else out.op("Cast", x, dtype=dtype, to=CODES[dtype])
 
 

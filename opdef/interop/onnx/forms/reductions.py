@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from opdef import ops
-from opdef.core.dims import max_dim
+from opdef.core.dims import max_dim, provably_differ
 from opdef.core.dtypes import BOOL, INTEGER, DType
+from opdef.core.errors import UnimplementedError
 from opdef.core.meta import Shape, TensorMeta, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.onnx.forms.entries import Out, signed, wide, writes
@@ -60,10 +61,14 @@ def product(out: Out, x: Operand, *, axis: Any, keepdims: bool, dtype: DType | N
     return ops.reshape(ops.cumprod(columns, 0)[-1], out.result.shape)
 
 
-@writes("mean", "ReduceSum")
+@writes("mean", "ReduceMean")
 def mean(out: Out, x: Operand, *, axis: Any, keepdims: bool, dtype: DType | None) -> Operand:
     count = math.prod(x.shape[at] for at in normalize_axes(axis, x.ndim))
-    return ops.sum(wide(x.astype(out.result.dtype)), axis, keepdims=keepdims) / count
+    terms = wide(x.astype(out.result.dtype))
+    if terms.dtype in INTEGER or not provably_differ(count, 0):
+        # ONNX leaves the mean of nothing open.
+        return ops.sum(terms, axis, keepdims=keepdims) / count
+    return _reduced(out, "ReduceMean", terms, axis, keepdims)
 
 
 @writes("sum_to", "ReduceSum")
@@ -104,17 +109,12 @@ def position(out: Out, x: Operand, *, axis: int | None, keepdims: bool) -> Opera
     return ops.reshape(found, out.result.shape)
 
 
-def _peak(x: Operand, axis: Any) -> Operand:
-    """The largest element where that is finite, and else 0."""
-    peak = ops.max(ops.pad(x, [(0, int(size == 0)) for size in x.shape]) if 0 in x.shape else x, axis, keepdims=True)
-    return ops.where(ops.isfinite(peak), peak, 0)
-
-
 @writes("logsumexp", "ReduceSum")
 def logsumexp(out: Out, x: Operand, *, axis: Any, keepdims: bool) -> Operand:
     if 0 in x.shape:
         return ops.full(out.result.shape, -math.inf, x.dtype)
-    peak = _peak(x, axis)
+    peak = ops.max(x, axis, keepdims=True)
+    peak = ops.where(ops.isfinite(peak), peak, 0)
     return ops.reshape(ops.log(ops.sum(ops.exp(x - peak), axis, keepdims=True)) + peak, out.result.shape)
 
 
@@ -133,13 +133,15 @@ def softmax(out: Out, x: Operand, *, axis: Any) -> Operand:
 @writes("vector_norm", "ReduceSum")
 def vector_norm(out: Out, x: Operand, *, axis: Any, keepdims: bool, ord: float) -> Operand:
     sizes = abs(x)
-    if ord in (0, 1) or (0 in x.shape and ord > 0):
+    if 0 in x.shape:
+        return ops.full(out.result.shape, math.inf if ord < 0 else 0, x.dtype)
+    if ord in (0, 1):
         return ops.sum(sizes if ord else sizes != 0, axis, keepdims=keepdims)
-    if math.isinf(ord):
-        return (ops.max if ord > 0 else ops.min)(sizes, axis, keepdims=keepdims)
-    scale = _peak(sizes, axis)
-    scale = ops.where(scale == 0, 1, scale)
-    return ops.reshape(ops.sum((sizes / scale) ** ord, axis, keepdims=True) ** (1 / ord) * scale, out.result.shape)
+    norms = extreme = ops.maximum((ops.max if ord > 0 else ops.min)(sizes, axis, keepdims=True), 0)
+    if math.isfinite(ord):
+        scaled = extreme * ops.sum((sizes / extreme) ** ord, axis, keepdims=True) ** (1 / ord)
+        norms = ops.where((extreme == 0) | ops.isinf(extreme), extreme, scaled)
+    return ops.reshape(norms, out.result.shape)
 
 
 @writes("cumsum", "CumSum")
@@ -202,10 +204,10 @@ def searchsorted(out: Out, line: Operand, values: Operand, *, side: str) -> Oper
 
 
 @writes("unique_all", "Unique")
-def unique(out: Out, x: Operand, *, axis: int | None, equal_nan: bool) -> tuple[Operand, ...] | None:
-    """Of integers."""
+def unique(out: Out, x: Operand, *, axis: int | None, equal_nan: bool) -> tuple[Operand, ...]:
+    """Only of integers and bool."""
     if x.dtype not in INTEGER:
-        return None
+        raise UnimplementedError("ONNX does not say what Unique does with NaN, so only integers can be written")
     metas = [TensorMeta(group[0].shape, out.size_dtype) for group in out.results]
     shape, metas[2] = metas[2].shape, TensorMeta((metas[2].size,), out.size_dtype)
     _, first, inverse, counts = out.node("Unique", [_in_order(x).astype("int64")], metas, {"axis": axis})

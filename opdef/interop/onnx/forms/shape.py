@@ -14,11 +14,9 @@ from opdef.core.operand import Operand
 from opdef.interop.onnx.forms.entries import Out, signed, wide, writes, writes_by_composite
 from opdef.interop.onnx.table.computed import along
 from opdef.ops.shape.along import on_axis
-from opdef.ops.shape.index import Index, Span, spelled_out
+from opdef.ops.shape.index import FULL, Index, Span, spelled_out
 from opdef.ops.shape.pad import Widths, per_dim
 from opdef.ops.shape.scalar import scalar_array
-
-_WHOLE = Span(None, None, 1)
 
 
 def lined_up(x: Operand, axis: int | None) -> tuple[Operand, int]:
@@ -26,10 +24,9 @@ def lined_up(x: Operand, axis: int | None) -> tuple[Operand, int]:
     return (ops.reshape(x, (x.meta.size,)), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
 
 
-@writes("stop_gradient match_shape conj real", "", any_dtype=True)
+@writes("stop_gradient match_shape conj", "", any_dtype=True)
 def unchanged(out: Out, x: Operand, *_: Operand) -> Operand:
     """The input itself. ONNX has no way to stop a gradient."""
-    out.check_dtype(x.dtype)
     return x
 
 
@@ -162,7 +159,7 @@ def basic_index(out: Out, x: Operand, *, index: Index) -> Operand:
     for axis, entry in reversed(list(enumerate(entries))):
         if not isinstance(entry, Span):
             x = ops.take(x, _number(out, entry, out.size_dtype), axis)
-        elif entry != _WHOLE:
+        elif entry != FULL:
             x = _span(out, x, axis, entry)
     return x if x.ndim == out.result.ndim else ops.reshape(x, out.result.shape)
 
@@ -173,9 +170,9 @@ def slice_grad(out: Out, grad: Operand, *, index: Index, shape: Shape) -> Operan
     lengths = [entry.length(size) for entry, size in zip(entries, shape, strict=True) if isinstance(entry, Span)]
     grad = ops.reshape(grad, lengths)
     for axis, (entry, size) in enumerate(zip(entries, shape, strict=True)):
-        if entry != _WHOLE:
+        if entry != FULL:
             zeros = ops.zeros((*shape[: axis + 1], *grad.shape[axis + isinstance(entry, Span) :]), grad.dtype)
-            grad = ops.scatter_add(zeros, ops.arange(size)[entry,], grad, axis)
+            grad = ops.scatter_add(zeros, ops.slice(ops.arange(size), (entry,)), grad, axis)
     return grad
 
 
