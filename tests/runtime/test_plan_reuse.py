@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import opdef
 from opdef import ops
-from tests.helpers import build
+from tests.helpers import build, script
 
 
 def unary_op(function, **options):
@@ -142,3 +142,17 @@ def test_a_step_that_another_thread_commits_during_planning_is_seen_whole_or_not
     for w in (*versions, versions[1]):
         expected = x @ scipy.linalg.expm(w - w.T) + np.sum(w * w) + x * w * also_read_by_the_run
         assert_allclose(executor.run(program, feed, output)[0], expected, rtol=1e-10)
+
+
+def test_loading_the_code_generator_does_not_void_the_plan_that_asked_for_it(tmp_path):
+    source = """
+import opdef
+from opdef.core import registry
+
+registry.all_ops()
+print(registry.generation)
+import opdef.backends.cpu.regions.merging
+print(registry.generation)
+"""
+    before, after = script(source, tmp_path)
+    assert before == after

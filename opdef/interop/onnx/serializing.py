@@ -50,6 +50,17 @@ class WrittenGraph(NamedTuple):
         return self._replace(nodes=kept[::-1]), used
 
 
+def check_node(node: WrittenNode) -> None:
+    """Refuse a node of ONNX's own domain, as a user's entry gives it, that breaks the op's schema."""
+    message, context = onnx.NodeProto(), onnx.checker.C.CheckerContext()
+    Serializer("").node(message, node)
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {message.domain: 1, "": WRITTEN_OPSET}
+    try:
+        onnx.checker.check_node(message, context)
+    except onnx.checker.ValidationError as error:
+        raise InvalidArgumentError(f"its entry gives a wrong {node.type}: {str(error).splitlines()[0]}") from None
+
+
 class Serializer:
     def __init__(self, data_name: str) -> None:
         self._data_name = data_name
@@ -84,14 +95,19 @@ class Serializer:
             for value in values:
                 field.add(name=value.name, type=type_of(value.meta))
         for node in graph.nodes:
-            limits.check_op_count(next(self._numbers))
-            domain, _, op_type = node.type.rpartition(".")
+            self.node(message.node.add(), node)
+
+    def node(self, message: Any, node: WrittenNode) -> None:
+        limits.check_op_count(next(self._numbers))
+        domain, _, message.op_type = node.type.rpartition(".")
+        if domain:
+            message.domain = domain
             self._opsets.setdefault(domain, 1)
-            inputs, outputs = (["" if x is None else x.name for x in side] for side in (node.inputs, node.outputs))
-            written = message.node.add(op_type=op_type, domain=domain or None, input=inputs, output=outputs)
-            for key, value in node.attrs.items():
-                if value is not None:
-                    self._attr(written.attribute.add(name=key), value, node.type)
+        for field, values in (message.input, node.inputs), (message.output, node.outputs):
+            field.extend("" if x is None else x.name for x in values)
+        for key, value in node.attrs.items():
+            if value is not None:
+                self._attr(message.attribute.add(name=key), value, node.type)
 
     def _attr(self, message: Any, value: Any, op_type: str) -> None:
         if isinstance(value, WrittenGraph):

@@ -31,7 +31,7 @@ from opdef.graph.program import Program, builder_for
 from opdef.interop.onnx import forms  # noqa: F401  (fills the table)
 from opdef.interop.onnx.format import FRAMEWORK, data_beside
 from opdef.interop.onnx.rules import WRITINGS
-from opdef.interop.onnx.serializing import Serializer, WrittenGraph, WrittenNode
+from opdef.interop.onnx.serializing import Serializer, WrittenGraph, WrittenNode, check_node
 from opdef.interop.writing import ForeignWriter
 
 
@@ -42,10 +42,10 @@ def write_model(program: Program, path: Path, fetch_names: Sequence[str], values
         graph, weights = Writer(program, values).translate([program.var(name) for name in fetch_names])
         serializer = Serializer(data_beside(path).name)
         data = serializer.model(graph, weights, path.stem)
-    except MemoryError:
-        raise ResourceExhaustedError(f"cannot save {path}: its tensors do not fit in memory") from None
     except OpdefError as error:
         raise type(error)(f"cannot save {path}: {error.message}") from None
+    except MemoryError:
+        raise ResourceExhaustedError(f"cannot save {path}: its tensors do not fit in memory") from None
     replace_pair(path, data, data_beside(path), serializer.write_external if serializer.external else None)
 
 
@@ -80,6 +80,7 @@ class Writer(ForeignWriter):
     def foreign_op(self, op: ForeignOp) -> Any:
         inputs = [x for given in op.inputs.values() for x in (given if isinstance(given, list) else [given])]
         results = iter(self.node(op.type, inputs, list(itertools.chain(*self.results)), op.attrs, len(op.outputs)))
+        check_node(self._nodes[-1])
         groups = [list(itertools.islice(results, len(group))) for group in self.results]
         packed = [slot.pack(tuple(group)) for slot, group in zip(self.schema.outputs, groups, strict=True)]
         return tuple(packed) if len(packed) > 1 else packed[0]
@@ -128,7 +129,8 @@ class Writer(ForeignWriter):
     def translate(self, fetches: Sequence[Operand]) -> tuple[WrittenGraph, dict[Operand, NDArray[Any]]]:
         for parameter in updates_behind(fetches):
             raise UnimplementedError(
-                f"ONNX cannot update a parameter such as {parameter.name!r}; fetch the model's outputs or its gradients"
+                f"an ONNX model cannot update a parameter such as {parameter.name!r}. Name the model's outputs or its "
+                "gradients in fetch_list, or save a .json file to go on training"
             )
         # A size is read from a feed that the fetches need anyway, and not from the labels of a loss.
         needed = ancestors(fetches, builder_for(self._program).dependencies)

@@ -1,4 +1,4 @@
-"""Runs under ONNX Runtime's interpreter. Each pickle on stdin is a model's path and feeds, and is answered on stdout."""
+"""Runs under ONNX Runtime's interpreter. It answers each pickle on stdin, a model's path and feeds, on stdout."""
 
 import ctypes
 import faulthandler

@@ -1,4 +1,4 @@
-"""The calls that `check_op` makes of each op, and their gradients, as files. Each gives the same results or is refused."""
+"""The calls that `check_op` makes of each op, and their gradients: each file gives the same results, or is refused."""
 
 import contextlib
 import itertools
@@ -58,7 +58,7 @@ def with_hard_values(array, rng):
         pool = [0, 1, 2, 7, most, most - 1, most // 3, least + 1, *([-1, -2, -7] if least else [])]
     else:
         pool = [np.nan, np.inf, -np.inf, 0, 0, 1, -1, 2, -2, 0.5, -0.5, 2.5]
-    return np.where(rng.random(array.shape) < 0.5, rng.choice(np.array(pool).astype(array.dtype), array.shape), array)
+    return np.where(rng.random(array.shape) < 0.5, rng.choice(np.array(pool, array.dtype), array.shape), array)
 
 
 def other_feeds(graph):
