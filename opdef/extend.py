@@ -1,4 +1,7 @@
-"""The rest of an op author's kit. The built-in ops are written with this and `opdef` alone: see docs/reference/extend.md."""
+"""The rest of an op author's kit. The built-in ops are written with this and `opdef` alone.
+
+See docs/reference/extend.md.
+"""
 
 from opdef.core.attr_types import Accepts
 from opdef.core.batching import Batch, Mapped

@@ -103,10 +103,10 @@ def batch_norm(
     axis = min(1, X.ndim - 1)
     stored = [ops.stop_gradient(x) if getattr(x, "kind", None) == "parameter" else x for x in (mean, variance)]
     if not training_mode:
-        return ops.batch_norm(X, *stored, scale, bias, epsilon, axis).astype(X.dtype)
+        return ops.batch_norm(X, stored[0], stored[1], scale, bias, epsilon, axis).astype(X.dtype)
     own = [ops.reshape(x, mean.shape) for x in _moments(widened(X), [at for at in range(X.ndim) if at != axis])]
     running = ((old * momentum + new * (1 - momentum)).astype(old.dtype) for old, new in zip(stored, own, strict=True))
-    return ops.batch_norm(X, *own, scale, bias, epsilon, axis).astype(X.dtype), *running
+    return ops.batch_norm(X, own[0], own[1], scale, bias, epsilon, axis).astype(X.dtype), *running
 
 
 @reads("InstanceNormalization", "layer_norm")

@@ -64,7 +64,8 @@ def _layer(
 ) -> list[Operand]:
     for tensor in x, weights:
         check_rank(tensor, 3, 3)
-    x, *first = (moved(one, 0, 1) if batch_first and one is not None else one for one in (x, *first))
+    if batch_first:
+        x, first = moved(x, 0, 1), [None if one is None else moved(one, 0, 1) for one in first]
     outputs, states = [], []
     for side, cell in enumerate(cells):
         inputs = x @ weights[side].mT if biases is None else x @ weights[side].mT + biases[side]

@@ -96,7 +96,8 @@ def _reads_position(name: str, native: Callable[..., Operand]) -> None:
         axis = normalize_axis(axis, X.ndim)
         if not select_last_index:
             return native(X, axis, keepdims=keepdims)
-        return -native(X[on_axis(axis, slice(None, None, -1))], axis, keepdims=keepdims) + (X.shape[axis] - 1)
+        from_end = native(X[on_axis(axis, slice(None, None, -1))], axis, keepdims=keepdims)
+        return ops.subtract(X.shape[axis] - 1, from_end)
 
 
 _reads_position("ArgMax", ops.argmax)

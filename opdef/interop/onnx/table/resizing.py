@@ -89,11 +89,11 @@ def _positions(old: Any, stretch: _Stretch, mode: Coordinates, region: tuple[Any
         case "half_pixel_symmetric":
             return centres - 0.5 + (_float(old) - new / scale) / 2
         case "align_corners":
-            return cells * (old - 1) / ops.maximum(new - 1, 1)
+            return cells * _float(old - 1) / ops.maximum(new - 1, 1)
         case "tf_crop_and_resize":
             start, end = region
             fraction = ops.where(new > 1, cells / ops.maximum(new - 1, 1), 0.5)
-            return (start + fraction * (end - start)) * (old - 1)
+            return ops.multiply(start + fraction * (end - start), _float(old - 1))
     return centres - 0.5
 
 
