@@ -1,3 +1,3 @@
 """How native ops are written in ONNX. Importing this fills the table."""
 
-from opdef.interop.onnx.forms import arithmetic, bits, control, functions, nn, reductions, shape  # noqa: F401
+from opdef.interop.onnx.forms import arithmetic, bits, control, functions, nn, reductions, resizing, shape  # noqa: F401

@@ -1,22 +1,17 @@
-"""Convolution, pooling, normalisation and resizing. In float64 they are built from simpler ops."""
+"""Convolution, pooling and normalisation. In float64 they are built from simpler ops."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
-
-import numpy as np
 
 from opdef import ops
 from opdef.core.dtypes import float32
-from opdef.core.errors import UnimplementedError
 from opdef.core.meta import Shape, is_concrete, normalize_axis
 from opdef.core.operand import Operand
-from opdef.interop.onnx.forms.entries import Out, by_composite, single, writes
-from opdef.interop.onnx.table.computed import along, moved
+from opdef.interop.onnx.forms.entries import Out, by_composite, writes
+from opdef.interop.onnx.table.computed import moved
 from opdef.interop.onnx.table.windows import window_cells
 from opdef.ops.nn.pool import pool_sliding
-from opdef.ops.nn.resize import Taps, both_taps
 from opdef.ops.nn.windows import Slide, pair, slides
 
 
@@ -95,40 +90,3 @@ def batch_norm(
 def gelu(out: Out, x: Operand, *, approximate: bool) -> Operand | None:
     """In float32, ONNX Runtime gives 0 for inputs below about -5.5."""
     return out.op("Gelu", x, approximate="tanh" if approximate else "none") if x.dtype == float32 else None
-
-
-def _resampled(out: Out, x: Operand, both: list[Taps]) -> Operand:
-    for axis, taps in enumerate(both, x.ndim - 2):
-        weights = along(out.constant(taps.weights.astype(x.dtype)), axis, x.ndim + 1)
-        x = ops.sum(ops.where(weights == 0, 0, ops.take(x, taps.indices, axis)) * weights, axis)
-    return x
-
-
-_COORDINATES = {"centers": "half_pixel", "corners": "align_corners", "origins": "asymmetric"}
-
-
-@writes("resize2d", "Gather Resize")
-def resize2d(out: Out, x: Operand, *, size: Shape | None, scale: Any, mode: Any, align: Any) -> Operand:
-    """Where the height or the width is symbolic: not in float64, nor in the mode "area"."""
-    old, new = x.shape[-2:], out.result.shape[-2:]
-    if is_concrete(old + new):
-        return _resampled(out, x, both_taps(old, new, scale, mode, align))
-    if mode == "area":
-        raise UnimplementedError('the mode "area" needs a fixed height and width')
-    planes = ops.reshape(single(x), (count := math.prod(x.shape[:-2]), 1, *old))
-    amount = [out.constant(np.array([1, 1, *pair(scale)], "float32"))] if scale else [None, out.sizes((count, 1, *new))]
-    attrs: dict[str, Any] = {
-        "mode": mode.removeprefix("bi"),
-        "coordinate_transformation_mode": _COORDINATES[align],
-        "nearest_mode": "floor" if align == "origins" else "round_prefer_ceil",
-    }
-    return ops.reshape(out.op("Resize", planes, None, *amount, shape=(count, 1, *new), **attrs), out.result.shape)
-
-
-@writes("resize2d_grad", "Gather")
-def resize2d_grad(out: Out, x: Operand, grad: Operand, *, size: Shape | None, **how: Any) -> Operand:
-    """With a fixed height and width."""
-    if not is_concrete(x.shape[-2:] + grad.shape[-2:]):
-        raise UnimplementedError("it needs a fixed height and width")
-    both = both_taps(x.shape, grad.shape, **how)
-    return _resampled(out, grad, [taps.transposed(cells) for taps, cells in zip(both, x.shape[-2:], strict=True)])

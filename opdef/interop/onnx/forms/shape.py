@@ -240,4 +240,4 @@ def empty_of_sizes(out: Out, sizes: Operand) -> Operand:
 
 @writes("bins", "ConstantOfShape")
 def bins(out: Out, x: Operand) -> Operand:
-    return ops.empty_of_sizes(ops.max(ops.pad(x, (0, 1), constant_values=-1)) + 1)
+    return ops.empty_of_sizes(ops.max(ops.pad(x.astype("int64") + 1, (0, 1))))
