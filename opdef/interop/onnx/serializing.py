@@ -32,6 +32,15 @@ class WrittenNode(NamedTuple):
     outputs: list[Operand]
     attrs: Mapping[str, Any]
 
+    def without_unused_stacks(self, used: set[Operand | None]) -> WrittenNode:
+        """A runtime keeps all that a Loop stacks, such as the carries of every step, even if nothing reads it."""
+        if self.type != "Loop":
+            return self
+        body, carries = self.attrs["body"], len(self.inputs) - 2
+        kept = [at < carries or value in used for at, value in enumerate(self.outputs)]
+        body = body._replace(outputs=list(itertools.compress(body.outputs, [True, *kept])))
+        return self._replace(outputs=list(itertools.compress(self.outputs, kept)), attrs={"body": body})
+
 
 class WrittenGraph(NamedTuple):
     inputs: list[Operand]
@@ -44,6 +53,7 @@ class WrittenGraph(NamedTuple):
         kept = []
         for node in reversed(self.nodes):
             if not used.isdisjoint(node.outputs):
+                node = node.without_unused_stacks(used)
                 inner = {name: one.pruned() for name, one in node.attrs.items() if isinstance(one, WrittenGraph)}
                 used.update(node.inputs, *(read for _, read in inner.values()))
                 kept.append(node._replace(attrs={**node.attrs, **{name: graph for name, (graph, _) in inner.items()}}))

@@ -54,6 +54,13 @@ def test_any_variable_may_be_an_output_and_more_than_once(path, runtime):
     assert_same(opdef.Executor().run(opdef.load(path), feed), expected, 0)
 
 
+def test_a_loop_stacks_only_what_is_read(path, runtime):
+    feed = save_call(lambda xs: opdef.scan(lambda c, x: (c + x, (-c, c * x)), xs[0], xs)[1][1], path, X)
+    (loop,) = [node for node in onnx.load(path).graph.node if node.op_type == "Loop"]
+    assert len(loop.output) == 2
+    assert_same(runtime(path, feed)[0], [np.float32([1, -0.5, -5.25])], 0)
+
+
 def test_every_op_without_a_form_is_named_once_with_its_count(path):
     def results(x):
         in_a_loop = opdef.scan(lambda c, row: (c + ops.gammaln(row), None), x[0], x)[0]
