@@ -7,8 +7,6 @@ program that is not differentiated pays for no derivative of `f`.
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
 from opdef import (
     INEXACT,
     Body,
@@ -68,8 +66,6 @@ def funmh(x: OperandLike, f: Callable[[Operand], Operand], UPLO: Triangle = "L")
     """
     if not callable(f):
         raise InvalidArgumentError(f"f must be a function of the eigenvalues, not {type(f).__name__}")
-    if isinstance(f, np.ufunc):
-        raise InvalidArgumentError(f"f must be made of ops, such as ops.exp, not NumPy's {f.__name__}")
     return through_spectrum("funmh", x, f, UPLO, lambda w, zeros: zeros.of_either_sign() & (w < 0), zero_if_finite=True)
 
 

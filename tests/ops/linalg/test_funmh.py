@@ -296,7 +296,6 @@ def test_an_eigenvalue_outside_the_domain_is_refused(function, eigenvalue, value
     ("f", "message"),
     [
         ("sqrt", "f must be a function"),
-        (np.exp, "f must be made of ops"),
         (lambda w: 2.0, "it returned float"),
         (ops.sum, r"it returned shape \[\]"),
         (lambda w: ops.cumsum(w, -1), "f is not elementwise"),
@@ -305,6 +304,13 @@ def test_an_eigenvalue_outside_the_domain_is_refused(function, eigenvalue, value
 def test_what_is_not_an_elementwise_function_is_refused(f, message):
     with pytest.raises(opdef.OpdefError, match=f"funmh: .*{message}"):
         gradient(lambda x: ops.funmh(x, f), np.eye(2))
+
+
+def test_f_may_be_a_function_of_numpy(compute):
+    swap = np.array([[0.0, 1], [1, 0]])
+    np.testing.assert_allclose(
+        compute(lambda x: ops.funmh(x, np.exp), swap), np.cosh(1) * np.eye(2) + np.sinh(1) * swap
+    )
 
 
 def test_weights_that_tell_tied_eigenvalues_apart_warn():
