@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -60,7 +61,7 @@ def function(
             name: tuple(next(unknown) if dim == UNKNOWN else dim for dim in as_shape(shape))
             for name, shape in (shapes or {}).items()
         }
-        return Function(as_python_function(f) if isinstance(f, Program) else f, declared, place)
+        return Function(f, declared, place)
     except OpdefError as error:
         raise error.at("function", current_origin()) from error.__cause__
 
@@ -92,9 +93,12 @@ class _Results(NamedTuple):
 class Function:
     """What `opdef.function` returns."""
 
-    def __init__(self, f: Callable[..., Any], shapes: Mapping[str, Shape] | None = None, place: str = "cpu") -> None:
-        functools.update_wrapper(self, f, updated=())
-        self._f, self._shapes, self._place = f, shapes or {}, place
+    def __init__(
+        self, f: Callable[..., Any] | Program, shapes: Mapping[str, Shape] | None = None, place: str = "cpu"
+    ) -> None:
+        self._given, self._shapes, self._place = f, shapes or {}, place
+        self._f = as_python_function(f) if isinstance(f, Program) else f
+        functools.update_wrapper(self, self._f, updated=())
         # Each key gets a list, which holds its trace if that may be used again.
         self._calls: Callable[..., list[_Traced]] = functools.lru_cache(CACHE_SIZE)(lambda *_: [])
         self._traces: Callable[..., list[_Traced]] = functools.lru_cache(CACHE_SIZE)(lambda *_: [])
@@ -123,6 +127,14 @@ class Function:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """For a worker process, which traces anew. A decorated function goes by name, as it took the name of `f`."""
+        name: str = getattr(self, "__qualname__", "")
+        found = functools.reduce(
+            lambda x, step: getattr(x, step, None), name.split("."), sys.modules.get(self.__module__)
+        )
+        return name if found is self else (Function, (self._given, self._shapes, self._place))
 
     def __repr__(self) -> str:
         return f"<opdef.function {self._name}>"
