@@ -39,7 +39,23 @@ def run(count, **options):
     np.testing.assert_allclose(executor.run(program, feed, [dx])[0], 2 * feed["x"], atol=1e-10)
     return executor.explain(program, feed, [dx])
 
+def through(path):
+    doubled = opdef.function(lambda x: x + x, {"x": ["B"]})
+    opdef.save(doubled.program(np.ones(1)), path)
+    return opdef.function(opdef.load(path))(x=np.array([1.0, 2])).tolist()
+
 run(10)
+"""
+# Without its extra, a format is refused with the way to install that.
+WITHOUT_EXTRAS = """
+for extra, path in ("onnx", "m.onnx"), ("paddle", "m.pdmodel"):
+    for attempt in lambda: through(path), lambda: opdef.load("program.json", format=extra):
+        try:
+            attempt()
+        except opdef.PreconditionNotMetError as error:
+            assert f"opdef[{extra}]" in str(error), error
+        else:
+            raise AssertionError(f"{path} works without its extra")
 """
 USES = {
     "dask": 'run(10_000, place="dask")',
@@ -47,7 +63,8 @@ USES = {
     "examples": "import skimage.data, sklearn.datasets; skimage.data.astronaut(); sklearn.datasets.load_digits()",
     "fast": 'assert "lanes" in run(3_000_000)',
     "gpu": 'import cupy\ntry: run(10, place="gpu")\nexcept opdef.PreconditionNotMetError as error: print(error)',
-    "paddle": 'opdef.save(opdef.load("program.json"), "m.pdmodel"); assert opdef.load("m.pdmodel").feed_names == ["x"]',
+    "onnx": 'assert through("m.onnx") == [2, 4]',
+    "paddle": 'assert through("m.pdmodel") == [2, 4]',
     "plot": "import shutil; assert program._repr_svg_() or not shutil.which('dot')",
 }
 USES["gpu-cuda12"] = USES["gpu"]
@@ -107,7 +124,8 @@ def check(case: Case, clone: Path, folder: Path, tests: Sequence[str]) -> None:
     install += ["--only-binary", ":all:", *(["--no-binary", "opdef"] if case.source == "git" else [])]
     call(folder, "uv", "venv", "--seed", "--python", case.python, "venv")
     call(folder, *install, f"opdef[{','.join(case.extras)}] @ {url}")
-    call(folder, scripts / "python", "-c", "\n".join([PRELUDE, *(USES[extra] for extra in case.extras)]))
+    uses = [USES[extra] for extra in case.extras] or [WITHOUT_EXTRAS]
+    call(folder, scripts / "python", "-c", "\n".join([PRELUDE, *uses]))
     for command in COMMANDS[:1] if len(case.extras) == 1 else COMMANDS:
         call(folder, scripts / "opdef", *command)
     call(folder, *install, "pytest")

@@ -7,6 +7,7 @@ from typing import Any
 
 import opdef
 from opdef.core import registry
+from opdef.core.flags import Flags
 from opdef.files.json_format.text import format_json
 from opdef.files.json_schema import OP_PREFIX, op_schema
 
@@ -59,7 +60,7 @@ INTERNAL_MEMBERS = {
 
 
 def public_api() -> dict[str, list[str] | None]:
-    """Each public name, with its parameters if it is a function or a class that users call."""
+    """Each public name and flag, with its parameters if it is a function or a class that users call."""
     api: dict[str, list[str] | None] = {}
     for module in MODULES:
         for name in sorted(module.__all__):
@@ -72,7 +73,7 @@ def public_api() -> dict[str, list[str] | None]:
             own = {key for base in value.__mro__ if base.__module__.startswith("opdef") for key in vars(base)}
             for member in sorted(key for key in own - INTERNAL_MEMBERS if not key.startswith("_")):
                 api[f"{path}.{member}"] = parameters(getattr(value, member))
-    return api
+    return api | {f"opdef.flags.{name}": [f"{name}={default!r}"] for name, default in Flags._field_defaults.items()}
 
 
 def parameters(value: Any, is_class: bool = False) -> list[str] | None:
