@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, Literal
 
 from opdef.core.call import builder_of
@@ -19,6 +21,27 @@ from opdef.core.node import current_origin
 from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Input, Slots
+
+_depth: ContextVar[int] = ContextVar("opdef_body_depth", default=0)
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MAX_BODY_DEPTH:
+        raise ResourceExhaustedError(
+            f"bodies may be nested at most {MAX_BODY_DEPTH} levels deep; every branch is traced, so write a function "
+            "that calls itself as a while_loop"
+        )
+
+
+@contextlib.contextmanager
+def tracing_body() -> Iterator[None]:
+    """Counts the levels on the way in, as the trace of a function that calls itself would never come out."""
+    _check_depth(depth := _depth.get() + 1)
+    token = _depth.set(depth)
+    try:
+        yield
+    finally:
+        _depth.reset(token)
 
 
 class Body(Input):
@@ -73,9 +96,11 @@ class Body(Input):
         tensors = tuple(() if slot.is_body else group for slot, group in zip(schema.inputs, given, strict=True))
         arguments = self._arguments(schema, checked_inputs(schema, resolve_literals(schema, tensors, Operand)), attrs)
         try:
-            attrs[self.name], captured = (function, []) if isinstance(function, Graph) else trace(function, arguments)
+            with tracing_body():
+                graph, captured = (function, []) if isinstance(function, Graph) else trace(function, arguments)
         except OpdefError as error:
             raise error.within(self.name, schema.type, current_origin()) from error.__cause__
+        attrs[self.name] = graph
         return (*given[:index], tuple(captured), *given[index + 1 :])
 
     def recovered(self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any]) -> Slots[Operand]:
@@ -103,8 +128,7 @@ class Body(Input):
             graph.sizes_for([*self._arguments(schema, inputs, attrs), *captured])
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"{self.name} does not fit the inputs: {error.message}") from None
-        if graph.depth > MAX_BODY_DEPTH:
-            raise ResourceExhaustedError(f"bodies may be nested at most {MAX_BODY_DEPTH} levels deep")
+        _check_depth(graph.depth)
         for node in graph.nodes:
             if node.schema.updating_outputs:
                 raise UnimplementedError(

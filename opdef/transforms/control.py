@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from opdef import ops
 from opdef.core import trees
-from opdef.core.bodies import Closure
+from opdef.core.bodies import Closure, tracing_body
 from opdef.core.call import builder_of
 from opdef.core.closed import Parameter
 from opdef.core.dims import Dim, DimLike
@@ -191,7 +191,8 @@ def _may_become(value: Operand, other: Operand) -> bool:
 
 def _traced(function: Callable[..., Any], parameters: list[Parameter], role: str, op_type: str) -> Closure:
     try:
-        return Closure.of(function, parameters)
+        with tracing_body():
+            return Closure.of(function, parameters)
     except OpdefError as error:
         if error.op_type:
             error.within(role, op_type, current_origin())

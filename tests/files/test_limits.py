@@ -16,6 +16,7 @@ import opdef
 from opdef import ops
 from opdef.core import limits
 from opdef.graph.drawing import render
+from tests.helpers import script
 
 ROOT = Path(__file__).parents[2]
 HEADER = '{"format": "opdef", "version": 1, "blocks": [{'
@@ -90,6 +91,58 @@ def test_files_past_a_limit_are_refused_under_a_cap_on_memory_and_time(tmp_path)
     for expected, messages in zip(cases, json.loads(result.stdout), strict=True):
         assert expected in messages[-1]
         assert len(messages) == 1 + expected.startswith("stopped")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")
+def test_functions_past_a_limit_are_refused_under_a_cap_on_memory_and_time(tmp_path):
+    cases = {
+        "recursive(x)": "at most 16 levels",
+        "nested(x, 17)": "at most 16 levels",
+        "Holds.call(x, holds_itself)": "at most 16 levels",
+        "opdef.scan(lambda c, _: (c + 1, None), x, length=2**63)": "at most 2**63 - 1",
+        "opdef.scan(lambda c, _: (c + 1, c), x, length=10**12)": "memory_limit",
+        "opdef.while_loop(lambda c: c < 2, lambda c: np.sort(opdef.ops.arange(10**12) * c)[0], x)": "memory_limit",
+        "opdef.scan(lambda c, n: (np.sort(np.repeat(c, n))[0], None), x, n[::-1])": "memory_limit",
+        "np.repeat(n, n)": "memory_limit",
+        "np.repeat(n, n * 0 + 2**62)": "memory_limit",
+        "np.bincount(n)": "memory_limit",
+        "np.nonzero(np.broadcast_to(x, (10**6, 10**6)))": "memory_limit",
+        "np.array_split(n, 10**9)": "from 1 to 65536",
+        "np.unstack(np.broadcast_to(x, 10**7))": "at most 1,000,000 ops",
+    }
+    source = f"""
+import resource
+import numpy as np
+import opdef
+
+class Holds(opdef.OpMaker, type="holds"):
+    X = opdef.Input("")
+    body = opdef.Body()
+    Out = opdef.Output("")
+
+def holds_itself(x):
+    return Holds.call(x, holds_itself)
+
+def recursive(x):
+    return opdef.cond(x < 2, lambda: x, lambda: recursive(x - 1) + recursive(x - 2))
+
+def nested(x, depth):
+    return opdef.scan(lambda c, _: (nested(c + x, depth - 1), None), 0.0, length=1)[0] if depth else x
+
+opdef.function(np.sin)(1.0)
+in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**30,) * 2)
+resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+for case, expected in {cases}.items():
+    try:
+        with opdef.flags(memory_limit=2**26, num_threads=1):
+            opdef.function(eval("lambda x, n: " + case))(1.0, np.array([10**12, 1, 1, 1]))
+    except opdef.ResourceExhaustedError as error:
+        assert expected in str(error), error
+    else:
+        raise AssertionError(case)
+"""
+    assert script(source, tmp_path) == []
 
 
 def test_the_number_of_ops_is_limited_however_they_come(monkeypatch, typed):

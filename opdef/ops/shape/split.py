@@ -38,6 +38,12 @@ class Split(OpMaker, type="split", numpy="numpy.split", linear_in=["X"], moves="
     axis: Axis = Attr(0)
 
 
+def check_sections(sections: int) -> None:
+    if not 1 <= sections <= MAX_SECTIONS:
+        kind = InvalidArgumentError if sections < 1 else ResourceExhaustedError
+        raise kind(f"the number of sections must be from 1 to {MAX_SECTIONS}, not {sections}")
+
+
 def _pieces(shape: Shape, cuts: int | Shape, axis: int) -> list[Index]:
     """The basic index of each piece."""
     axis = normalize_axis(axis, len(shape))
@@ -53,9 +59,7 @@ def infer_split(X: TensorMeta, *, indices_or_sections: int | Shape, axis: int) -
         pieces = _pieces(X.shape, indices_or_sections, axis)
         return [TensorMeta(indexed_shape(X.shape, index), X.dtype) for index in pieces]
     sections, axis = indices_or_sections, normalize_axis(axis, X.ndim)
-    if not 1 <= sections <= MAX_SECTIONS:
-        kind = InvalidArgumentError if sections < 1 else ResourceExhaustedError
-        raise kind(f"the number of sections must be from 1 to {MAX_SECTIONS}, not {sections}")
+    check_sections(sections)
     if provably_differ(X.shape[axis] % sections, 0):
         raise InvalidArgumentError(f"dim {axis} of X has size {X.shape[axis]}, which is no multiple of {sections}")
     return [TensorMeta((*X.shape[:axis], X.shape[axis] // sections, *X.shape[axis + 1 :]), X.dtype)] * sections

@@ -11,8 +11,10 @@ from numpy.typing import DTypeLike
 from opdef import ops
 from opdef.core.dims import min_dim
 from opdef.core.errors import InvalidArgumentError
+from opdef.core.limits import check_op_count
 from opdef.core.meta import normalize_axis
 from opdef.core.operand import Operand
+from opdef.ops.shape.split import check_sections
 from opdef.transforms.numpy_api.arguments import (
     as_operand,
     converted,
@@ -80,15 +82,16 @@ def block(arrays: Any) -> Operand:
 
 @serves(np.unstack)
 def unstack(x: Operand, *, axis: int = 0) -> tuple[Operand, ...]:
-    return tuple(moveaxis(x, axis, 0))
+    rows = moveaxis(x, axis, 0)
+    check_op_count(len(rows))
+    return tuple(rows)
 
 
 @serves(np.array_split)
 def array_split(ary: Operand, indices_or_sections: Any, axis: int = 0) -> list[Operand]:
     cuts = indices_or_sections
     if np.ndim(cuts) == 0:
-        if cuts < 1:
-            raise InvalidArgumentError(f"the number of sections must be at least 1, not {cuts}")
+        check_sections(cuts)
         length = ary.shape[normalize_axis(axis, ary.ndim)]
         cuts = [length // cuts * piece + min_dim(piece, length % cuts) for piece in range(1, cuts)]
     return ops.split(ary, cuts, axis)

@@ -12,6 +12,7 @@ from opdef import ops
 from opdef.core.dims import Dim, DimLike
 from opdef.core.dtypes import common_dtype, float64
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
+from opdef.core.limits import MAX_SIZE
 from opdef.core.operand import Operand, OperandLike
 from opdef.transforms.numpy_api.arguments import NUMBERS, as_operand, inexact, promoted, require
 from opdef.transforms.numpy_api.creation import linspace
@@ -69,8 +70,12 @@ def repeat(a: Operand, repeats: OperandLike, axis: int | None = None) -> Operand
         copies = ops.broadcast_to(ops.expand_dims(a, axis + 1), resized(a.shape, axis, length, each))
         return ops.reshape(copies.copy(), resized(a.shape, axis, length * each))
     counts = ops.match_shape(counts, ops.arange(length)).astype(int)
-    # A negative count makes the total negative, which no size can be.
-    total = ops.where(ops.any(counts < 0), -1, ops.sum(counts)) if plain is None else int(plain.sum())
+    if plain is None:
+        # Sizes that the run refuses stand for a total that overflows, and for a negative count.
+        total = ops.where(ops.sum(counts.astype(float)) < MAX_SIZE / 2, ops.sum(counts), MAX_SIZE)
+        total = ops.where(ops.any(counts < 0), -1, total)
+    else:
+        total = plain.astype(object).sum()
     return ops.take(a, ops.searchsorted(ops.cumsum(counts), ops.arange(ops.size_from(total)), "right"), axis)
 
 
