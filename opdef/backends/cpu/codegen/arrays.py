@@ -39,6 +39,8 @@ class Pointer(NamedTuple):
         return cls(memory, Value(memory.name, INDEX, operands=[memory]))
 
     def moved(self, by: Index) -> Pointer:
+        if type(by) is int and not by:
+            return self
         if not isinstance(by, Value) or by.number is not None:
             return Pointer(self.memory, self.base, self.offset + int(by.number if isinstance(by, Value) else by))
         self.memory.is_addressed = True
@@ -159,7 +161,7 @@ def reserved(size: int) -> Pointer:
     return Pointer.into(function.locals[-1])
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class Array:
     """Indexing gives a number, or a view if dims remain. A slice may start at run time, if it has no step."""
 
@@ -173,7 +175,7 @@ class Array:
     """The bytes from lane to lane, where the lanes are a dim of an ordinary array."""
 
     def but(self, **changes: Any) -> Array:
-        return dataclasses.replace(self, **changes)
+        return Array(**vars(self) | changes)
 
     @property
     def ndim(self) -> int:

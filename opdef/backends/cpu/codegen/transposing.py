@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from opdef.backends.cpu.codegen.arrays import Array, Index, Pointer, empty
+from opdef.backends.cpu.codegen.arrays import Array, Index, empty
+from opdef.backends.cpu.codegen.calls import subroutine
 from opdef.backends.cpu.codegen.control import loop
-from opdef.backends.cpu.codegen.tensors import Tensor, as_array, fill, is_fixed, lanes_of_register, stored
+from opdef.backends.cpu.codegen.tensors import (
+    TINY_ELEMENTS,
+    Tensor,
+    as_array,
+    fill,
+    is_fixed,
+    lanes_of_register,
+    stored,
+)
 from opdef.backends.cpu.codegen.values import BOOL, Value, joined, shuffled
 from opdef.core.dtypes import DType, real_dtype
 
-_MOST_UNROLLED_NUMBERS = 32
+# Shuffles are cheap within such a part of a register, both to run and to compile.
+_SEGMENT_BYTES = 16
 
 
 def taken_in(source: Array) -> Array:
@@ -24,13 +34,7 @@ def taken_in(source: Array) -> Array:
         return stored(source)
     copy = empty(source.shape, source.dtype, source.lanes)
     copy = copy.but(strides=tuple(stride * source.lanes for stride in source.strides))
-    dtype, lanes = _number_dtype(source), source.lanes
-    for first, count in _blocks(source):
-        places, width = _places(source, first, count)
-        rows = [place.load(dtype, width, dtype.itemsize) for place in places]
-        vectors = [joined(rows[at : at + lanes // width]) for at in range(0, len(rows), lanes // width)]
-        for at, column in enumerate(_apart(vectors)):
-            copy.pointer.moved((first + at) * dtype.itemsize * lanes).store(column, lanes)
+    _by_count(_into_lanes, _numbers(source), copy.pointer)
     return copy.settle()
 
 
@@ -38,21 +42,41 @@ def put_out(target: Array, source: Tensor) -> None:
     if source.lanes == 1 or _has_adjacent_lanes(target) or not _is_in_one_piece(target):
         fill(target, source)
         return
-    dtype, lanes, source = _number_dtype(target), target.lanes, as_array(source)
+    lanes, source = target.lanes, as_array(source)
     strides = tuple(stride * lanes for stride in target.strides)
     if any(size > 1 and a != b for size, a, b in zip(target.shape, source.strides, strides, strict=True)):
         copy = empty(target.shape, target.dtype, lanes).but(strides=strides)
         fill(copy, source)
         source = copy
-    numbers = BOOL if target.dtype == BOOL else dtype
-    for first, count in _blocks(target):
-        places, width = _places(target, first, count)
-        columns = [source.pointer.moved((first + at) * dtype.itemsize * lanes) for at in range(count)]
-        vectors = _together([column.load(numbers, lanes).astype(dtype).spread(lanes) for column in columns])
-        for at, place in enumerate(places):
-            vector, start = vectors[at * width // lanes], at * width % lanes
-            row = vector if width == lanes else shuffled(vector, vector, range(start, start + width))
-            place.store(row, width, dtype.itemsize)
+    _by_count(_out_of_lanes, _numbers(target), source.pointer)
+
+
+def _numbers(x: Array) -> Array:
+    """The real numbers of an entry that is in one piece, in a row."""
+    dtype = real_dtype(x.dtype) if x.dtype.kind == "c" else x.dtype
+    count = math.prod(x.shape) * (1 + (x.dtype.kind == "c"))
+    return Array(x.pointer, (count,), (dtype.itemsize,), dtype, x.lanes, 0, x.lane_stride)
+
+
+def _by_count(move: Callable[[Array, Pointer], None], row: Array, in_lanes: Pointer) -> None:
+    """A few numbers may stay in registers. More go through memory anyway, so their code is shared."""
+    (move if len(row) <= TINY_ELEMENTS else _SUBROUTINES[move])(row, in_lanes)
+
+
+def _into_lanes(row: Array, target: Pointer) -> None:
+    for first, count in _blocks(row):
+        for at, column in enumerate(_columns(row, first, count)):
+            target.moved((first + at) * row.dtype.itemsize * row.lanes).store(column, row.lanes)
+
+
+def _out_of_lanes(row: Array, source: Pointer) -> None:
+    dtype, lanes = _number_dtype(row), row.lanes
+    for first, count in _blocks(row):
+        places = [source.moved((first + at) * dtype.itemsize * lanes) for at in range(count)]
+        _store_columns(row, first, [place.load(row.dtype, lanes).astype(dtype).spread(lanes) for place in places])
+
+
+_SUBROUTINES = {move: subroutine(move) for move in (_into_lanes, _out_of_lanes)}
 
 
 def _has_adjacent_lanes(x: Array) -> bool:
@@ -73,15 +97,15 @@ def _is_in_one_piece(x: Array) -> bool:
 
 
 def _number_dtype(x: Array) -> DType:
-    return np.dtype("uint8") if x.dtype == BOOL else real_dtype(x.dtype) if x.dtype.kind == "c" else x.dtype
+    return np.dtype("uint8") if x.dtype == BOOL else x.dtype
 
 
 def _blocks(x: Array) -> Iterator[tuple[Index, int]]:
     """The numbers of an entry, a power of two at a time."""
-    total = math.prod(x.shape) * (1 + (x.dtype.kind == "c"))
-    count = min(x.lanes, lanes_of_register(x.dtype))
+    total = len(x)
+    count = min(x.lanes, lanes_of_register(x.dtype), _SEGMENT_BYTES // _number_dtype(x).itemsize)
     done = total - total % count
-    for first in loop(0, done, count, unroll=total <= _MOST_UNROLLED_NUMBERS):
+    for first in loop(0, done, count, unroll=total <= TINY_ELEMENTS):
         yield first, count
     while done < total:
         count = 1 << (total - done).bit_length() - 1
@@ -89,13 +113,44 @@ def _blocks(x: Array) -> Iterator[tuple[Index, int]]:
         done += count
 
 
-def _places(x: Array, first: Index, count: int) -> tuple[list[Pointer], int]:
-    """Where the block lies, in parts of so many numbers."""
-    size, stride = _number_dtype(x).itemsize, x.lane_stride
+def _columns(x: Array, first: Index, count: int) -> list[Value]:
+    """A vector for each number of a block."""
+    dtype, lanes, stride = _number_dtype(x), x.lanes, x.lane_stride
+    start, size = x.pointer.moved(first * dtype.itemsize), dtype.itemsize
+    if _is_dense(x, count):
+        return _apart([start.moved(at * lanes * size).load(dtype, lanes, size) for at in range(count)])
+    rows = [start.moved(lane * stride).load(dtype, count, size) for lane in range(lanes)]  # type: ignore[operator]
+    return _squares_transposed([joined(rows[at::count]) for at in range(count)])
+
+
+def _store_columns(x: Array, first: Index, columns: Sequence[Value]) -> None:
+    size, lanes, stride, count = _number_dtype(x).itemsize, x.lanes, x.lane_stride, len(columns)
     start = x.pointer.moved(first * size)
-    if is_fixed([stride]) and stride == count * size:
-        return [start.moved(at * x.lanes * size) for at in range(count)], x.lanes
-    return [start.moved(lane * stride) for lane in range(x.lanes)], count  # type: ignore[operator]
+    if _is_dense(x, count):
+        for at, vector in enumerate(_together(columns)):
+            start.moved(at * lanes * size).store(vector, lanes, size)
+        return
+    vectors = _squares_transposed(columns)
+    for lane in range(lanes):
+        vector, at = vectors[lane % count], lane - lane % count
+        row = vector if count == lanes else shuffled(vector, vector, range(at, at + count))
+        start.moved(lane * stride).store(row, count, size)  # type: ignore[operator]
+
+
+def _is_dense(x: Array, count: int) -> bool:
+    """Whether the blocks of the lanes follow each other."""
+    return is_fixed([x.lane_stride]) and x.lane_stride == count * _number_dtype(x).itemsize
+
+
+def _squares_transposed(vectors: Sequence[Value]) -> list[Value]:
+    """The vectors are the rows of square matrices that lie side by side. Each of those is transposed."""
+    side, lanes = len(vectors), vectors[0].lanes
+    half = side // 2
+    low = [start + at + other for start in range(0, lanes, side) for at in range(half) for other in (0, lanes)]
+    for _ in range(half.bit_length()):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [shuffled(x, y, [lane + by for lane in low]) for x, y in pairs for by in (0, half)]
+    return list(vectors)
 
 
 def _apart(vectors: Sequence[Value]) -> list[Value]:

@@ -181,6 +181,8 @@ def in_place(text: str, dtype: DType, lanes: int, operands: Sequence[Instruction
 
 def alike(*numbers: Any) -> list[Value]:
     """Values of one dtype. A Python number takes that of the others, as in NumPy."""
+    if len(numbers) == 2 and type(x := numbers[0]) is Value and type(y := numbers[1]) is Value and x.dtype is y.dtype:
+        return [x, y]
     dtype = next((x.dtype for x in numbers if type(x) is Value), None)
     if dtype is not None and dtype.kind == "f" and all(type(x) is not Value or x.dtype == dtype for x in numbers):
         return [x if type(x) is Value else constant(x, dtype) for x in numbers]

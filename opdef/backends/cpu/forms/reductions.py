@@ -12,6 +12,7 @@ import numpy as np
 
 from opdef.backends.cpu.codegen import elementary
 from opdef.backends.cpu.codegen.arrays import Array, Index, Variable
+from opdef.backends.cpu.codegen.calls import subroutine
 from opdef.backends.cpu.codegen.control import indices, loop, rarely
 from opdef.backends.cpu.codegen.forms import FormContext, tensor_form
 from opdef.backends.cpu.codegen.numbers import Number, abs2, cast, isfinite, isnan, sqrt, where
@@ -70,14 +71,22 @@ def mean(ctx: FormContext, x: Array, *, axis: Any, **_: object) -> Formula:
     return Formula(lambda a: a / count, reshaped(sums, ctx.out.shape), dtype=x.dtype)
 
 
+def _holds(x: Tensor) -> tuple[Number, Number]:
+    """Whether it holds an infinity, and whether it holds NaN."""
+    return any_element(isinf, x), any_element(isnan, x)
+
+
+_called_holds = subroutine(_holds)
+
+
 def refer_complex_infinities(ctx: FormContext, sums: Array, *factors: Tensor) -> None:
     """Whether a sum of complex products comes out infinite or NaN depends on the order of its steps."""
 
     def has_infinity() -> Number:
-        def holds(test: Callable[[Number], Number]) -> Number:
-            return functools.reduce(operator.or_, (any_element(test, x) for x in factors))
-
-        return holds(isinf) | ~holds(isnan)
+        # The code for a tiny factor is unrolled, and longer than that of the product.
+        found = [_called_holds(stored(x)) if is_tiny(x.shape, x.lanes) else _holds(x) for x in factors]
+        infinity, nan = (functools.reduce(operator.or_, flags) for flags in zip(*found, strict=True))
+        return infinity | ~nan
 
     if sums.dtype.kind == "c":
         ctx.refer(

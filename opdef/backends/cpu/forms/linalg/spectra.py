@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from opdef.backends.cpu.codegen.arrays import Array, Index, Variable
+from opdef.backends.cpu.codegen.calls import subroutine
 from opdef.backends.cpu.codegen.control import indices, loop, rarely
 from opdef.backends.cpu.codegen.forms import FormContext, Limit, form
-from opdef.backends.cpu.codegen.numbers import Number, abs1, cast, conj, isfinite, where
+from opdef.backends.cpu.codegen.numbers import Number, abs1, cast, conj, hypot, is_pair, isfinite, where
 from opdef.backends.cpu.codegen.tensors import Formula, Tensor, any_element, new, reduced, stored
 from opdef.backends.cpu.codegen.values import BOOL
 from opdef.backends.cpu.forms.elementwise import maximum
@@ -30,10 +31,18 @@ _TERMS: dict[str, Any] = {
 }
 
 
+called_hypot = subroutine(hypot)
+"""The checks take dozens of these. Written in place, they would be most of what there is to compile."""
+
+
+def magnitude(x: Number) -> Number:
+    return called_hypot(x.real, x.imag) if is_pair(x) else abs(x)
+
+
 def largest(x: Tensor, axes: tuple[int, ...] | None = None) -> Any:
     """The greatest magnitude, or NaN. Over `axes` it is an array."""
     real = real_dtype(x.dtype)
-    found = reduced(Formula(abs, x, dtype=real), axes or range(len(x.shape)), maximum, 0, real)
+    found = reduced(Formula(magnitude, x, dtype=real), axes or range(len(x.shape)), maximum, 0, real)
     return found if axes else found[(0,) * found.ndim]
 
 
@@ -80,7 +89,7 @@ def _depends_on_a_tie(
         (reach, mixing), visible = vectors(), tolerance * largest(values_grad)
         for i, j in indices([size, size]):
             told_apart = (values[j] - values[i] == 0) & (abs(values_grad[j] - values_grad[i]) > visible)
-            cancelled = abs(mixing(i, j)) < tolerance**2 * reach[0, j]
+            cancelled = magnitude(mixing(i, j)) < tolerance**2 * reach[0, j]
             matters = cancelled | (is_within(i, j, tied) & ((reach[0, j] != 0) | told_apart | any_tie))
             yield matters & is_within(i, j, narrow) & cast(i != j, BOOL)
 
@@ -201,7 +210,9 @@ def check_hermitian(ctx: FormContext, x: Array) -> Array:
 
     def is_something_else() -> Number:
         gap = largest(Formula(lambda a, b: a - conj(b), x, x.T, dtype=x.dtype))
-        mirrored = Formula(lambda a, b: abs(a) - abs(b) if is_complex else a + b, x, x.T, dtype=real_dtype(x.dtype))
+        mirrored = Formula(
+            lambda a, b: magnitude(a) - magnitude(b) if is_complex else a + b, x, x.T, dtype=real_dtype(x.dtype)
+        )
         size = largest(x)
         return (gap > tolerance * size) & (largest(mirrored) < tolerance * gap)
 

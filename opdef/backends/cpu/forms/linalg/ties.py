@@ -8,11 +8,11 @@ from typing import Any
 from opdef.backends.cpu.codegen.arrays import Array, Index, Variable
 from opdef.backends.cpu.codegen.control import indices, loop, rarely
 from opdef.backends.cpu.codegen.forms import FormContext, tensor_form
-from opdef.backends.cpu.codegen.numbers import Number, hypot, larger
+from opdef.backends.cpu.codegen.numbers import Number, larger
 from opdef.backends.cpu.codegen.tensors import Formula, any_element, filled, new, reduced
 from opdef.backends.cpu.codegen.values import BOOL
 from opdef.backends.cpu.forms.elementwise import maximum
-from opdef.backends.cpu.forms.linalg.spectra import largest, pairs
+from opdef.backends.cpu.forms.linalg.spectra import called_hypot, largest, magnitude, pairs
 from opdef.backends.cpu.forms.linalg.steps import any_of
 from opdef.core.dtypes import real_dtype
 from opdef.ops.linalg.spectrum import tie_tolerance
@@ -54,7 +54,7 @@ def _has_close_pair(
     real, count = real_dtype(w.dtype), len(w)
 
     def lengths(x: Array) -> Array:
-        return reduced(Formula(abs, x[:, :count], dtype=real), [0], hypot, 0, real)
+        return reduced(Formula(magnitude, x[:, :count], dtype=real), [0], called_hypot, 0, real)
 
     reach = new([count], real, max(x.lanes for pair in factors for x in pair))
     sizes = [(lengths(v), lengths(grad)) for v, grad in factors]
