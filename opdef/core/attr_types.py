@@ -60,12 +60,13 @@ class HoldsDims:
 
 
 _NO_NAMES: frozenset[str] = frozenset()
+_PLAIN = frozenset([str, int, bool, bytes, type(None)])
 
 
 def dim_names(value: Any) -> frozenset[str]:
     """The names of the symbolic dims anywhere in an attr's value."""
     if isinstance(value, tuple):
-        return _NO_NAMES.union(*map(dim_names, value))
+        return _NO_NAMES if _PLAIN.issuperset(map(type, value)) else _NO_NAMES.union(*map(dim_names, value))
     if isinstance(value, HoldsDims):
         return frozenset(value.dim_names)
     return value.names if isinstance(value, Dim) else _NO_NAMES
@@ -84,9 +85,9 @@ def with_sizes(value: Any, sizes: Mapping[str, DimLike]) -> Any:
 def attr_identity(value: object) -> object:
     """Equal only for values that no kernel can tell apart, which 1 and True are not, nor 0.0 and -0.0."""
     kind = type(value)
-    if kind in (str, int, bool, bytes) or value is None or isinstance(value, np.dtype):
+    if kind in _PLAIN or isinstance(value, np.dtype):
         return kind, value
-    if isinstance(value, float | complex) and kind in (float, complex):
+    if kind in (float, complex) and isinstance(value, float | complex):
         return kind, struct.pack("dd", value.real, value.imag)
     if isinstance(value, tuple) and not hasattr(value, "__dict__"):
         return kind, *map(attr_identity, value)

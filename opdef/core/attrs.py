@@ -91,7 +91,7 @@ class AttrField:
     def parse(self, value: Any, subject: str | None = None) -> Any:
         """The checked, immutable form of `value`."""
         try:
-            return self.adapter.validate_python(_plain(value))
+            return self.adapter.validator.validate_python(_plain(value))
         except pydantic.ValidationError as error:
             reasons = " or ".join(dict.fromkeys(map(_reason, error.errors())))
             raise InvalidArgumentError(f"{subject or f'attr {self.name}'} cannot be {value!r}: {reasons}") from None
@@ -112,7 +112,7 @@ def _reason(detail: Any) -> str:
 
 def _plain(value: Any) -> Any:
     """NumPy's numbers as Python's, and every sequence as a tuple."""
-    if isinstance(value, np.generic | np.ndarray):
+    if isinstance(value, (np.generic, np.ndarray)):
         value = value.tolist()
     return tuple(map(_plain, value)) if type(value) in (list, tuple, range) else value
 

@@ -14,7 +14,7 @@ from opdef.core.inference import infer, promoted_dtype
 from opdef.core.literals import Literal, resolve_literals
 from opdef.core.meta import UNKNOWN, TensorMeta, unify_shapes
 from opdef.core.node import Builder, active_builder, building, current_origin, default_builder
-from opdef.core.open_dims import has_sizes_from_values, open_names
+from opdef.core.open_dims import open_names
 from opdef.core.plain_functions import plain_functions
 from opdef.core.registry import get_op
 from opdef.core.schema import OpSchema
@@ -68,7 +68,7 @@ def apply_op(
     metas = infer(schema, given, attrs)
     if has_literals:
         given = tuple([tuple([_realize(builder, value) for value in group]) for group in given])
-    if has_sizes_from_values(schema) and open_names(metas):
+    if schema.has_sizes_from_values and open_names(metas):
         return builder.emit_open(schema, given, attrs, metas)
     if has_zeros and (shortcut := _without_zeros(builder, schema, given, metas)) is not None:
         return shortcut
@@ -114,7 +114,7 @@ def known_zeros(builder: Builder, meta: TensorMeta) -> operand.Operand:
 def promoted(schema: OpSchema, operands: Slots[operand.Operand]) -> Slots[operand.Operand]:
     """The operands cast to the dtype in which a promoting op computes."""
     dtype = promoted_dtype(schema, operands)
-    if dtype is None:
+    if dtype is None or {value.meta.dtype for group in operands for value in group} == {dtype}:
         return operands
     return tuple(
         tuple([value.astype(dtype) for value in group]) if index in schema.promoted_inputs else group
@@ -153,18 +153,20 @@ def _fits(found: object, inferred: TensorMeta) -> bool:
 
 def bind(schema: OpSchema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Slots[Any], dict[str, Any]]:
     count = len(schema.inputs)
-    if len(args) == count and not kwargs and not schema.has_variadic_input:
-        return tuple([() if value is None else (value,) for value in args]), {}
+    if len(args) == count and not schema.has_variadic_input and kwargs.keys() <= schema.attrs.keys():
+        return tuple([() if value is None else (value,) for value in args]), _as_attrs(
+            schema, dict(kwargs)
+        ) if kwargs else {}
     inputs = dict(enumerate(args[:count]))
     attrs: dict[str, Any] = {}
     if len(args) > count:
-        by_position = [name for name, attr in schema.attrs.items() if not attr.keyword_only]
+        by_position = schema.positional_attrs
         if len(args) > count + len(by_position):
             names = ", ".join([slot.arg for slot in schema.inputs] + by_position)
             raise InvalidArgumentError(f"it takes ({names}) by position, but {len(args)} arguments were given")
         attrs.update(zip(by_position, args[count:], strict=False))
     for name, value in kwargs.items():
-        index = next((i for i, slot in enumerate(schema.inputs) if name in (slot.arg, slot.python_name)), None)
+        index = schema.input_arguments.get(name)
         if name in attrs or index in inputs:
             raise InvalidArgumentError(f"{name} was given twice")
         if name in schema.attrs:
@@ -174,12 +176,17 @@ def bind(schema: OpSchema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tu
         else:
             known = [*schema.attrs, *(slot.arg for slot in schema.inputs)]
             raise InvalidArgumentError(f"there is no attr or input {name!r}{suggestion(name, known)}")
+    attrs = _as_attrs(schema, attrs)
+    return tuple([_values_of(slot, inputs.get(index)) for index, slot in enumerate(schema.inputs)]), attrs
+
+
+def _as_attrs(schema: OpSchema, attrs: dict[str, Any]) -> dict[str, Any]:
     for name, value in attrs.items():
         if schema.attrs[name].takes_sizes:
             value = attrs[name] = _with_computed_sizes(value)
         if isinstance(value, operand.Operand):
             raise InvalidArgumentError(f"attr {name} takes a plain value, not the tensor {value.name!r}")
-    return tuple([_values_of(slot, inputs.get(index)) for index, slot in enumerate(schema.inputs)]), attrs
+    return attrs
 
 
 def _with_computed_sizes(value: Any) -> Any:

@@ -13,7 +13,7 @@ from opdef.core.dtypes import is_differentiable
 from opdef.core.errors import PreconditionNotMetError
 from opdef.core.kernels import Kernel
 from opdef.core.node import Node, metas_of
-from opdef.core.open_dims import as_returned, has_sizes_from_values
+from opdef.core.open_dims import as_returned
 from opdef.core.operand import Operand
 from opdef.core.slots import Slots
 
@@ -27,7 +27,7 @@ def run_checked(
     returned = kernel.function(ctx, *node.schema.pack_inputs(inputs), **node.attrs)
     results = node.schema.unpack_outputs(returned, f"kernel {kernel.name}")
     inferred = metas_of(node.results)
-    if has_sizes_from_values(node.schema):
+    if node.schema.has_sizes_from_values:
         inferred = as_returned(inferred, results)
     for slot, arrays, values in zip(node.schema.outputs, results, inferred, strict=True):
         if len(arrays) != len(values) and (arrays or slot.name in wanted):

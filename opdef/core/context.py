@@ -58,7 +58,6 @@ class KernelContext:
 
     Attributes:
         xp: The array API namespace of the device.
-        device: What `xp`'s creation functions take as `device=`.
         out: The inferred shape and dtype of the first output.
         ties_settled: The node is part of the gradient rule of an op with a `Spectrum`, and need not warn of ties.
     """
@@ -77,8 +76,12 @@ class KernelContext:
         self._attrs, self._optimize = node.attrs, optimize
         self.ties_settled = bool(node.origin and node.origin.ties_settled)
         self.xp = place.xp
-        self.device = place.sample.device
         self.out: TensorMeta = (node.results[0] or node.all_results())[0].meta
+
+    @property
+    def device(self) -> Any:
+        """What `xp`'s creation functions take as `device=`."""
+        return self._place.sample.device
 
     def is_zero(self, slot: str) -> bool:
         """Whether an input is known to hold only zeros, so that the kernel need not read it."""
@@ -96,7 +99,7 @@ class KernelContext:
 
     def dtype_of(self, array: Array) -> DType:
         """The NumPy dtype of an array on the device."""
-        return self._place.meta_of(array).dtype
+        return self._place.dtype_of(array)
 
     def astype(self, array: Array, dtype: DTypeLike) -> Array:
         """`array` in a NumPy dtype; the same array if it has that dtype already."""
@@ -105,7 +108,8 @@ class KernelContext:
 
     def widen(self, array: Array) -> Array:
         """`array` in the dtype in which it is accumulated: float32 for half precision."""
-        return self.astype(array, accumulator_dtype(self.dtype_of(array)))
+        dtype = self.dtype_of(array)
+        return array if (wide := accumulator_dtype(dtype)) is dtype else self.astype(array, wide)
 
     def in_double(self, array: Array) -> Array:
         """A floating or complex `array` in double precision, or as `widen` gives it on a device that has none."""

@@ -68,9 +68,12 @@ class Device:
         sample = self.sample
         return isinstance(value, type(sample)) and value.device == sample.device
 
-    def meta_of(self, array: Array) -> TensorMeta:
+    def dtype_of(self, array: Array) -> DType:
         dtype = self._numpy_dtypes.get(array.dtype)
-        return TensorMeta(tuple(array.shape), as_dtype(array.dtype) if dtype is None else dtype)
+        return as_dtype(array.dtype) if dtype is None else dtype
+
+    def meta_of(self, array: Array) -> TensorMeta:
+        return TensorMeta(tuple(array.shape), self.dtype_of(array))
 
     def synchronize(self) -> None:
         """Wait for work that the device does in the background, by reading a value back from it."""

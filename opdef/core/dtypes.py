@@ -90,7 +90,7 @@ def complex_dtype(dtype: DType) -> DType:
 
 
 def accumulator_dtype(dtype: DType) -> DType:
-    return float32 if dtype in HALF else dtype
+    return float32 if dtype.itemsize == 2 and dtype in HALF else dtype
 
 
 def epsilon(dtype: DType) -> float:
@@ -98,6 +98,7 @@ def epsilon(dtype: DType) -> float:
 
 
 @functools.cache
+@functools.lru_cache(1024, typed=True)
 def common_dtype(*dtypes: DType) -> DType:
     """NumPy's promotion. bfloat16 stays only beside what it holds exactly, else it is float32."""
     if bfloat16 not in dtypes:

@@ -10,8 +10,8 @@ from opdef.core import attr_types, limits
 from opdef.core.dims import Dim, DimLike, is_symbol, symbol
 from opdef.core.dtypes import NAMES, DType, as_dtype, format_dtypes
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
-from opdef.core.meta import UNKNOWN, Shape, TensorMeta, as_shape, format_shape
-from opdef.core.open_dims import check_sizes_can_be_read, has_sizes_from_values, with_sizes, with_unknowns_open
+from opdef.core.meta import UNKNOWN, Shape, TensorMeta, as_shape, format_shape, is_concrete
+from opdef.core.open_dims import check_sizes_can_be_read, with_sizes, with_unknowns_open
 from opdef.core.patterns import OPEN, Bindings
 from opdef.core.schema import OpSchema
 from opdef.core.slots import DTypeRule, Output, Slots
@@ -46,7 +46,7 @@ def infer(schema: OpSchema, inputs: Slots[Described], attrs: Mapping[str, Any]) 
         body.check(schema, checked_inputs(schema, inputs), attrs)
     if schema.infer is None:
         return metas
-    if has_sizes_from_values(schema):
+    if schema.has_sizes_from_values:
         return _by_function_with_open_dims(schema, metas, attrs)
     return _by_function(schema, metas, attrs)
 
@@ -71,7 +71,7 @@ def _by_function(schema: OpSchema, inputs: Slots[TensorMeta], attrs: Mapping[str
     if isinstance(result, TensorMeta) and (len(schema.outputs) > 1 or schema.outputs[0].variadic):
         raise InvalidArgumentError("the InferShape function returned one TensorMeta where several are declared")
     outputs = schema.unpack_outputs(result, "the InferShape function")
-    return tuple(tuple(map(_checked, group)) for group in outputs)
+    return tuple([tuple(map(_checked, group)) for group in outputs])
 
 
 def promoted_dtype(schema: OpSchema, inputs: Slots[Described]) -> DType | None:
@@ -97,7 +97,7 @@ def _by_declaration(schema: OpSchema, inputs: Slots[Described]) -> Slots[TensorM
     if schema.infer is not None:
         return metas
     outputs = tuple([(_from_pattern(schema, slot, bindings, metas),) for slot in schema.outputs])
-    return check_sizes_can_be_read(outputs) if has_sizes_from_values(schema) else outputs
+    return check_sizes_can_be_read(outputs) if schema.has_sizes_from_values else outputs
 
 
 def _label(value: Described) -> str:
@@ -186,7 +186,7 @@ def _checked(meta: object) -> TensorMeta:
 
 def _manageable(shape: Any) -> Shape:
     """A dim that has grown large along a chain of ops gets a name of its own, so that no program is too deep."""
-    if isinstance(shape, tuple | list):
+    if isinstance(shape, (tuple, list)) and not is_concrete(shape):
         shape = [UNKNOWN if isinstance(dim, Dim) and _is_unwieldy(dim) else dim for dim in shape]
     return as_shape(shape)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from opdef.core.devices import HOST, Device
 from opdef.core.dtypes import NAMES, DType, format_dtypes
@@ -17,7 +17,7 @@ from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     function: Callable[..., Any]
     backend: str
@@ -30,7 +30,7 @@ class Kernel:
             raise PreconditionNotMetError(f"the strided kernel {self.name} cannot run while use_stride_kernel is off")
         return self.function(ctx, *inputs, **attrs)
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
@@ -38,9 +38,14 @@ class Kernel:
     def is_builtin(self) -> bool:
         return is_builtin(self.function)
 
-    @property
+    @functools.cached_property
     def is_view(self) -> bool:
         return self.layout == "strided"
+
+    @functools.cached_property
+    def dtype_set(self) -> frozenset[DType]:
+        """Comparing two dtypes takes NumPy far longer than hashing one."""
+        return frozenset(self.dtypes)
 
     @property
     def key(self) -> str:
@@ -52,20 +57,15 @@ class Kernel:
     def rivals(self, other: Kernel) -> bool:
         """Whether some call would fit both, with neither the more specific. Tuned kernels take turns."""
         same_key = self.backend == other.backend and self.specificity() == other.specificity()
-        return same_key and self.when is None and not set(self.dtypes).isdisjoint(other.dtypes)
+        return same_key and self.when is None and not self.dtype_set.isdisjoint(other.dtypes)
 
     def supersedes(self, other: Kernel) -> bool:
-        same_key = (self.backend, self.layout, set(self.dtypes)) == (
-            other.backend,
-            other.layout,
-            set(other.dtypes),
-        )
+        same_key = (self.backend, self.layout, self.dtype_set) == (other.backend, other.layout, other.dtype_set)
         redefines = qualified_name(self.function) == qualified_name(other.function)
         return same_key and (other.when is None if self.when is None else other.when is not None and redefines)
 
 
-@dataclass(frozen=True)
-class KernelRequest:
+class KernelRequest(NamedTuple):
     """One node in need of a kernel. Its inputs have been promoted, and its shapes are concrete."""
 
     schema: OpSchema
@@ -80,20 +80,22 @@ class KernelRequest:
 
     def find(self, device: Device, tuned: bool) -> Kernel | None:
         """The most specific kernel that runs on `device`; of equals, the latest registered."""
+        if not self.schema.kernels:
+            return None
         if device is not HOST:
             read = [group for slot, group in zip(self.schema.inputs, self.inputs, strict=True) if not slot.shape_only]
-            if any(meta.dtype not in device.native_dtypes for group in (*read, *self.outputs) for meta in group):
+            if not {meta.dtype for group in (*read, *self.outputs) for meta in group} <= device.native_dtypes.keys():
                 return None
         dtype, views = self.dtype, current_flags().use_stride_kernel
         fitting = [
             kernel
             for kernel in reversed(self.schema.kernels)
             if kernel.backend in (device.name, "any")
-            and dtype in kernel.dtypes
+            and dtype in kernel.dtype_set
             and (views or not kernel.is_view)
             and (not kernel.when or (tuned and kernel.when(*self.schema.pack_inputs(self.inputs), **self.attrs)))
         ]
-        return max(fitting, key=Kernel.specificity, default=None)
+        return fitting[0] if len(fitting) == 1 else max(fitting, key=Kernel.specificity, default=None)
 
     def missing(self, device: Device, reason: str = "") -> UnimplementedError:
         layout = "any" if current_flags().use_stride_kernel else "any (use_stride_kernel is off)"

@@ -5,6 +5,7 @@ It comes from the op's axis rule, else from its `Axis` attrs, else from its `...
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -14,7 +15,6 @@ from opdef.core.context import as_opdef_error
 from opdef.core.errors import InvalidArgumentError, suggestion
 from opdef.core.meta import TensorMeta, broadcast_shapes, unify_shapes
 from opdef.core.node import Node, metas_of
-from opdef.core.open_dims import has_sizes_from_values
 from opdef.core.patterns import Pattern
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slot
@@ -124,6 +124,7 @@ def is_batched(schema: OpSchema) -> bool:
     return all(slot.pattern and slot.pattern.is_batched for slot in schema.outputs)
 
 
+@functools.lru_cache(1024)
 def is_elementwise(schema: OpSchema) -> bool:
     slots = (*schema.inputs, *schema.outputs)
     return all(slot.pattern and slot.pattern.tokens == ("...",) for slot in slots) and not axis_attrs(schema)
@@ -144,7 +145,7 @@ def _statement(node: Node) -> Labels | None:
     if not node.is_pure:
         return None
     if not schema.axis_rule:
-        if has_sizes_from_values(schema):
+        if schema.has_sizes_from_values:
             return None
         # A body was traced for the shapes of its inputs, and may mix what lies along any of their dims.
         if any(value.ndim for graph in node.bodies().values() for value in graph.inputs):

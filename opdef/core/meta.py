@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from opdef.core.dim_parser import as_dim
-from opdef.core.dims import DimLike, bounds, broadcast_dims, product, provably_differ, substitute
+from opdef.core.dims import DimLike, bounds, broadcast_dims, provably_differ, substitute
 from opdef.core.dtypes import NAMES, DType
 from opdef.core.errors import InvalidArgumentError, ResourceExhaustedError
 from opdef.core.limits import MAX_RANK, MAX_SIZE
@@ -17,6 +18,7 @@ from opdef.core.limits import MAX_RANK, MAX_SIZE
 Shape: TypeAlias = tuple[DimLike, ...]
 UNKNOWN = -1
 """A dim that gets a fresh name when it enters a program."""
+_INT = frozenset([int])
 
 
 class TensorMeta(NamedTuple):
@@ -31,7 +33,7 @@ class TensorMeta(NamedTuple):
 
     @property
     def size(self) -> Any:
-        return product(self.shape)
+        return math.prod(self.shape)
 
     def __str__(self) -> str:
         return f"{NAMES.get(self.dtype, self.dtype)}{format_shape(self.shape)}"
@@ -39,6 +41,8 @@ class TensorMeta(NamedTuple):
 
 def as_shape(dims: object) -> Shape:
     """A shape from a sequence of ints, Dims, their text, and -1 or None for an unknown size."""
+    if type(dims) is tuple and _is_plain(dims):
+        return dims
     if not isinstance(dims, list | tuple) and not (isinstance(dims, np.ndarray) and dims.ndim):
         raise InvalidArgumentError(f"a shape is a list of dims such as ['B', 3], not {dims!r}")
     if len(dims) > MAX_RANK:
@@ -52,16 +56,20 @@ def as_shape(dims: object) -> Shape:
     return shape
 
 
+def _is_plain(shape: Shape) -> bool:
+    return len(shape) <= MAX_RANK and is_concrete(shape) and (not shape or 0 <= min(shape) <= max(shape) <= MAX_SIZE)  # type: ignore[type-var, operator]
+
+
 def format_shape(shape: Iterable[object]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
-def is_concrete(shape: Shape) -> bool:
-    return all(type(dim) is int for dim in shape)
+def is_concrete(shape: Iterable[DimLike]) -> bool:
+    return _INT.issuperset(map(type, shape))
 
 
 def substitute_shape(shape: Shape, sizes: Mapping[str, DimLike]) -> Shape:
-    return tuple(substitute(dim, sizes) for dim in shape)
+    return tuple([dim if type(dim) is int else substitute(dim, sizes) for dim in shape])
 
 
 def unify_dims(a: DimLike, b: DimLike) -> DimLike | None:
@@ -73,6 +81,8 @@ def unify_dims(a: DimLike, b: DimLike) -> DimLike | None:
 
 def unify_shapes(a: Shape, b: Shape) -> Shape | None:
     """The more telling of two shapes that must be equal, or None if they cannot be."""
+    if a == b:
+        return a
     if len(a) != len(b):
         return None
     unified = tuple(dim for dim in map(unify_dims, a, b) if dim is not None)
@@ -105,7 +115,9 @@ def normalize_axes(axes: int | Sequence[int] | None, ndim: int, attr: str = "axi
     """Non-negative, distinct axes; None means all of them."""
     if axes is None:
         return tuple(range(ndim))
-    normal = tuple(normalize_axis(axis, ndim, attr) for axis in ([axes] if isinstance(axes, int) else axes))
+    if isinstance(axes, int):
+        return (normalize_axis(axes, ndim, attr),)
+    normal = tuple([normalize_axis(axis, ndim, attr) for axis in axes])
     if len(set(normal)) < len(normal):
         raise InvalidArgumentError(f"{attr} {format_shape(normal)} names a dim twice")
     return normal

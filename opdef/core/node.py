@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _serials = itertools.count()
 # Counted over the process, so that a body's own dims are never taken for those of what surrounds it.
 _open_dims = itertools.count()
+_meta_of, _serial_of = operator.attrgetter("meta"), operator.attrgetter("serial")
 
 
 class Node:
@@ -46,23 +48,26 @@ class Node:
     @property
     def is_pure(self) -> bool:
         """Whether its results follow from its operands alone. If not, it is never merged, folded, repeated or split."""
-        return self.schema.traits.pure and all(graph.is_pure for graph in self.bodies().values())
+        schema = self.schema
+        return schema.traits.pure and (not schema.bodies or all(graph.is_pure for graph in self.bodies().values()))
 
     def bodies(self) -> dict[str, Graph]:
+        if not self.schema.bodies:
+            return {}
         return {slot.name: self.attrs[slot.name] for _, slot in self.schema.bodies if slot.name in self.attrs}
 
     def all_operands(self) -> list[Operand]:
-        return [value for group in self.operands for value in group]
+        return [*sum(self.operands, ())]
 
     def read_operands(self) -> list[Operand]:
         """The operands whose values matter, not only their shapes."""
         if not self.schema.has_shape_only_input:
-            return [value for group in self.operands for value in group]
+            return [*sum(self.operands, ())]
         slots = zip(self.schema.inputs, self.operands, strict=True)
         return [value for slot, group in slots if not slot.shape_only for value in group]
 
     def all_results(self) -> list[Operand]:
-        return [value for group in self.results for value in group]
+        return [*sum(self.results, ())]
 
 
 def next_serial() -> int:
@@ -79,7 +84,7 @@ def ancestors(values: Iterable[Operand], follow: Callable[[Node], Iterable[Opera
         if node is not None and node not in found:
             found.add(node)
             pending.extend(follow(node))
-    return sorted(found, key=lambda node: node.serial)
+    return sorted(found, key=_serial_of)
 
 
 def updates_behind(values: Iterable[Operand]) -> dict[Operand, Operand]:
@@ -97,7 +102,7 @@ def updates_behind(values: Iterable[Operand]) -> dict[Operand, Operand]:
 
 
 def metas_of(values: Slots[Any]) -> Slots[TensorMeta]:
-    return tuple([tuple([value.meta for value in group]) for group in values])
+    return tuple([tuple(map(_meta_of, group)) for group in values])
 
 
 class Builder(abc.ABC):
@@ -108,6 +113,10 @@ class Builder(abc.ABC):
     """What to do when one of its operands meets another builder's."""
     captures = False
     """Whether it takes other builders' operands too, through `adopt`."""
+    stand_ins: Mapping[str, int] = {}
+    """For each dim that a plan leaves open, the size that the plan is made with."""
+    updates: Mapping[str, Operand] = {}
+    """For a plan, the new value of each parameter that its run changes."""
 
     def __init__(self) -> None:
         self.dim_sources: dict[str, Operand] = {}

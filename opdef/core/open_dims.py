@@ -19,13 +19,6 @@ LEFT_UNKNOWN = (
 )
 
 
-def has_sizes_from_values(schema: OpSchema) -> bool:
-    for slot in schema.outputs:  # noqa: SIM110  (asked of every call, and three times as fast as `any`)
-        if slot.from_values:
-            return True
-    return False
-
-
 def open_names(metas: Slots[TensorMeta]) -> list[str]:
     return sorted(name for name in _names(meta for group in metas for meta in group) if name.startswith(OPEN))
 

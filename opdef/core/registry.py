@@ -34,7 +34,7 @@ def qualified_name(definition: Any) -> str:
 
 
 def is_builtin(definition: Any) -> bool:
-    return qualified_name(definition).startswith("opdef.")
+    return f"{definition.__module__}.".startswith("opdef.")
 
 
 def check_may_replace(old: Any, new: Any, what: str, replace: bool) -> None:

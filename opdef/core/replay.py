@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from opdef.core.attr_types import dim_names
 from opdef.core.call import apply_op
 from opdef.core.context import as_opdef_error
 from opdef.core.dims import DimLike, is_symbol
 from opdef.core.errors import InvalidArgumentError, OpdefError, PreconditionNotMetError
-from opdef.core.node import Builder, Node, building, imposed_origin
+from opdef.core.meta import is_concrete
+from opdef.core.node import Builder, Node, building, imposed_origin, metas_of
 from opdef.core.operand import Operand
+from opdef.core.registry import is_builtin
 from opdef.core.slots import Slots
 
 
 class Replay:
-    """Calls each node's op anew, so shapes are inferred again. A subclass changes one step of that.
+    """Calls each node's op anew, so shapes follow the new operands. A subclass changes one step of that.
 
     Attributes:
         values: What stands for each old value.
@@ -40,9 +43,9 @@ class Replay:
         return [self.value_of(value) for value in outputs]
 
     def value_of(self, old: Operand) -> Operand:
-        if old not in self.values:
-            self.values[old] = self.leaf(old)
-        return self.values[old]
+        if (new := self.values.get(old)) is None:
+            new = self.values[old] = self.leaf(old)
+        return new
 
     def add(self, node: Node) -> None:
         operands = tuple([tuple(map(self.value_of, group)) for group in node.operands])
@@ -68,7 +71,23 @@ class Replay:
         return self.builder.constant(array)
 
     def apply(self, node: Node, operands: Slots[Operand], attrs: dict[str, Any]) -> Slots[Operand]:
+        if self._is_same_call(node, operands, attrs):
+            return self.builder.emit(node.schema, operands, attrs, metas_of(node.results))
         return apply_op(node.schema, operands, attrs)
+
+    def _is_same_call(self, node: Node, operands: Slots[Operand], attrs: dict[str, Any]) -> bool:
+        """Whether checking and inferring it again could only give the node's own results."""
+        schema = node.schema
+        if not schema.has_one_result or schema.bodies or schema.has_sizes_from_values:
+            return False
+        for olds, news in zip(node.operands, operands, strict=True):
+            for old, new in zip(olds, news, strict=True):
+                if new.meta != old.meta or new.known_zero or new.builder is not self.builder:
+                    return False
+        for name, value in attrs.items():
+            if value is not node.attrs[name]:
+                return False
+        return is_concrete(node.results[0][0].meta.shape) and is_builtin(schema.declared_by)
 
     def adopt(self, old: Operand, new: Operand) -> None:
         # One result of a node may be among the inputs, while another is needed.
@@ -80,6 +99,8 @@ class Replay:
                     self.sizes.setdefault(str(before), after)
 
     def _sized_attrs(self, node: Node) -> dict[str, Any]:
+        if not dim_names(tuple(node.attrs.values())):
+            return dict(node.attrs)
         attrs = {name: attr.sized(node.attrs[name], self.sizes) for name, attr in node.schema.attrs.items()}
         for name, graph in node.bodies().items():
             try:

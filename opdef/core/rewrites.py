@@ -33,17 +33,25 @@ class PlannedOp:
     def __init__(self, node: Node, plan: Surroundings) -> None:
         self._node = node
         self._plan = plan
+        # Nearly every rule reads these, and `__getattr__` is slow.
+        if node.schema.has_plain_inputs:
+            for slot, (value,) in zip(node.schema.inputs, node.operands, strict=True):
+                if slot.python_name not in _PLANNED_OP_NAMES:
+                    setattr(self, slot.python_name, value)
 
     @property
     def attrs(self) -> Mapping[str, Any]:
         return self._node.attrs
 
     def __getattr__(self, name: str) -> Any:
+        setattr(self, name, found := self._named(name))
+        return found
+
+    def _named(self, name: str) -> Any:
         node = self._node
         for index, body in node.schema.bodies:
             if body.python_name == name:
-                setattr(self, name, closure := body.closure(node.attrs, node.operands[index]))
-                return closure
+                return body.closure(node.attrs, node.operands[index])
         if name in node.attrs:
             return node.attrs[name]
         for output, group in zip(node.schema.outputs, node.results, strict=True):
@@ -77,6 +85,9 @@ class PlannedOp:
         if node is None or not _matches(node, op) or (unshared and self._plan.readers.get(value) != 1):
             return None
         return PlannedOp(node, self._plan)
+
+
+_PLANNED_OP_NAMES = frozenset(dir(PlannedOp))
 
 
 def _matches(node: Node, op: OpReference) -> bool:

@@ -122,12 +122,26 @@ class OpSchema:
         return tuple((index, cast("Body", slot)) for index, slot in enumerate(self.inputs) if slot.is_body)
 
     @functools.cached_property
+    def input_arguments(self) -> dict[str, int]:
+        """The index of each input, by the names that a call may give it."""
+        slots = reversed(list(enumerate(self.inputs)))
+        return {name: index for index, slot in slots for name in (slot.arg, slot.python_name)}
+
+    @functools.cached_property
+    def positional_attrs(self) -> list[str]:
+        return [name for name, attr in self.attrs.items() if not attr.keyword_only]
+
+    @functools.cached_property
     def has_variadic_input(self) -> bool:
         return any(slot.variadic for slot in self.inputs)
 
     @functools.cached_property
     def has_shape_only_input(self) -> bool:
         return any(slot.shape_only for slot in self.inputs)
+
+    @functools.cached_property
+    def has_sizes_from_values(self) -> bool:
+        return any(slot.from_values for slot in self.outputs)
 
     @functools.cached_property
     def has_plain_inputs(self) -> bool:
@@ -177,7 +191,7 @@ class OpSchema:
 
     def parse_attrs(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every attr in declared order: checked if given, else its default."""
-        bodies = {slot.name: given[slot.name] for _, slot in self.bodies if slot.name in given}
+        bodies = {slot.name: given[slot.name] for _, slot in self.bodies if slot.name in given} if self.bodies else {}
         for name in given:
             if name not in self.attrs and name not in bodies:
                 hint = suggestion(name, self.attrs) if self.attrs else "; it has none"
@@ -191,10 +205,14 @@ class OpSchema:
 
     def pack_inputs(self, values: Slots[Any]) -> list[Any]:
         """The positional arguments of a kernel, composite or InferShape function."""
+        if self.has_plain_inputs and all(values):
+            return [value for (value,) in values]
         return [slot.pack(group) for slot, group in zip(self.inputs, values, strict=True)]
 
     def unpack_outputs(self, result: Any, source: str) -> Slots[Any]:
         """What a kernel, composite or InferShape function returned, slot by slot."""
+        if self.has_one_result and result is not None:
+            return ((result,),)
         if len(self.outputs) == 1:
             result = (result,)
         elif not isinstance(result, tuple | list) or len(result) != len(self.outputs):

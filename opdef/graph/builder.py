@@ -17,7 +17,7 @@ from opdef.core.errors import InvalidArgumentError, NotFoundError
 from opdef.core.limits import check_op_count
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.node import Builder, Node, current_origin
-from opdef.core.open_dims import has_sizes_from_values, open_names, with_sizes
+from opdef.core.open_dims import open_names, with_sizes
 from opdef.core.operand import Operand
 from opdef.core.origin import Origin
 from opdef.core.schema import OpSchema
@@ -78,7 +78,7 @@ class ProgramBuilder(Builder):
             for target in operands[index]:
                 if self.vars[target.name].kind != "parameter":
                     raise InvalidArgumentError(f"{slot.name} updates {target.name!r}, which is not a parameter")
-        if has_sizes_from_values(schema):
+        if schema.has_sizes_from_values:
             taken = names_in(dim for group in metas for meta in group for dim in meta.shape)
             metas = with_sizes(metas, {name: self._fresh_dim(taken) for name in open_names(metas)})
         op = Operator(schema, operands, MappingProxyType(attrs) if attrs else _NO_ATTRS, origin or current_origin())

@@ -25,30 +25,37 @@ class BodyPlan:
     """A graph whose sizes are all known, planned as a program is."""
 
     def __init__(self, graph: Graph, place: Device, optimize: bool, runs: int = 0) -> None:
-        program, flags = program_of(graph), current_flags()
-        self._inputs = [(name, program.var(name).meta) for name in program.feed_names]
-        signature = tuple((name, meta.shape, _home(meta, place)) for name, meta in self._inputs)
-        fetches = tuple(program.fetch_names)
-        self._cached = CachedPlan(PlanFamily(), program, fetches, signature, place, optimize, False)
-        self._cached.runs = runs
-        self._place, self._scope = place, Scope()
+        self._graph, self._place, self._optimize, self._runs = graph, place, optimize, runs
+        self._cached: CachedPlan | None = None
+        self._scope, flags = Scope(), current_flags()
         self._limit, self._check_nan_inf = flags.memory_limit or np.inf, flags.check_nan_inf
+
+    def _cached_plan(self) -> CachedPlan:
+        """It is made on demand, since some bodies never run."""
+        if self._cached is None:
+            program = program_of(self._graph)
+            self._inputs = [(name, program.var(name).meta) for name in program.feed_names]
+            signature = tuple((name, meta.shape, _home(meta, self._place)) for name, meta in self._inputs)
+            fetches = tuple(program.fetch_names)
+            cached = CachedPlan(PlanFamily(), program, fetches, signature, self._place, self._optimize, False)
+            cached.runs, self._cached = self._runs, cached
+        return self._cached
 
     @property
     def plan(self) -> Plan:
-        return self._cached.for_next_run({}, self._limit)
+        return self._cached_plan().for_next_run({}, self._limit)
 
     @property
     def peak_bytes(self) -> int:
         return self.plan.peak_bytes
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        plan = self.plan
         feeds = {
             name: self._checked(name, meta, array) for (name, meta), array in zip(self._inputs, arrays, strict=True)
         }
-        plan = self.plan
         # The loop may end at any step, so only the steps so far count.
-        self._cached.runs += 1 / RUNS_AHEAD_PER_RUN
+        self._cached_plan().runs += 1 / RUNS_AHEAD_PER_RUN
         return plan.run(feeds, self._scope, self._check_nan_inf)
 
     def __str__(self) -> str:

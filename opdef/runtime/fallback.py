@@ -22,7 +22,11 @@ def with_host_fallback(kernel: Kernel, device: Device) -> Kernel:
     """The kernel as `device` runs it. No library says beforehand what it lacks, and that may depend on the values."""
     if device is HOST or kernel.backend != "any" or not current_flags().host_fallback:
         return kernel
+    return _guarded(kernel, device)
 
+
+@functools.lru_cache(1024)
+def _guarded(kernel: Kernel, device: Device) -> Kernel:
     @functools.wraps(kernel.function)
     def run(ctx: KernelContext, /, *inputs: Any, **attrs: Any) -> Any:
         try:
@@ -43,7 +47,7 @@ def with_host_fallback(kernel: Kernel, device: Device) -> Kernel:
 
 def _on_host(ctx: KernelContext) -> KernelContext:
     twin = copy.copy(ctx)
-    twin._place, twin.xp, twin.device = HOST, HOST.xp, HOST.sample.device
+    twin._place, twin.xp = HOST, HOST.xp
     return twin
 
 

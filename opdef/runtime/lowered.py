@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from opdef.core.attr_types import with_sizes
+from opdef.core.attr_types import attr_identity, with_sizes
 from opdef.core.call import promoted
 from opdef.core.context import as_opdef_error
 from opdef.core.cuts import LeadingCut
@@ -47,18 +47,26 @@ class Leaf(Operand):
 class LoweredNode(Node):
     """`owner` is the program's operator, of which the node may be only a part. Selection sets the rest."""
 
-    __slots__ = ("_read", "device", "kernel", "optimize", "owner", "why_not_compiled")
+    __slots__ = ("_kind", "_read", "device", "kernel", "optimize", "owner", "why_not_compiled")
     device: Device
     kernel: Kernel
     owner: Node
 
     def __init__(self, schema: OpSchema, operands: Slots[Operand], attrs: Mapping[str, Any], owner: Node) -> None:
-        super().__init__(schema, operands, attrs, owner.origin)
+        Node.__init__(self, schema, operands, attrs, owner.origin)
         self.owner = owner
         self.optimize = True
         """How its bodies are planned."""
         self.why_not_compiled = ""
-        self._read = super().read_operands()
+        self._kind: object = None
+        self._read = Node.read_operands(self)
+
+    @property
+    def kind(self) -> object:
+        """Equal for nodes that do the same to their operands."""
+        if self._kind is None:
+            self._kind = (self.schema, *self.attrs, *map(attr_identity, self.attrs.values()))
+        return self._kind
 
     def read_operands(self) -> list[Operand]:
         return self._read
@@ -66,11 +74,11 @@ class LoweredNode(Node):
     def replace_operands(self, replaced: Mapping[Operand, Operand]) -> None:
         if self.schema.has_shape_only_input or not replaced.keys().isdisjoint(self._read):
             self.operands = tuple([tuple([replaced.get(x, x) for x in group]) for group in self.operands])
-            self._read = super().read_operands()
+            self._read = Node.read_operands(self)
 
     def request(self) -> KernelRequest:
         metas = metas_of(self.operands), metas_of(self.results)
-        if self.schema.kernels and (sizes := getattr(self.all_results()[0].builder, "stand_ins", None)):
+        if self.schema.kernels and (sizes := self.all_results()[0].builder.stand_ins):
             metas = with_sizes(metas, sizes)
         return KernelRequest(self.schema, *metas, self.attrs)
 
@@ -89,13 +97,10 @@ class LoweredGraph(Builder):
         self.nodes: list[LoweredNode] = []
         self.fetches: list[Operand] = []
         self.updates: dict[str, Operand] = {}
-        """The new value of each parameter that the run changes."""
         self.group_bytes = math.inf
         """Nodes are not merged into a group that needs more than this in memory at once."""
         self.why_not_compiled = ""
         """If the reason is one for all the nodes."""
-        self.stand_ins: Mapping[str, int] = {}
-        """For each open dim, the size that the plan is made with."""
         self.open_metas: dict[Operand, TensorMeta] = {}
         self.open_attrs: dict[Node, Mapping[str, Any]] = {}
         self.calls_to_check: list[Any] = []
@@ -108,7 +113,7 @@ class LoweredGraph(Builder):
 
     def readers(self) -> Counter[Operand]:
         """How many times each value is read or returned. Every result is listed, also at 0."""
-        counts = Counter({value: 0 for node in self.nodes for value in node.all_results()})
+        counts = Counter({value: 0 for node in self.nodes for group in node.results for value in group})
         counts.update(self.roots())
         counts.update([value for node in self.nodes for value in node.read_operands()])
         return counts
@@ -117,7 +122,8 @@ class LoweredGraph(Builder):
         needed = {value.producer for value in self.roots()}
         for node in reversed(self.nodes):
             if node in needed:
-                needed.update([value.producer for value in node.read_operands()])
+                for value in node.read_operands():
+                    needed.add(value.producer)
         self.nodes = [node for node in self.nodes if node in needed]
 
     def transform(self, rule: Rule) -> bool:
@@ -156,7 +162,10 @@ class LoweredGraph(Builder):
         self, schema: OpSchema, operands: Slots[Operand], attrs: Mapping[str, Any], metas: Slots[TensorMeta]
     ) -> LoweredNode:
         node = LoweredNode(schema, operands, attrs, self.owner)
-        node.results = tuple([tuple([self._result(meta, node) for meta in group]) for group in metas])
+        if schema.has_one_result:
+            node.results = ((self._result(metas[0][0], node),),)
+        else:
+            node.results = tuple([tuple([self._result(meta, node) for meta in group]) for group in metas])
         self.nodes.append(node)
         return node
 
@@ -180,14 +189,14 @@ class LoweredGraph(Builder):
 
 
 def inherit_name(new: Operand, old: Operand) -> Operand:
-    if new.name.startswith(UNNAMED) and not (isinstance(new, Leaf) and isinstance(new.source, Variable)):
+    if new._name.startswith(UNNAMED) and not (isinstance(new, Leaf) and isinstance(new.source, Variable)):
         new._name = old.name
     return new
 
 
 def size_in_bytes(value: Operand) -> int:
     size: int = math.prod(value.meta.shape) * value.meta.dtype.itemsize
-    return size if type(size) is int else substitute(size, getattr(value.builder, "stand_ins", {}))  # type: ignore[return-value]
+    return size if type(size) is int else substitute(size, value.builder.stand_ins)  # type: ignore[return-value]
 
 
 class GroupKernel(abc.ABC):

@@ -21,7 +21,7 @@ from opdef.graph.program import Program, builder_for
 from opdef.graph.variable import Variable
 from opdef.runtime.feeds import FeedSignature, bind_dims
 from opdef.runtime.lowered import UNKNOWN_DIM, Leaf, LoweredGraph, inherit_name
-from opdef.runtime.open_sizes import calls_to_check
+from opdef.runtime.open_sizes import calls_to_check, has_open_dims
 from opdef.runtime.parts import Part
 
 
@@ -102,6 +102,8 @@ class _Lowering(Replay):
 
     def apply(self, node: Node, operands: Slots[Operand], attrs: dict[str, Any]) -> Slots[Operand]:
         self.graph.owner = node
+        if self._is_same_call(node, operands, attrs) and not has_open_dims(node):
+            return self.graph.emit(node.schema, operands, attrs, metas_of(node.results))
         # Most nodes of a long program repeat an earlier one's op and shapes, and need no inference of their own.
         plain = not attrs and not any(value.known_zero for group in operands for value in group)
         key = (node.schema, metas_of(operands)) if plain else None

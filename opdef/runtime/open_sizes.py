@@ -43,8 +43,8 @@ class _Call(NamedTuple):
 
 
 def has_open_dims(node: Node) -> bool:
-    shapes = (value.shape for value in (*node.all_operands(), *node.all_results()))
-    return not all(map(is_concrete, shapes)) or bool(dim_names(tuple(node.attrs.values())))
+    dims = [dim for value in sum(node.operands + node.results, ()) for dim in value.meta.shape]
+    return not is_concrete(dims) or bool(node.attrs and dim_names(tuple(node.attrs.values())))
 
 
 def calls_to_check(nodes: list[LoweredNode]) -> list[_Call]:

@@ -9,7 +9,7 @@ from opdef.core.attr_types import dim_names
 from opdef.core.dims import names_in
 from opdef.core.inference import infer
 from opdef.core.node import Node, ancestors, updates_behind
-from opdef.core.open_dims import has_sizes_from_values, open_names
+from opdef.core.open_dims import open_names
 from opdef.core.operand import Operand
 from opdef.graph.program import Program, builder_for
 from opdef.graph.variable import Variable
@@ -33,7 +33,7 @@ class Part(NamedTuple):
 def cut_into_parts(program: Program, fetches: Sequence[Variable]) -> list[Part]:
     """No parts, if the feeds alone decide every size."""
     builder = builder_for(program)
-    if not any(map(has_sizes_from_values, {op.schema for op in builder.ops})):
+    if not any(schema.has_sizes_from_values for schema in {op.schema for op in builder.ops}):
         return []
     ops = ancestors(fetches, builder.dependencies)
     cuts = set(filter(_tells_sizes, ops))
@@ -59,7 +59,7 @@ def cut_into_parts(program: Program, fetches: Sequence[Variable]) -> list[Part]:
 
 
 def _tells_sizes(op: Node) -> bool:
-    return has_sizes_from_values(op.schema) and bool(open_names(infer(op.schema, op.operands, op.attrs)))
+    return op.schema.has_sizes_from_values and bool(open_names(infer(op.schema, op.operands, op.attrs)))
 
 
 def _with_new_dims(op: Node) -> list[Operand]:

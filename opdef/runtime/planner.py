@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Container, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from opdef.core.devices import HOST, Device, Resident
 from opdef.core.machine import keep_freed_memory
@@ -16,7 +17,8 @@ from opdef.runtime.plan import Handover, Plan, Result
 from opdef.runtime.steps import CopyStep, GroupStep, KernelStep, kernel_step
 
 
-class _Memory(NamedTuple):
+@dataclass(slots=True)
+class _Memory:
     """The memory behind a register."""
 
     owners: frozenset[int]
@@ -50,7 +52,7 @@ class _Planner:
         self._feed_sizes = {variable.name: math.prod(feed.shape) for variable, feed in feeds.items()}
         self._plan = Plan(graph.place, why_not_compiled=graph.why_not_compiled)
         self._memory: list[_Memory] = []
-        self._registers: dict[Operand, dict[Device, int]] = {}
+        self._registers: defaultdict[Operand, dict[Device, int]] = defaultdict(dict)
         self._handed_over: set[int] = set()
         self._read = {*graph.roots(), *[value for node in graph.nodes for value in node.read_operands()]}
         for node in graph.nodes:
@@ -81,7 +83,7 @@ class _Planner:
 
     def _register(self, value: Operand, device: Device) -> int:
         """Where `value` is on `device`. It is copied there once, when it is first needed."""
-        homes = self._registers.setdefault(value, {})
+        homes = self._registers[value]
         if device in homes:
             return homes[device]
         if isinstance(value, Leaf):
@@ -158,7 +160,7 @@ class _Planner:
     def _schedule_frees(self) -> None:
         seen = {result.register for result in (*self._plan.results, *self._plan.updates.values())}
         for step in reversed(self._plan.steps):
-            step.frees = [register for register in {*step.reads, *step.writes} if register not in seen]
+            step.frees = [*{*step.reads, *step.writes} - seen]
             seen.update(step.frees)
 
     def _share_buffers(self) -> int:
@@ -175,7 +177,7 @@ class _Planner:
                 exposed.update(
                     owner for register in (*step.reads, *step.writes) for owner in self._memory[register].owners
                 )
-            saved = -max([body.peak_bytes for body in step.bodies.values()], default=0)
+            saved = -step.bodies_peak_bytes() if step.bodies else 0
             spare = {r for r in step.frees if self._memory[r].size and holders[r] == 1 and r not in exposed}
             if type(step) is GroupStep:
                 saved = step.overwrite(spare) - step.group.scratch_bytes

@@ -15,15 +15,15 @@ def expand_composites(graph: LoweredGraph, tuned: bool) -> bool:
     """Expand one level of composites. One is preferred to a kernel that would take its node off the device."""
 
     def expand(node: LoweredNode) -> Replacement:
-        if node.schema.composite is None or node.request().find(graph.place, tuned):
+        if node.schema.composite is None or (request := node.request()).find(graph.place, tuned):
             return None
         # The parts would go to the host too, and a rewrite might put them together again without end.
-        if node.request().dtype not in graph.place.native_dtypes and node.request().find(HOST, tuned):
+        if request.dtype not in graph.place.native_dtypes and request.find(HOST, tuned):
             return None
         results: Replacement = graph.on_behalf_of(node.owner, "its composite", lambda: expanded(graph, node))
         return results
 
-    return graph.transform(expand)
+    return any(node.schema.composite for node in graph.nodes) and graph.transform(expand)
 
 
 def select_kernels(graph: LoweredGraph, tuned: bool) -> None:

@@ -41,7 +41,7 @@ def labelled(slots: Sequence[Slot], values: Slots[T]) -> dict[str, T]:
 
 
 def map_slots(function: Callable[[Any], T], values: Slots[Any]) -> Slots[T]:
-    return tuple(tuple(map(function, group)) for group in values)
+    return tuple([tuple(map(function, group)) for group in values])
 
 
 def meta_of(array: Values) -> TensorMeta:
@@ -65,7 +65,7 @@ class Call:
     """Gives the inputs that another seed draws."""
     bodies: Mapping[str, SampleBody] = dataclasses.field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def arrays(self) -> dict[str, Values]:
         return labelled(self.schema.inputs, self.inputs)
 
@@ -110,6 +110,7 @@ class Call:
         inputs = tuple(tuple(function(slot, array) for array in group) for slot, group in slots)
         return dataclasses.replace(self, inputs=inputs)
 
+    @functools.cached_property
     def promoted(self) -> Call:
         """The call as its kernels see it."""
         dtype = promoted_dtype(self.schema, self._described())
@@ -193,7 +194,7 @@ class Sandbox:
         self.program = Program()
         self.symbolic = symbolic
         self.feed: dict[str, Values] = {}
-        self._executors: dict[tuple[str, bool], Executor] = {}
+        self.executors: dict[tuple[str, bool], Executor] = {}
 
     def data(self, name: str, array: Values) -> Operand:
         self.feed[name] = array
@@ -207,10 +208,11 @@ class Sandbox:
         place: str = HOST.name,
         optimize: bool = False,
     ) -> list[Values]:
-        if (place, optimize) not in self._executors:
-            self._executors[place, optimize] = Executor(place, optimize)
-        executor = self._executors[place, optimize]
-        executor.scope.clear()
+        if (place, optimize) not in self.executors:
+            self.executors[place, optimize] = Executor(place, optimize)
+        executor = self.executors[place, optimize]
+        if executor.scope:
+            executor.scope.clear()
         fetch_list = list(fetches)
         return executor.run(self.program, {**self.feed, **(changed or {})}, fetch_list) if fetch_list else []
 

@@ -98,6 +98,7 @@ class _Checker:
             for device in self._devices:
                 if not trial.case.large or any(wants(kernel, trial.call) for kernel in tuned[device]):
                     self._try(trial, device, number)
+            trial.let_go()
         if only is None:
             gaps = list(selection.gaps)
             for device in () if self._report.failures else self._devices:

@@ -57,7 +57,7 @@ def kernels_for(graph: Graph, device: Device) -> list[Kernel]:
 
     On the host that includes a portable kernel behind a "cpu" one, which stands in for the devices it serves.
     """
-    call = graph.call.promoted()
+    call = graph.call.promoted
     request = KernelRequest(call.schema, map_slots(meta_of, call.inputs), metas_of(graph.outputs), call.node_attrs)
     if device is not HOST and request.find(device, tuned=True) is None:
         return []
@@ -72,7 +72,7 @@ def kernels_for(graph: Graph, device: Device) -> list[Kernel]:
 
 def run_kernel(graph: Graph, kernel: Kernel, device: Device, layouts: Iterator[Layout] | None = None) -> Slots[Values]:
     """The kernel's results, once they are known to be as inferred and its inputs to be unharmed."""
-    call = graph.call.promoted()
+    call = graph.call.promoted
     schema, who = call.schema, f"kernel {kernel.name}"
     chosen = layouts or itertools.repeat(_c_order)
 

@@ -93,7 +93,7 @@ class Selection:
     def _by_options(self, dtype: DType) -> list[list[Case]]:
         groups = defaultdict(list)
         for case in self.cases:
-            if case.graph and case.call.promoted().dtype == dtype and case.call.size:
+            if case.graph and case.call.promoted.dtype == dtype and case.call.size:
                 # A sample's values may be what makes an attr matter, as where two triangles differ.
                 groups[case.call.options, case.call.sample is None].append(case)
         return list(groups.values())
@@ -265,7 +265,7 @@ class Selection:
 
 def wants(kernel: Kernel, call: Call) -> bool:
     """Whether the kernel's `when`, if it has one, accepts the call in a program that is run again and again."""
-    metas = map_slots(meta_of, call.promoted().inputs)
+    metas = map_slots(meta_of, call.promoted.inputs)
     with planning_for(sys.maxsize):
         return kernel.when is None or kernel.when(*call.schema.pack_inputs(metas), **call.node_attrs)
 

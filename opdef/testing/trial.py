@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import itertools
 import math
 import tempfile
@@ -106,6 +107,14 @@ class Trial:
             yield "numpy", functools.partial(check_numpy, self.call, function, self.expected)
         for name in self.schema.writers if thorough and on_host else ():
             yield f"{name} format", functools.partial(format_checks.check_format, self.call, name)
+
+    def let_go(self) -> None:
+        """Of its plans and gradients, once all its checks are made. They are freed far sooner while still in the cache."""
+        for name in "_backward", "_exact_backward", "_widened":
+            vars(self).pop(name, None)
+        if self.case.graph:
+            self.case.graph.executors.clear()
+        gc.collect(0)
 
     @property
     def is_pure(self) -> bool:

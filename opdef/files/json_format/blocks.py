@@ -19,7 +19,7 @@ from opdef.core.dims import is_symbol, names_in, provably_differ
 from opdef.core.errors import NotFoundError, OpdefError, ResourceExhaustedError
 from opdef.core.inference import Described, infer
 from opdef.core.meta import UNKNOWN, TensorMeta
-from opdef.core.open_dims import has_sizes_from_values, open_names, read_sizes, with_sizes
+from opdef.core.open_dims import open_names, read_sizes, with_sizes
 from opdef.core.operand import Operand
 from opdef.core.slots import Slots
 from opdef.files.json_format.document import VarEntry
@@ -261,7 +261,7 @@ class _Reader:
         """The node's outputs, with the declared dims where inference knows none."""
         assert node.schema is not None
         metas = infer(node.schema, inputs, node.attrs)
-        if has_sizes_from_values(node.schema):
+        if node.schema.has_sizes_from_values:
             metas = self._with_declared_names(node, metas)
         if not any(UNKNOWN in meta.shape for group in metas for meta in group):
             return metas

@@ -17,6 +17,9 @@ from opdef.runtime.lowered import LoweredGraph, LoweredNode, Replacement
 
 
 def delay_broadcasts(graph: LoweredGraph) -> bool:
+    if BroadcastTo.schema not in {node.schema for node in graph.nodes}:
+        return False
+
     def delay(node: LoweredNode) -> Replacement:
         if not any(_source(value) is not value for group in node.operands for value in group):
             return None

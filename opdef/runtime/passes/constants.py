@@ -58,9 +58,9 @@ class Folding:
 
         def fold(node: LoweredNode) -> Replacement:
             read = node.read_operands()
-            if not (read or _is_small_source(node)) or not all(map(is_steady, read)) or not node.is_pure:
+            if not (all(map(is_steady, read)) if read else _is_small_source(node)):
                 return None
-            if graph.stand_ins and has_open_dims(node):
+            if not node.is_pure or (graph.stand_ins and has_open_dims(node)):
                 return None
             if not uses:
                 uses.update([*graph.roots(), *[value for other in nodes for value in other.all_operands()]])

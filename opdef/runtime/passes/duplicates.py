@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from opdef.core.attr_types import attr_identity
 from opdef.core.meta import is_concrete
 from opdef.core.operand import Operand
 from opdef.runtime.lowered import LoweredGraph, LoweredNode, Replacement
@@ -17,8 +16,12 @@ def merge_duplicates(graph: LoweredGraph) -> None:
         # An op with no inputs is left alone, as it may draw random numbers without saying so.
         if not node.is_pure or (not node.operands and not node.schema.traits.all_zeros):
             return None
-        inputs = tuple([tuple(map(_identity, group)) for group in node.operands])
-        first = seen.setdefault((node.schema, inputs, *map(attr_identity, node.attrs.items())), node)
+        key: list[object] = [node.kind]
+        for group in node.operands:
+            key.append(None)
+            for value in group:
+                key.append(id(value) if value.producer else _identity(value))
+        first = seen.setdefault(tuple(key), node)
         return None if first is node else first.results
 
     graph.transform(merge)
@@ -26,7 +29,7 @@ def merge_duplicates(graph: LoweredGraph) -> None:
 
 def _identity(value: Operand) -> object:
     """Each literal in a program is a constant of its own, so small ones count by their bits."""
-    if value.producer is None and is_concrete(value.shape) and value.meta.size <= _MAX_COMPARED_SIZE:
+    if is_concrete(value.shape) and value.meta.size <= _MAX_COMPARED_SIZE:
         constant = value.constant_value
         if constant is not None:
             return value.meta, constant.tobytes()

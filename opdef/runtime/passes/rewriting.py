@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -40,30 +41,26 @@ class _Surroundings:
 
 
 def apply_rewrites(graph: LoweredGraph, is_short_of_memory: bool) -> bool:
-    @functools.cache
-    def rules_of(schema: OpSchema) -> list[Callable[[PlannedOp], Any]]:
-        """A built-in rule would keep a user's kernel from running."""
-        is_untouched = has_only_builtin_kernels(schema, graph.place)
-        return [rule for rule in schema.rewrites.values() if is_untouched or not is_builtin(rule)]
-
+    rules = {schema: _rules_of(schema, graph) for schema in {node.schema for node in graph.nodes} if schema.rewrites}
+    if not rules:
+        return False
     plan = _Surroundings(graph, is_short_of_memory)
 
     def rewrite(node: LoweredNode) -> Replacement:
-        if not node.schema.rewrites:
+        if node.schema not in rules:
             return None
-        graph.owner = node.owner
-        for rule in rules_of(node.schema):
+        graph.owner, op = node.owner, PlannedOp(node, plan)
+        for rule in rules[node.schema]:
             if graph.stand_ins and not is_builtin(rule):
                 raise UnimplementedError(f"rewrite {rule.__name__} may need every size")
             try:
-                results = _apply(rule, node, plan)
+                if (returned := rule(op)) is not None:
+                    return _checked(returned, rule, node, plan.readers)
             except Exception as error:
                 if graph.stand_ins and isinstance(error, SizeNotKnownError):
                     continue
                 failure = as_opdef_error(error, f"rewrite {rule.__name__}")
                 raise failure.at(node.owner.schema.type, node.origin) from failure.__cause__
-            if results is not None:
-                return results
         return None
 
     # Nodes take their origin from their owner, so one `building` block serves them all.
@@ -71,10 +68,13 @@ def apply_rewrites(graph: LoweredGraph, is_short_of_memory: bool) -> bool:
         return graph.transform(rewrite)
 
 
-def _apply(rule: Callable[[PlannedOp], Any], node: LoweredNode, plan: _Surroundings) -> Replacement:
-    returned, readers = rule(PlannedOp(node, plan)), plan.readers
-    if returned is None:
-        return None
+def _rules_of(schema: OpSchema, graph: LoweredGraph) -> list[Callable[[PlannedOp], Any]]:
+    """A built-in rule would keep a user's kernel from running."""
+    is_untouched = has_only_builtin_kernels(schema, graph.place)
+    return [rule for rule in schema.rewrites.values() if is_untouched or not is_builtin(rule)]
+
+
+def _checked(returned: Any, rule: Callable[..., Any], node: LoweredNode, readers: Counter[Operand]) -> Replacement:
     slots = node.schema.outputs
     results = tuple(
         slot.unpack(value) for slot, value in zip(slots, returned if slots[1:] else [returned], strict=True)

@@ -56,7 +56,7 @@ class TieCount:
         values = [part.inputs[len(part.node.operands[0])] for part in self._limits]
         met = int(np.count_nonzero(flags & REFERRED)) * sum(math.prod(port.meta.shape[:-1]) for port in values)
         # A training step must not depend on what earlier ones have met.
-        is_training = bool(getattr(self._limits[0].node.all_results()[0].builder, "updates", None))
+        is_training = bool(self._limits[0].node.all_results()[0].builder.updates)
         self._matrices = met * TRAINING_RUNS if is_training else self._matrices + met
         repays = self._matrices > _MATRICES_TO_REPAY_SEARCH and any(x.search for x in self._limits)
         self.are_usual = repays and not is_training
