@@ -14,14 +14,19 @@ from opdef.files import entries
 from opdef.runtime.passes import stretches
 from tests.helpers import run
 
-# Graphs are many small objects, and at the default of 700 the collector takes an eighth of the suite's time.
-gc.set_threshold(50_000)
+# Graphs are many small objects in cycles. It is quickest to look at them once, when their test is over.
+gc.set_threshold(1_000_000)
 # Many tests need the same subroutines.
 calls.recent_subroutines = deque()
 
 
 def pytest_collection_finish():
-    # Tests that call the collector then need not walk through all the other tests.
+    gc.freeze()
+
+
+def pytest_runtest_logfinish():
+    gc.collect()
+    # What outlives a test is left out of later collections.
     gc.freeze()
 
 

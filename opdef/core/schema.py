@@ -122,6 +122,12 @@ class OpSchema:
         return tuple((index, cast("Body", slot)) for index, slot in enumerate(self.inputs) if slot.is_body)
 
     @functools.cached_property
+    def is_builtin(self) -> bool:
+        from opdef.core.registry import is_builtin
+
+        return is_builtin(self.declared_by)
+
+    @functools.cached_property
     def input_arguments(self) -> dict[str, int]:
         """The index of each input, by the names that a call may give it."""
         slots = reversed(list(enumerate(self.inputs)))
