@@ -83,3 +83,13 @@ def finite_difference(function, array, step=1e-6):
 
 def op_types(function, *arrays):
     return [op.type for op in build(function, *arrays)[0].ops]
+
+
+def differences(f, order=1, step=3e-3):
+    """A function that gives a derivative of `f` in a vector by five-point differences, laid out as a Jacobian."""
+
+    def derivative(x):
+        columns = [8 * (f(x + h) - f(x - h)) - f(x + 2 * h) + f(x - 2 * h) for h in step * np.eye(len(x))]
+        return np.stack(columns, -1) / (12 * step)
+
+    return derivative if order == 1 else differences(derivative, order - 1, step)

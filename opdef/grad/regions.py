@@ -16,7 +16,7 @@ from opdef.core.labels import labels_of
 from opdef.core.node import Node, ancestors
 from opdef.core.operand import Operand
 
-LIMIT = "limit_at_ties"
+LIMIT, EXTRAPOLATE = "limit_at_ties", "extrapolate"
 _WHOLE_GRADIENTS = (LIMIT, "eigh_grad", "eig_grad", "svd_grad")
 
 
@@ -39,33 +39,39 @@ class Region(NamedTuple):
     """Values that leave the region though it may still show in them, each with its reader, or None for a target."""
 
 
+def original(value: Operand) -> Operand:
+    """What `value` is a copy of, as when `vmap` has repeated it for each entry."""
+    while (node := value.producer) and node.schema.traits.moves == "copies" and len(node.read_operands()) == 1:
+        (value,) = node.read_operands()
+    return value
+
+
 def region_after(
     values: Sequence[Operand],
     vectors: Mapping[Operand, int],
+    limits: Sequence[Node],
     readers: Mapping[Operand, Sequence[Node]],
     targets: Collection[Operand],
 ) -> Region:
+    """`limits` are the nodes by which earlier derivatives through this decomposition went to their limits."""
     start = {x: _Reach(frozenset([x.ndim - 1]), False) for x in values}
     start |= {x: _Reach(frozenset([x.ndim + axis]), True) for x, axis in vectors.items()}
-    lower = _of_lower_order(values, readers)
+    if any(node.schema.type == EXTRAPOLATE for node in limits):
+        # At a tie it stands in for nodes that are switched off. Neither what those hold nor what arrives on them is
+        # then the limit of anything, so the region ends nowhere.
+        lower = set(itertools.chain(*readers.values()))
+    else:
+        lower = {node for limit in limits for node in _leading_to(limit)}
     region, parts = _followed(dict(start), readers, targets, lower, False)
     # One part of the vectors may be a subspace. Several are more often put together again later.
     return region if len(parts) < 2 else _followed(start, readers, targets, lower, True)[0]
 
 
-def _of_lower_order(values: Sequence[Operand], readers: Mapping[Operand, Sequence[Node]]) -> set[Node]:
-    """The nodes that lead to the decomposition's own gradient, which is free of the basis only at its limit."""
-    found: set[Node] = set()
-    for limit in (node for value in values for node in readers.get(value, ()) if node.schema.type == LIMIT):
-        plain, (spectrum,), *others = limit.operands
-        given = {spectrum, *itertools.chain(*others)}
-
-        def follow(node: Node, given: set[Operand] = given) -> list[Operand]:
-            return [value for value in node.read_operands() if value not in given]
-
-        if spectrum in values:
-            found.update(ancestors(plain, follow))
-    return found
+def _leading_to(limit: Node) -> list[Node]:
+    """The nodes of the decomposition's own gradient, which is free of the basis only at its limit."""
+    plain, *others = limit.operands
+    given = {x for value in itertools.chain(*others) for x in (value, original(value))}
+    return ancestors(plain, lambda node: [value for value in node.read_operands() if value not in given])
 
 
 def _followed(

@@ -20,7 +20,7 @@ from opdef.core.replay import Replay
 from opdef.core.slots import Slots, regrouped
 from opdef.core.spectrum import Spectrum
 from opdef.grad.grad_op_maker import Contributions
-from opdef.grad.regions import LIMIT, Region, region_after
+from opdef.grad.regions import EXTRAPOLATE, LIMIT, Region, original, region_after
 
 
 class Walk(Protocol):
@@ -53,6 +53,10 @@ def _result(node: Node, slot: str) -> Operand:
     return node.results[node.schema.output_index(slot)][0]
 
 
+def _values_read(limit: Node) -> Operand:
+    return original(limit.operands[limit.schema.input_index("Values")][0])
+
+
 class Decompositions:
     """Those of one path. Nodes that decompose the same matrix count as one, as `eigvalsh` and `eigh` in a gradient."""
 
@@ -76,6 +80,15 @@ class Decompositions:
             for value in node.read_operands():
                 readers[value].append(node)
         return readers
+
+    @functools.cached_property
+    def _limits(self) -> dict[Operand, list[Node]]:
+        """Those of earlier derivatives, by the values that they pull apart."""
+        limits: defaultdict[Operand, list[Node]] = defaultdict(list)
+        for node in self._path:
+            if node.schema.type in (LIMIT, EXTRAPOLATE):
+                limits[_values_read(node)].append(node)
+        return limits
 
     def through(self, walk: Walk, builder: Builder, group: list[Node], progress: Progress) -> Contributions:
         main = _with_vectors(builder, group[0])
@@ -101,6 +114,7 @@ class Decompositions:
         region = region_after(
             [value for value, result in same.items() if result is values],
             {value: axes[result] for value, result in same.items() if result in axes},
+            [node for value in same for node in self._limits.get(value, ())],
             self._readers,
             self._targets,
         )
@@ -145,7 +159,7 @@ def _orders(region: Region) -> dict[str, Any]:
     is_in_gradient = any(node.origin and node.origin.gradient_of for node in region.nodes)
     return {
         "order": 1 + max([is_in_gradient, *(node.attrs["order"] for node in limits)]),
-        "nested": bool(limits) or any(node.schema.type == "extrapolate" for node in region.nodes),
+        "nested": bool(limits) or any(node.schema.type == EXTRAPOLATE for node in region.nodes),
     }
 
 
@@ -182,10 +196,10 @@ class _Shifted(Replay):
             super().adopt(old, new)
 
     def apply(self, node: Node, operands: Slots[Operand], attrs: dict[str, Any]) -> Slots[Operand]:
-        if node.schema.type == LIMIT and node.operands[1][0] in self._given:
+        if node.schema.type == LIMIT and _values_read(node) in self._given:
             return (operands[0],)
-        is_own = node.schema.type == "tie_shifts" and node.operands[0][0] in self._given
-        if is_own or (node.schema.type == "extrapolate" and operands[0][0].known_zero):
+        is_own = node.schema.type == "tie_shifts" and _values_read(node) in self._given
+        if is_own or (node.schema.type == EXTRAPOLATE and operands[0][0].known_zero):
             return (tuple(known_zeros(self.builder, x.meta) for x in node.all_results()),)
         return super().apply(node, operands, attrs)
 
