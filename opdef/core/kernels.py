@@ -114,4 +114,4 @@ def has_only_builtin_kernels(schema: OpSchema, place: Device = HOST) -> bool:
 
 def is_wholly_builtin(schema: OpSchema, place: Device = HOST) -> bool:
     """The op and its kernels both, so that all it does is known."""
-    return is_builtin(schema.declared_by) and has_only_builtin_kernels(schema, place)
+    return schema.is_builtin and has_only_builtin_kernels(schema, place)

@@ -20,7 +20,7 @@ def function_named(name: str, asking_module: str) -> Callable[..., Any]:
     schema = registry.look_up(name, is_own_code)
     if not is_own_code and name in users_functions:
         return users_functions[name]
-    is_users = schema is not None and not is_own_code and not registry.is_builtin(schema.declared_by)
+    is_users = schema is not None and not is_own_code and not schema.is_builtin
     if name in plain_functions and (name in RESERVED_FUNCTIONS or not is_users):
         return plain_functions[name]
     if (

@@ -23,6 +23,7 @@ from opdef.core.slots import Slots
 if TYPE_CHECKING:
     from opdef.core.closed import Graph
     from opdef.core.operand import Operand
+    from opdef.core.writes import Writes
 
 _serials = itertools.count()
 # Counted over the process, so that a body's own dims are never taken for those of what surrounds it.
@@ -113,6 +114,8 @@ class Builder(abc.ABC):
     """What to do when one of its operands meets another builder's."""
     captures = False
     """Whether it takes other builders' operands too, through `adopt`."""
+    writes: Writes | None = None
+    """For a function that is being traced and may write, the views and writes so far."""
     stand_ins: Mapping[str, int] = {}
     """For each dim that a plan leaves open, the size that the plan is made with."""
     updates: Mapping[str, Operand] = {}

@@ -46,7 +46,7 @@ def check_may_replace(old: Any, new: Any, what: str, replace: bool) -> None:
 
 
 def register_op(schema: OpSchema, replace: bool) -> None:
-    if not is_builtin(schema.declared_by):
+    if not schema.is_builtin:
         load_built_ins()
     old, newer = _schemas.get(schema.type), _newer_built_ins.get(schema.type)
     if builtin_mark(schema):
@@ -71,7 +71,7 @@ def get_op(op_type: str) -> OpSchema:
 
 def look_up_marked(op_type: str, builtin: bool | None) -> OpSchema | None:
     schema = look_up(op_type, bool(builtin))
-    return schema if schema and builtin in (None, is_builtin(schema.declared_by)) else None
+    return schema if schema and builtin in (None, schema.is_builtin) else None
 
 
 def find_op(op_type: str, builtin: bool | None = None) -> OpSchema:
@@ -85,14 +85,14 @@ def find_op(op_type: str, builtin: bool | None = None) -> OpSchema:
 
 def builtin_mark(schema: OpSchema) -> bool | None:
     """Whether the op is built in, where its type alone may not tell."""
-    if is_builtin(schema.declared_by):
+    if schema.is_builtin:
         return None if schema.type in RESERVED_TYPES else True
     return False if schema.type in _newer_built_ins else None
 
 
 def table_key(schema: OpSchema) -> str | None:
     """The op's type in opdef's tables of built-in ops. None for a user's op that only shares a name with one."""
-    return schema.type if schema.type in RESERVED_TYPES or is_builtin(schema.declared_by) else None
+    return schema.type if schema.type in RESERVED_TYPES or schema.is_builtin else None
 
 
 def all_ops() -> list[OpSchema]:

@@ -13,7 +13,6 @@ from opdef.core.errors import InvalidArgumentError, OpdefError, PreconditionNotM
 from opdef.core.meta import is_concrete
 from opdef.core.node import Builder, Node, building, imposed_origin, metas_of
 from opdef.core.operand import Operand
-from opdef.core.registry import is_builtin
 from opdef.core.slots import Slots
 
 
@@ -87,7 +86,7 @@ class Replay:
         for name, value in attrs.items():
             if value is not node.attrs[name]:
                 return False
-        return is_concrete(node.results[0][0].meta.shape) and is_builtin(schema.declared_by)
+        return is_concrete(node.results[0][0].meta.shape) and schema.is_builtin
 
     def adopt(self, old: Operand, new: Operand) -> None:
         # One result of a node may be among the inputs, while another is needed.

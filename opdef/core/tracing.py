@@ -68,7 +68,7 @@ class Traced(Operand):
 
     @property
     def _memory(self) -> object:
-        writes = getattr(self.builder, "writes", None)
+        writes = self.builder.writes
         return writes and writes.owner(self)
 
     def copy(self, *args: Any, **kwargs: Any) -> Operand:
@@ -147,7 +147,7 @@ class _Outdated(Traced):
 
 def _writes(value: Operand) -> Writes | None:
     """Those of the function that is being traced, if it may write."""
-    return getattr(active_builder() or value.builder, "writes", None)
+    return (active_builder() or value.builder).writes
 
 
 def _window(base: Operand, index: Any) -> View:

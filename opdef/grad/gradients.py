@@ -16,7 +16,7 @@ from opdef.core.literals import to_array
 from opdef.core.meta import unify_shapes
 from opdef.core.node import Builder, ancestors, building, current_origin
 from opdef.core.operand import Operand, OperandLike
-from opdef.core.tracing import Tracer, apart
+from opdef.core.tracing import apart
 from opdef.grad.backward import backpropagate
 from opdef.graph.builder import Edit, ProgramBuilder
 
@@ -59,7 +59,7 @@ def differentiate(
                 "pass it to the function as an argument"
             )
     targets = list(map(builder.adopt, targets))
-    if isinstance(builder, Tracer) and builder.writes:
+    if builder.writes:
         for value in inputs:
             builder.writes.check_source(value, targets)
     totals = _totals(builder, targets, inputs, given)

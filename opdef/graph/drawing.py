@@ -9,7 +9,6 @@ from opdef.core import limits
 from opdef.core.errors import PreconditionNotMetError, ResourceExhaustedError
 from opdef.core.locks import loading
 from opdef.core.operand import Operand
-from opdef.core.registry import is_builtin
 from opdef.graph.block import Block
 from opdef.graph.printing import format_value, printable, scalar_text
 from opdef.graph.program import Program
@@ -107,7 +106,7 @@ def render(program: Program, picture_format: str) -> bytes:
 
 
 def _is_stand_in(op: Operator) -> bool:
-    return op.type in _STAND_IN_COLOURS and is_builtin(op.schema.declared_by)
+    return op.type in _STAND_IN_COLOURS and op.schema.is_builtin
 
 
 def _colour(op: Operator) -> str:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 
 from opdef.core.operand import Operand
-from opdef.core.registry import is_builtin
 from opdef.runtime.lowered import LoweredGraph, size_in_bytes
 from opdef.runtime.passes import NO_EFFORT, Effort
 from opdef.runtime.plan import Plan
@@ -60,7 +59,7 @@ def _least_unoptimised_peak(graph: LoweredGraph) -> int:
     for node in reversed(graph.nodes):
         if made := [live.pop(value) for value in node.all_results() if value in live]:
             # A user's composite may leave an input unread.
-            if not node.schema.composite or is_builtin(node.schema.declared_by):
+            if not node.schema.composite or node.schema.is_builtin:
                 total += keep(node.read_operands())
             peak = max(peak, total)
             total -= sum(made)

@@ -19,7 +19,6 @@ from opdef.core.dtypes import NAMES
 from opdef.core.errors import OpdefError
 from opdef.core.meta import TensorMeta, is_concrete
 from opdef.core.operand import Operand
-from opdef.core.registry import is_builtin
 from opdef.core.slots import Slots
 from opdef.graph.printing import format_node
 from opdef.runtime.lowered import GroupKernel, LoweredNode, size_in_bytes
@@ -216,7 +215,7 @@ class UserKernelStep(KernelStep):
 
 
 def kernel_step(node: LoweredNode, inputs: Registers, outputs: Registers, wanted: frozenset[str]) -> KernelStep:
-    is_ours = node.kernel.is_builtin and is_builtin(node.schema.declared_by)
+    is_ours = node.kernel.is_builtin and node.schema.is_builtin
     return (KernelStep if is_ours else UserKernelStep)(node, inputs, outputs, wanted)
 
 

@@ -109,7 +109,7 @@ class Trial:
             yield f"{name} format", functools.partial(format_checks.check_format, self.call, name)
 
     def let_go(self) -> None:
-        """Of its plans and gradients, once all its checks are made. They are freed far sooner while still in the cache."""
+        """Free its plans and gradients after its last check, which is quick while they are in the CPU's cache."""
         for name in "_backward", "_exact_backward", "_widened":
             vars(self).pop(name, None)
         if self.case.graph:

@@ -17,10 +17,10 @@ def merge_duplicates(graph: LoweredGraph) -> None:
         if not node.is_pure or (not node.operands and not node.schema.traits.all_zeros):
             return None
         key: list[object] = [node.kind]
-        for group in node.operands:
+        for slot, group in zip(node.schema.inputs, node.operands, strict=True):
             key.append(None)
             for value in group:
-                key.append(id(value) if value.producer else _identity(value))
+                key.append(value.meta if slot.shape_only else id(value) if value.producer else _identity(value))
         first = seen.setdefault(tuple(key), node)
         return None if first is node else first.results
 

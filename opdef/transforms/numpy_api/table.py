@@ -64,7 +64,7 @@ def served_functions() -> list[Function]:
 def _table(*state: int) -> dict[Function, list[OpSchema | Function]]:
     """Naming a function of SciPy does not import it: the table is made again once something has."""
     schemas = dict.fromkeys([*registry.all_ops(), *(registry.get_op(op.type) for op in registry.all_ops())])
-    ordered = sorted(schemas, key=lambda schema: registry.is_builtin(schema.declared_by))
+    ordered = sorted(schemas, key=lambda schema: schema.is_builtin)
     table: dict[Function, list[OpSchema | Function]] = {}
     named: list[tuple[Function | str, OpSchema | Function]] = [(name, op) for op in ordered for name in op.numpy]
     for name, server in [*named, *_composed.items()]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from opdef.backends.cpu.codegen.arrays import Array, Index, empty
+from opdef.backends.cpu.codegen.arrays import Array, Index, Pointer, empty
 from opdef.backends.cpu.codegen.calls import subroutine
 from opdef.backends.cpu.codegen.control import loop
 from opdef.backends.cpu.codegen.tensors import (

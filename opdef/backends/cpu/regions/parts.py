@@ -24,7 +24,6 @@ from opdef.core.labels import DimLabels, labels_of
 from opdef.core.meta import TensorMeta, is_concrete
 from opdef.core.node import building
 from opdef.core.operand import Operand
-from opdef.core.registry import is_builtin
 from opdef.core.slots import Slot, Slots, regrouped
 from opdef.ops.control.scan import Scan
 from opdef.ops.linalg.ties import LimitAtTies
@@ -177,7 +176,7 @@ class Part:
 
 
 def form_of(node: LoweredNode) -> Form:
-    if not (node.kernel.is_builtin and is_builtin(node.schema.declared_by)):
+    if not (node.kernel.is_builtin and node.schema.is_builtin):
         raise Unsuited("the kernel is a user's")
     if (form := FORMS.get(node.schema.type)) is None or node.device is not HOST:
         raise Unsuited("the op has no generated form")
