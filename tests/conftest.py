@@ -8,7 +8,7 @@ import pytest
 
 import opdef
 from opdef.backends.cpu.codegen import calls
-from opdef.backends.cpu.regions import referrals
+from opdef.backends.cpu.regions import tie_count
 from opdef.core import jit, registry
 from opdef.files import entries
 from opdef.runtime.passes import stretches
@@ -72,7 +72,7 @@ def compiled(monkeypatch):
 @pytest.fixture
 def searching(monkeypatch):
     """Generated code finds limits at ties from the first tie on."""
-    monkeypatch.setattr(referrals, "_MATRICES_TO_REPAY_SEARCH", 0)
+    monkeypatch.setattr(tie_count, "COMPILE_SECONDS", 0)
 
 
 @pytest.fixture

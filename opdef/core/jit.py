@@ -71,6 +71,19 @@ def repays_compiling(saving: float, cost: float) -> bool:
     return has_llvm()
 
 
+@dataclass
+class Tally:
+    """For work whose amount shows only as it runs: it gets its code once it has taken as long as compiling would."""
+
+    cost: float
+    spent: float = 0
+
+    def add(self, seconds: float) -> bool:
+        """Count what the reference kernels take, by estimate. Returns whether it is time to compile."""
+        self.spent += seconds
+        return self.spent > self.cost
+
+
 @functools.cache
 def has_llvm() -> bool:
     with loading():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import weakref
 from typing import Any
@@ -11,7 +12,7 @@ from opdef.core.bodies import Closure
 from opdef.core.closed import Graph, trace
 from opdef.core.devices import HOST
 from opdef.core.flags import current_flags
-from opdef.core.jit import LOAD_SECONDS, has_llvm
+from opdef.core.jit import LOAD_SECONDS, Tally, has_llvm
 from opdef.core.node import building
 from opdef.ops.control.carries import copies
 from opdef.ops.control.while_loop import WhileLoop
@@ -22,10 +23,9 @@ from opdef.runtime.steps import GroupStep
 _STEP_SECONDS, _STEP_SECONDS_PER_OP, _COMPILE_SECONDS_PER_OP = 40e-6, 3e-6, 5e-4
 
 
-class _History:
+class _History(Tally):
     """Of one loop of one plan, over all its runs."""
 
-    steps = 0
     plan: BodyPlan | None = None
 
 
@@ -54,15 +54,18 @@ def compiled_when_long(
     ctx: KernelContext, Init: list[Array], condition: Closure, body: Closure
 ) -> tuple[list[Array], Array, Array]:
     ops = len(condition.graph.nodes) + len(body.graph.nodes)
-    patience = (LOAD_SECONDS + ops * _COMPILE_SECONDS_PER_OP) // (_STEP_SECONDS + ops * _STEP_SECONDS_PER_OP)
-    history, carry, steps = _histories.setdefault(ctx, _History()), Init, 0
+    if (history := _histories.get(ctx)) is None:
+        cost = LOAD_SECONDS + ops * _COMPILE_SECONDS_PER_OP
+        history = _histories[ctx] = _History(cost if condition.graph.is_pure and body.graph.is_pure else math.inf)
+    carry, steps = Init, 0
     while history.plan is None:
         if not condition.apply(carry, steps)[0]:
             count = ctx.asarray(steps, "int64")
             return carry if steps else copies(ctx, Init), count, count.copy()
         carry, steps = body.apply(carry, steps), steps + 1
-        history.steps += 1
-        if history.steps == patience and condition.graph.is_pure and body.graph.is_pure:
+        if history.add(_STEP_SECONDS + ops * _STEP_SECONDS_PER_OP):
+            # It is tried only once.
+            history.cost = math.inf
             history.plan = _as_one_plan(ctx, len(Init), condition.graph, body.graph)
     *carry, count, most = history.plan([*Init, *condition.captured, *body.captured])
     return carry, count, most

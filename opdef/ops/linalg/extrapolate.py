@@ -37,7 +37,7 @@ from opdef.extend import (
     without_warnings,
 )
 from opdef.ops.control.carries import placed
-from opdef.ops.linalg.tie_search import RATIOS, WEIGHTS
+from opdef.ops.linalg.tie_rules import RATIOS, WEIGHTS
 
 
 class Extrapolate(OpMaker, type="extrapolate", internal=True, kernel_dtype="Values"):

@@ -1,7 +1,6 @@
 """The ops that take a decomposition's gradient to its limit at a tie. `grad/ties.py` builds them."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -11,17 +10,14 @@ from opdef import (
     INEXACT,
     Attr,
     Body,
-    DegenerateSpectrumWarning,
     Draw,
     ForwardOp,
     GradOpMaker,
     Input,
     KernelContext,
-    OpdefError,
     Operand,
     OpMaker,
     Output,
-    ResourceExhaustedError,
     TensorMeta,
     infer_shape,
     kernel,
@@ -40,12 +36,11 @@ from opdef.extend import (
     Samples,
     axis_rule,
     batch_rule,
-    first_marked,
     real_dtype,
-    without_warnings,
 )
 from opdef.ops.linalg.extrapolate import extrapolated_gradients
-from opdef.ops.linalg.tie_search import Evaluation, Outcome, Search, Values, accuracy_of
+from opdef.ops.linalg.tie_bodies import searched
+from opdef.ops.linalg.tie_search import Outcome
 
 
 class AtTies(OpMaker, internal=True, kernel_dtype="Values"):
@@ -104,125 +99,13 @@ def limit_at_ties(
     **attrs: Any,
 ) -> list[Array]:
     results = list(Plain) if ctx.is_spare("Plain") else [ctx.xp.asarray(x, copy=True) for x in Plain]
-    if search := _searched(ctx, Values, Vectors, Seeds, body, [*Plain, *VectorGrads], **attrs):
+    if search := searched(ctx, Values, Vectors, Seeds, body, [*Plain, *VectorGrads], **attrs):
         chosen = search.outcome == Outcome.LIMIT
         for at, limit in enumerate(search.limits if chosen.any() else ()):
             merged = np.array(ctx.to_host(Plain[at])).reshape(limit.shape)
             merged[chosen] = limit[chosen]
             results[at] = ctx.asarray(merged.reshape(Plain[at].shape))
     return results
-
-
-def _may_be_close(ctx: KernelContext, values: Array, width: float, singular: bool) -> bool:
-    """The quick test, which is all that most runs pay."""
-    xp = ctx.xp
-    if 0 in values.shape:
-        return False
-    if ctx.dtype_of(values).kind == "f" and math.prod(values.shape) > 1:
-        # Short rows are slow, so the whole batch is first taken as one, which can only find too many.
-        row = xp.reshape(values, (-1,))
-        lowest = xp.min(row)
-        reach = width * max(1.0, float(xp.max(row)), -float(lowest))
-        if xp.min(xp.abs(row[1:] - row[:-1])) > reach and not (singular and lowest <= reach):
-            return False
-    if ctx.dtype_of(values).kind == "c":
-        sizes = xp.abs(values)
-        # Close values have close projections on any line.
-        values, largest = xp.sort(xp.real(values * (0.8 + 0.6j)), axis=-1), xp.max(sizes, axis=-1, keepdims=True)
-    else:
-        largest = xp.maximum(xp.abs(values[..., :1]), xp.abs(values[..., -1:]))
-    reach = width * xp.clip(largest, 1, None)
-    return bool(xp.any(xp.abs(values[..., 1:] - values[..., :-1]) <= reach) or (singular and xp.any(values <= reach)))
-
-
-def _searched(
-    ctx: KernelContext,
-    values: Array,
-    vectors: list[Array],
-    seeds: Sequence[Array] | None,
-    body: Closure,
-    plain: list[Array] | None,
-    **attrs: Any,
-) -> Search | None:
-    """None if no values are close. Without `seeds` and `plain`, the search is for any gradients that may arrive."""
-    accuracy, batch, axes = accuracy_of(ctx.dtype_of(values)), values.shape[:-1], attrs["axes"]
-    width = accuracy.narrow_if_nested if attrs["nested"] else accuracy.narrow
-    if not _may_be_close(ctx, values, width, attrs["singular"]) or any(0 in v.shape for v in vectors):
-        return None
-    if seeds is None:
-        seeds = [
-            _probe(x.meta) for x in body.graph.inputs[1 + len(vectors) : len(body.graph.inputs) - len(body.captured)]
-        ]
-    count = len(plain) - len(axes) if plain else attrs["count"]
-
-    def flat(x: Array) -> Values:
-        return ctx.to_host(x).reshape(math.prod(batch), *x.shape[len(batch) :])
-
-    def as_columns(matrices: Sequence[Values]) -> list[Values]:
-        return [x if axis == -1 else x.mT.conj() for x, axis in zip(matrices, axes, strict=True)]
-
-    def split(found: Sequence[Array]) -> Evaluation:
-        ours = list(map(flat, found[: count + len(axes)]))
-        return Evaluation(ours[:count], as_columns(ours[count:]), list(map(ctx.to_host, found[len(ours) :])))
-
-    def evaluate(shifted: Values, columns: list[Values]) -> Evaluation | None:
-        try:
-            with without_warnings():
-                return split(
-                    body.apply([*(x.reshape(*batch, *x.shape[1:]) for x in (shifted, *as_columns(columns))), *seeds])
-                )
-        except ResourceExhaustedError:
-            raise
-        except OpdefError:  # A long step may leave the domain of the loss.
-            return None
-
-    given = flat(values), as_columns(list(map(flat, vectors)))
-    others = [np.zeros(0)] * (len(body.graph.outputs) - count - len(axes))
-    if (at_zero := split([*plain, *map(ctx.asarray, others)]) if plain else evaluate(*given)) is None:
-        return None
-    search = Search(*given, evaluate, at_zero, attrs["singular"], attrs["nested"])
-    search.run()
-    _warn(ctx, batch, search.outcome, **attrs)
-    return search
-
-
-def _probe(meta: TensorMeta) -> Values:
-    real, imaginary = np.random.default_rng(0).uniform(0.5, 1.5, (2, *map(int, meta.shape)))
-    return np.asarray(real + 1j * imaginary if meta.dtype.kind == "c" else real).astype(meta.dtype)
-
-
-def _warn(
-    ctx: KernelContext,
-    batch: tuple[int, ...],
-    outcome: Values,
-    *,
-    singular: bool,
-    order: int,
-    handed_to: str | None,
-    **_: Any,
-) -> None:
-    worst = outcome.max(initial=Outcome.PLAIN)
-    if worst <= Outcome.LIMIT:
-        return
-    matrix = first_marked(ctx, ctx.asarray((outcome == worst).reshape(batch)))
-    kind = "tied singular values, or a singular value of zero" if singular else "tied eigenvalues"
-    derivative = {1: "first derivative", 2: "second derivative"}.get(order, f"derivative of order {order}")
-    if handed_to:
-        verdict = (
-            f"their vectors, which are one basis among many, are handed on to {handed_to}. So opdef cannot establish "
-            f"the {derivative}, and there is none unless the choice cancels later. Hand on something like `V @ V.mH`"
-        )
-    elif worst == Outcome.DEPENDS_ON_BASIS:
-        verdict = f"the loss tells them or their vectors apart. So its {derivative} does not exist there"
-    else:
-        verdict = (
-            f"opdef cannot establish the {derivative} there. The loss is not smooth as they part, or it reads them "
-            "from the matrix itself, as `diag(V.mH @ A @ V)` does"
-        )
-    ctx.warn(
-        f"{matrix} has {kind}, and {verdict}. The result leaves out the terms that divide by their gap",
-        DegenerateSpectrumWarning,
-    )
 
 
 class LimitAtTiesGradOpMaker(GradOpMaker, op=LimitAtTies):
@@ -275,7 +158,7 @@ def infer_tie_shifts(Values: TensorMeta, Vectors: Any, Seeds: Any, body: Closure
 def tie_shifts(
     ctx: KernelContext, Values: Array, Vectors: list[Array], Seeds: Any, body: Closure, **attrs: Any
 ) -> Array:
-    search = _searched(ctx, Values, Vectors, None, body, None, **attrs)
+    search = searched(ctx, Values, Vectors, None, body, None, **attrs)
     return ctx.asarray(search.shifts.reshape(Values.shape)) if search else ctx.zeros(*ctx.out)
 
 

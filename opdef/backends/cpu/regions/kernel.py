@@ -17,8 +17,9 @@ from opdef.backends.cpu.regions.callbacks import Callback
 from opdef.backends.cpu.regions.code import Code
 from opdef.backends.cpu.regions.layouts import Layouts
 from opdef.backends.cpu.regions.parts import Part
-from opdef.backends.cpu.regions.referrals import FLAG_DTYPE, Referrals, TieCount
+from opdef.backends.cpu.regions.referrals import FLAG_DTYPE, Referrals
 from opdef.backends.cpu.regions.region import Region
+from opdef.backends.cpu.regions.tie_count import TieCount
 from opdef.backends.cpu.regions.writer import Stack
 from opdef.core.attr_types import with_sizes
 from opdef.core.devices import Array

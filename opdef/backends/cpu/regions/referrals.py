@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextvars
 import dataclasses
 import functools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,8 +20,6 @@ from opdef.core.devices import HOST, Array
 from opdef.core.kernels import Kernel
 from opdef.core.pieces import Notice, current_piece, running_piece
 from opdef.core.threads import limit_blas_threads, map_ranges
-from opdef.ops.linalg.ties import LimitAtTies
-from opdef.runtime.cached_plan import TRAINING_RUNS
 from opdef.runtime.feeds import FeedSignature
 from opdef.runtime.piece_graph import CutNode, piece_dim, piece_graph
 from opdef.runtime.plan import Plan
@@ -33,7 +30,6 @@ REFERRED = 1
 """The flag of an entry whose results are not to be trusted. Each other bit is for a node that may warn of it."""
 _ELEMENTS_AT_ONCE = 2**16
 _ENTRIES_ASKED_FIRST = 8
-_MATRICES_TO_REPAY_SEARCH = 150_000
 Entries = NDArray[np.intp]
 Warnings = dict[object, Notice]
 _entries: contextvars.ContextVar[tuple[Entries, ...]] = contextvars.ContextVar("opdef_referred_entries")
@@ -41,26 +37,6 @@ _entries: contextvars.ContextVar[tuple[Entries, ...]] = contextvars.ContextVar("
 
 def warning_flag(number: int) -> int:
     return 2 << number % (8 * FLAG_DTYPE.itemsize - 1)
-
-
-class TieCount:
-    """Code that finds limits at ties takes about a second to compile, so a region gets it once it has met enough."""
-
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self._limits = [part for part in parts if part.node.schema is LimitAtTies.schema]
-        self._matrices, self.are_usual = 0, False
-
-    def repay_search(self, flags: NDArray[np.uint32]) -> bool:
-        if not self._limits:
-            return False
-        values = [part.inputs[len(part.node.operands[0])] for part in self._limits]
-        met = int(np.count_nonzero(flags & REFERRED)) * sum(math.prod(port.meta.shape[:-1]) for port in values)
-        # A training step must not depend on what earlier ones have met.
-        is_training = bool(self._limits[0].node.all_results()[0].builder.updates)
-        self._matrices = met * TRAINING_RUNS if is_training else self._matrices + met
-        repays = self._matrices > _MATRICES_TO_REPAY_SEARCH and any(x.search for x in self._limits)
-        self.are_usual = repays and not is_training
-        return repays
 
 
 class Referrals:

@@ -16,14 +16,9 @@ from opdef.backends.cpu.forms.linalg.spectra import called_hypot, largest, magni
 from opdef.backends.cpu.forms.linalg.steps import any_of
 from opdef.core.dtypes import real_dtype
 from opdef.ops.linalg.spectrum import tie_tolerance
-from opdef.ops.linalg.tie_search import accuracy_of
+from opdef.ops.linalg.tie_rules import accuracy_of
 
 _TERMS: dict[str, Any] = {"nanoseconds": 1, "call_microseconds": 40}
-
-
-def _narrow(values: Array, nested: bool) -> float:
-    accuracy = accuracy_of(values.dtype)
-    return accuracy.narrow_if_nested if nested else accuracy.narrow
 
 
 def _gaps(w: Array, singular: bool) -> Iterator[tuple[Index, Index, Number]]:
@@ -36,7 +31,7 @@ def _gaps(w: Array, singular: bool) -> Iterator[tuple[Index, Index, Number]]:
 
 def _may_be_close(values: Array, singular: bool, nested: bool) -> Number:
     def of_one(w: Array) -> Number:
-        reach = _narrow(values, nested) * larger(largest(w), 1)
+        reach = accuracy_of(values.dtype, nested).narrow * larger(largest(w), 1)
         if w.dtype.kind == "c":
             return any_of(gap <= reach for *_, gap in _gaps(w, singular))
         near_zero = any_element(lambda x: x <= reach, w) if singular else False
@@ -50,7 +45,7 @@ def _may_be_close(values: Array, singular: bool, nested: bool) -> Number:
 def _has_close_pair(
     w: Array, gradient: Array, factors: Sequence[tuple[Array, Array]], singular: bool, narrow: float
 ) -> Number:
-    """As `Search._close_pairs`, with a margin for rounding. `factors` are vectors as columns, and their gradient."""
+    """As `TieRules._close_pairs`, with a margin for rounding. `factors` are vectors as columns, and their gradient."""
     real, count = real_dtype(w.dtype), len(w)
 
     def lengths(x: Array) -> Array:
@@ -85,7 +80,9 @@ def limit_at_ties(
     def of_one(index: tuple[Index, ...]) -> Number:
         sides = zip(vectors, vector_grads, axes, strict=True)
         factors = [(v[index], grad[index]) if axis == -1 else (v[index].T, grad[index].T) for v, grad, axis in sides]
-        return _has_close_pair(values.view(index), plain[0].view(index), factors, singular, _narrow(values, nested))
+        return _has_close_pair(
+            values.view(index), plain[0].view(index), factors, singular, accuracy_of(values.dtype, nested).narrow
+        )
 
     suspect = _may_be_close(values, singular, nested)
     ctx.refer(rarely(suspect, lambda: any_of(map(of_one, indices(values.shape[:-1])))))
