@@ -48,19 +48,20 @@ run(10)
 """
 # Without its extra, a format is refused with the way to install that.
 WITHOUT_EXTRAS = """
-for extra, path in ("onnx", "m.onnx"), ("paddle", "m.pdmodel"):
+for extra, path, remedy in ("onnx", "m.onnx", "[onnx]"), ("paddle", "m.pdmodel", "protobuf"):
     for attempt in lambda: through(path), lambda: opdef.load("program.json", format=extra):
         try:
             attempt()
         except opdef.PreconditionNotMetError as error:
-            assert f"opdef[{extra}]" in str(error), error
+            assert remedy in str(error).partition("pip install")[2], error
         else:
             raise AssertionError(f"{path} works without its extra")
 """
 USES = {
     "dask": 'run(10_000, place="dask")',
     "dev": "import pytest, mypy",
-    "examples": "import skimage.data, sklearn.datasets; skimage.data.astronaut(); sklearn.datasets.load_digits()",
+    "examples": "import huggingface_hub, matplotlib, skimage.data, sklearn.datasets, tokenizers\n"
+    "skimage.data.astronaut(); sklearn.datasets.load_digits()",
     "fast": 'assert "lanes" in run(3_000_000)',
     "gpu": 'import cupy\ntry: run(10, place="gpu")\nexcept opdef.PreconditionNotMetError as error: print(error)',
     "onnx": 'assert through("m.onnx") == [2, 4]',
