@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -16,6 +17,9 @@ import opdef
 from opdef import ops
 from opdef.core import limits
 from opdef.graph.drawing import render
+from opdef.runtime.cut_plan import PLANS_PER_PART
+from opdef.runtime.executor import PLAN_CACHE_SIZE
+from opdef.transforms.function import CACHE_SIZE
 from tests.helpers import script
 
 ROOT = Path(__file__).parents[2]
@@ -189,3 +193,5 @@ def test_the_table_states_every_limit():
     spelled = {"MAX_FILE_BYTES": f"{limits.MAX_FILE_BYTES / 2**20:g} MiB", "MAX_SIZE": "2⁶³ − 1"}
     for name, value in vars(limits).items():
         assert not name.startswith("MAX_") or f"| {spelled.get(name, f'{value:,}')} " in table, name
+    caches = re.findall(r"^\| (?:Traces|Plans) .*? \| (\d+) \|", table, re.MULTILINE)
+    assert list(map(int, caches)) == [CACHE_SIZE, PLAN_CACHE_SIZE, PLANS_PER_PART]
