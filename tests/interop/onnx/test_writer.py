@@ -64,7 +64,7 @@ def test_a_loop_stacks_only_what_is_read(path, runtime):
 def test_every_op_without_a_form_is_named_once_with_its_count(path):
     def results(x):
         in_a_loop = opdef.scan(lambda c, row: (c + ops.gammaln(row), None), x[0], x)[0]
-        return [ops.inv(ops.inv(x)), ops.eigvalsh(x), abs(x * 1j), in_a_loop, ops.sum(ops.unique(x)) / x.shape[0]]
+        return [ops.inv(ops.inv(x)), ops.eigvalsh(x), abs(x * 1j), in_a_loop, ops.sum(ops.unique(x, 0)) / x.shape[0]]
 
     with pytest.raises(opdef.UnimplementedError) as caught:
         save_call(results, path, np.eye(2))
@@ -75,7 +75,7 @@ def test_every_op_without_a_form_is_named_once_with_its_count(path):
         "  eigvalsh: it needs eigh: ONNX has no such op (1 op)",
         "  multiply: ONNX has no arithmetic on complex numbers (1 op)",
         "  abs: ONNX has no arithmetic on complex numbers (1 op)",
-        "  unique_all: ONNX does not say what Unique does with NaN, so only integers can be written (1 op)",
+        "  unique_all: ONNX does not order NaN, so along an axis only integers can be written (1 op)",
     ]
     assert list(path.parent.iterdir()) == []
 

@@ -105,6 +105,16 @@ def test_an_iteration_that_does_not_converge_gives_nan(runtime, tmp_path):
     assert np.isnan(found).all()
 
 
+def test_sizes_whose_formulas_grow_too_long_to_keep_are_still_computed(runtime, tmp_path):
+    def results(x):
+        for _ in range(12):
+            x = np.pad(x[1 : x.shape[0] - 1][-2::-2], (x.shape[0] // 2, 2), "edge")
+        return [np.reshape(np.stack([x, x]), (-1,)), np.ones_like(x)]
+
+    x = np.arange(20.0) ** 2
+    assert_same(written(results, runtime, tmp_path / "m.onnx", x), results(x), 0)
+
+
 FUNCTIONS = {
     **{name: getattr(np, name) for name in ("arcsin", "arccos", "arctan", "sinh", "cosh", "log1p", "expm1")},
     **{name: getattr(np, name) for name in ("arcsinh", "arccosh", "arctanh")},
@@ -144,7 +154,8 @@ def test_integers_are_exact_and_wrap_around(dtype, runtime, tmp_path):
 def test_nan_is_the_extremum_and_is_sorted_last(runtime, tmp_path):
     def results(x):
         line = np.sort(x[0])
-        return [np.max(x, 1), np.argmin(x, 1), np.argsort(x, stable=True), np.searchsorted(line, x, "right")]
+        extremes = [np.max(x, 1), np.argmin(x, 1)]
+        return [*extremes, np.argsort(x, stable=True), np.searchsorted(line, x, "right"), np.searchsorted(line, x)]
 
     x = np.array([[1, math.nan, -math.inf, 1], [math.inf, 0, math.nan, math.nan], [2, -1, 2, -1]])
     assert_same(written(results, runtime, tmp_path / "m.onnx", x), results(x), 0)

@@ -17,7 +17,7 @@ from opdef.testing.gradient_checks import Backward, has_gradient
 from opdef.testing.selection import Selection
 from tests.interop.onnx.runtimes import assert_same, run_reference, saved
 
-pytestmark = pytest.mark.filterwarnings("ignore::opdef.DegenerateSpectrumWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:ONNX cannot hold what opdef does", "ignore:check_kink")
 
 ENTRIES = sorted(Writer.table)
 COMPOSITES = [
@@ -27,6 +27,8 @@ COMPOSITES = [
 ]
 # Those that are written only in part, as their notes say. Any other op must be written for every real call.
 LIMITED = {"det", "norm", "unique_all"}
+# These need a sorted line, a modest size, or a float to hold NaN. An infinite determinant depends on the method.
+ORDINARY_VALUES_ONLY = {"searchsorted", "bins", "empty_of_sizes", "check_converged", "det"}
 TOLERANCES = {8: 1e-11, 4: 5e-5, 2: 0.03}
 
 
@@ -64,10 +66,10 @@ def with_hard_values(array, rng):
 def other_feeds(graph):
     """Hard values, and where dims are symbolic, each size made 0 and 1."""
     call, rng = graph.call, np.random.default_rng(0)
-    # Across several inputs, infinities may meet in another order. NaN has no integer value, and a loop might not end.
+    # Across several inputs, infinities may meet in another order. NaN has no integer value.
     varied = list(call.arrays)[: None if is_elementwise(call.schema) else 1]
     casts = any(isinstance(value, np.dtype) and value in INTEGER for value in call.attrs.values())
-    if not casts and call.schema.type not in ("det", "check_converged", "bins", "empty_of_sizes"):
+    if not casts and call.schema.type not in ORDINARY_VALUES_ONLY:
         yield graph.feed | {name: with_hard_values(graph.feed[name], rng) for name in varied}
     sizes = {size for array in graph.feed.values() for size in array.shape} if graph.symbolic else ()
     for old, new in itertools.product(sizes, (0, 1)):
@@ -111,10 +113,12 @@ def test_the_table_names_only_ops_that_exist():
 def test_every_call_gives_the_same_in_onnx_runtime(op_type, onnxruntime, tmp_path):
     compared = 0
     for case in real_calls(op_type):
-        # A convolution must know its window. The tests of images give it symbolic sizes.
-        varies = (case.thorough or case.call.dtype == "float32") and not op_type.startswith("conv2d")
-        for symbolic in (False, True) if varies else (False,):
-            compared += compare(Graph(case.call, symbolic), other_feeds, onnxruntime, tmp_path / "m.onnx")
+        graphs = [case.graph]
+        if case.thorough or case.call.dtype == "float32":
+            # Some sizes cannot be symbolic, such as a convolution's window.
+            with contextlib.suppress(opdef.UnimplementedError):
+                graphs.append(Graph(case.call, symbolic=True))
+        compared += sum(compare(graph, other_feeds, onnxruntime, tmp_path / "m.onnx") for graph in graphs)
     assert compared
 
 

@@ -120,14 +120,19 @@ def logsumexp(out: Out, x: Operand, *, axis: Any, keepdims: bool) -> Operand:
 
 @writes("softmax log_softmax", "Softmax LogSoftmax")
 def softmax(out: Out, x: Operand, *, axis: Any) -> Operand:
+    """In float32, ONNX Runtime gives 0 for a log-probability above -1e-7."""
     axes, is_log = normalize_axes(axis, x.ndim), out.schema.type == "log_softmax"
     if 0 in x.shape:
         return x
     if len(axes) == 1 and x.dtype == "float32":
         return out.op("LogSoftmax" if is_log else "Softmax", x, axis=axes[0])
     shifted = x - ops.max(x, axes, keepdims=True)
-    terms = ops.sum(ops.exp(shifted), axes, keepdims=True)
-    return shifted - ops.log(terms) if is_log else ops.exp(shifted) / terms
+    terms = ops.exp(shifted)
+    if not is_log:
+        return terms / ops.sum(terms, axes, keepdims=True)
+    # The largest term is 1, and would round away the small ones.
+    ones = (shifted == 0).astype(x.dtype)
+    return shifted - ops.log1p(ops.sum(terms - ones, axes, keepdims=True) + (ops.sum(ones, axes, keepdims=True) - 1))
 
 
 @writes("vector_norm", "ReduceSum")
@@ -203,13 +208,22 @@ def searchsorted(out: Out, line: Operand, values: Operand, *, side: str) -> Oper
     return ops.sum((line <= values) | ops.isnan(values), -1)
 
 
+def _ranks(line: Operand, equal_nan: bool) -> Operand:
+    """Integers that compare as the floats do, with NaN last."""
+    order = ops.argsort(line)
+    here, before = ops.take(line, order), ops.take(line, ops.take(order, ops.arange(line.shape[0]) - 1))
+    is_new = (here != before) & ~(ops.isnan(here) & ops.isnan(before) & equal_nan)
+    return ops.scatter(order, order, ops.cumsum(is_new))
+
+
 @writes("unique_all", "Unique")
 def unique(out: Out, x: Operand, *, axis: int | None, equal_nan: bool) -> tuple[Operand, ...]:
-    """Only of integers and bool."""
-    if x.dtype not in INTEGER:
-        raise UnimplementedError("ONNX does not say what Unique does with NaN, so only integers can be written")
+    """Of floats only without `axis`."""
+    if x.dtype not in INTEGER and axis is not None:
+        raise UnimplementedError("ONNX does not order NaN, so along an axis only integers can be written")
+    keys = _in_order(x).astype("int64") if x.dtype in INTEGER else _ranks(lined_up(x, None)[0], equal_nan)
     metas = [TensorMeta(group[0].shape, out.size_dtype) for group in out.results]
     shape, metas[2] = metas[2].shape, TensorMeta((metas[2].size,), out.size_dtype)
-    _, first, inverse, counts = out.node("Unique", [_in_order(x).astype("int64")], metas, {"axis": axis})
+    _, first, inverse, counts = out.node("Unique", [keys], metas, {"axis": axis})
     out.note_dims(first, first.shape)
     return ops.take(x, first, axis), first, ops.reshape(inverse, shape), counts

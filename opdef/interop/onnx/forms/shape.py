@@ -57,6 +57,9 @@ def transpose(out: Out, x: Operand, *, axes: Any) -> Operand:
 def broadcast_to(out: Out, x: Operand, *, shape: Shape) -> Operand:
     if x.shape == out.result.shape:
         return x
+    if 0 in out.result.shape:
+        # ONNX Runtime drops an Expand from 1 to a fixed 0.
+        return ops.reshape(out.constant(np.zeros(0, x.dtype)), out.result.shape)
     return out.op("Expand", wide(x) if x.dtype == bfloat16 else x, out.sizes(out.result.shape)).astype(x.dtype)
 
 
@@ -212,7 +215,7 @@ def take(out: Out, x: Operand, indices: Operand, *, axis: int | None) -> Operand
 def take_along_axis(out: Out, x: Operand, indices: Operand, *, axis: int | None) -> Operand:
     (x, axis), shape = lined_up(x, axis), out.result.shape
     source = ops.broadcast_to(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :]))
-    return out.op("GatherElements", source, ops.broadcast_to(indices, shape), axis=axis)
+    return out.op("GatherElements", source, ops.broadcast_to(indices.astype("int64"), shape), axis=axis)
 
 
 @writes("scatter_add scatter", "ScatterElements")
@@ -221,7 +224,7 @@ def scatter(out: Out, x: Operand, indices: Operand, values: Operand, *, axis: in
     (lines, axis), count = lined_up(x, axis), indices.meta.size
     before, after = lines.shape[:axis], lines.shape[axis + 1 :]
     updates = ops.reshape(ops.broadcast_to(values, (*before, *indices.shape, *after)), (*before, count, *after))
-    positions = ops.broadcast_to(along(ops.reshape(indices, (count,)), axis, lines.ndim), updates.shape)
+    positions = ops.broadcast_to(along(ops.reshape(indices.astype("int64"), (count,)), axis, lines.ndim), updates.shape)
     reduction = "add" if out.schema.type == "scatter_add" else "none"
     result = out.op("ScatterElements", lines, positions, updates, shape=lines.shape, axis=axis, reduction=reduction)
     return ops.reshape(result, x.shape)
