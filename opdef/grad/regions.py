@@ -18,6 +18,7 @@ from opdef.core.operand import Operand
 
 LIMIT, EXTRAPOLATE = "limit_at_ties", "extrapolate"
 _WHOLE_GRADIENTS = (LIMIT, "eigh_grad", "eig_grad", "svd_grad")
+_OF_RULES = (*_WHOLE_GRADIENTS, EXTRAPOLATE, "check_spectral_gradient")
 
 
 class _Reach(NamedTuple):
@@ -37,6 +38,11 @@ class Region(NamedTuple):
     """The results in which the basis no longer shows. Later nodes of the region take them as constants."""
     handed_on: list[tuple[Operand, Node | None]]
     """Values that leave the region though it may still show in them, each with its reader, or None for a target."""
+
+    @property
+    def holds_a_rule(self) -> bool:
+        """Whether a decomposition was differentiated before. `gradient_of` cannot tell: a loop's step has it too."""
+        return any(node.schema.type in _OF_RULES or (node.origin and node.origin.ties_settled) for node in self.nodes)
 
 
 def original(value: Operand) -> Operand:

@@ -156,9 +156,8 @@ def _same_results(main: Node, group: Sequence[Node]) -> dict[Operand, Operand]:
 
 def _orders(region: Region) -> dict[str, Any]:
     limits = [node for node in region.nodes if node.schema.type == LIMIT]
-    is_in_gradient = any(node.origin and node.origin.gradient_of for node in region.nodes)
     return {
-        "order": 1 + max([is_in_gradient, *(node.attrs["order"] for node in limits)]),
+        "order": 1 + max([region.holds_a_rule, *(node.attrs["order"] for node in limits)]),
         "nested": bool(limits) or any(node.schema.type == EXTRAPOLATE for node in region.nodes),
     }
 
@@ -210,7 +209,7 @@ def _with_choices_of_rule(main: Node, same: Iterable[Operand], region: Region) -
     Any other comparison keeps its outcome, so that the loss stays on the branch that it took.
     """
     inside, rule = set(region.nodes), main.origin and main.origin.in_gradient_of(main.schema.type)
-    if not any(node.origin and node.origin.gradient_of for node in region.nodes):
+    if not region.holds_a_rule:
         return region.nodes
     varying = {*same, *(value for node in region.nodes for value in node.all_results())}.difference(region.ends)
 

@@ -365,3 +365,19 @@ def test_the_limit_joins_the_stretch_and_a_fetched_plain_gradient_keeps_its_own_
     for _ in range(2):
         assert_allclose(executor.run(program, {"a": x}, [gradient])[0], x @ W + W @ x, atol=1e-7)
         assert not np.shares_memory(*executor.run(program, {"a": x[::-1] + W}, [gradient, plain]))
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        lambda f, a: opdef.scan(lambda total, x: (total + f(x), None), 0.0, a[None])[0],
+        lambda f, a: opdef.cond(a[0, 0] > 0, f, np.sum, a),
+    ],
+)
+def test_a_first_derivative_inside_a_body_is_checked_as_one(inside):
+    def reading_the_values_again(a):
+        v = np.linalg.eigh(a)[1]
+        return np.sum(W * ((v * np.sqrt(np.diag(v.T @ a @ v))) @ v.T))
+
+    with pytest.warns(opdef.DegenerateSpectrumWarning, match="cannot establish the first derivative"):
+        grad(lambda a: inside(reading_the_values_again, a))(np.diag([1.0, 1, 4]))
