@@ -29,7 +29,7 @@ class Sorting(OpMaker):
     axis: Axis | None = Attr(-1, doc="None sorts the flattened input.")
 
 
-class Sort(Sorting, type="sort", numpy="numpy.sort"):
+class Sort(Sorting, type="sort"):
     """The elements along a dim in ascending order, with NaN last. The sort is stable."""
 
 
@@ -50,7 +50,7 @@ class SortGradOpMaker(GradOpMaker, op=Sort):
         return {"X": ops.reshape(ops.take_along_axis(op.grad("Out"), ranks, op.axis), op.X.shape)}
 
 
-class ArgSort(Sorting, type="argsort", numpy="numpy.argsort", differentiable=False):
+class ArgSort(Sorting, type="argsort", differentiable=False):
     """The positions that sort the elements along a dim, as int64. The sort is stable."""
 
 

@@ -11,6 +11,7 @@ from opdef.transforms.numpy_api import (  # noqa: F401  (each registers its func
     sequences,
     sets,
     shapes,
+    sorting,
     special,
     statistics,
     writing,
