@@ -67,6 +67,16 @@ else:
         "vmap": "transforms.vmap",
     }
 
+    _IN_OTHER_LIBRARIES = {
+        **dict.fromkeys(["compile", "jit"], "opdef.function"),
+        **dict.fromkeys(["jacfwd", "jacrev"], "opdef.jacobian"),
+        **dict.fromkeys(["custom_jvp", "custom_vjp"], "an opdef.OpMaker with an opdef.GradOpMaker"),
+        "fori_loop": "opdef.scan with length=",
+        "numpy": "NumPy itself",
+        "stop_gradient": "opdef.ops.stop_gradient",
+        "vjp": "opdef.gradients with target_gradients",
+    }
+
     def __getattr__(name: str) -> Any:
         if name in ("array_api", "extend", "ops", "optim", "testing"):
             with _loading():
@@ -74,7 +84,8 @@ else:
         if name in _HOMES:
             with _loading():
                 return globals().setdefault(name, getattr(importlib.import_module(f"opdef.{_HOMES[name]}"), name))
-        raise AttributeError(f"module 'opdef' has no attribute {name!r}")
+        remedy = f"; use {_IN_OTHER_LIBRARIES[name]}" if name in _IN_OTHER_LIBRARIES else ""
+        raise AttributeError(f"module 'opdef' has no attribute {name!r}{remedy}")
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

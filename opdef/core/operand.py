@@ -158,7 +158,7 @@ class Operand(ArrayMethods):
 
     def item(self) -> Any:
         """The one element of an eager tensor, as a Python number."""
-        return self._number(advice.FOR_NUMBERS)
+        return self._number("" if self._has_value else advice.for_numbers(user_frame()[0]))
 
     def tolist(self) -> Any:
         """An eager tensor's elements as nested lists of Python numbers."""
@@ -266,6 +266,9 @@ class Operand(ArrayMethods):
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.numpy().__dlpack_device__()
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number(advice.FOR_FORMATTING), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {self.meta})"

@@ -131,9 +131,6 @@ class Tensor(Operand):
         self._storage.exported = True
         return capsule
 
-    def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else str(self)
-
     def __repr__(self) -> str:
         values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
         return f"Tensor({values}, {self.meta}{', requires_grad=True' if self.requires_grad else ''})"

@@ -42,7 +42,8 @@ def save(
         format: "opdef", "onnx" or "paddle", whatever the extension.
     """
     if not isinstance(program, Program):
-        raise InvalidArgumentError(f"save takes a Program and then a path, not {type(program).__name__}")
+        remedy = "; opdef.function(f).program(*args) gives that of a function" * callable(program)
+        raise InvalidArgumentError(f"save takes a Program and then a path, not {type(program).__name__}{remedy}")
     if not isinstance(scope, Mapping | None):
         raise InvalidArgumentError(f"scope is a mapping such as executor.scope, not {type(scope).__name__}")
     target = _as_path(path)

@@ -147,7 +147,8 @@ def differentiating(
     is_one = not isinstance(argnums, Sequence)
     numbers: list[Any] = list(argnums) if isinstance(argnums, Sequence) else [argnums]
     if any(isinstance(number, bool) or not isinstance(number, int | np.integer) for number in numbers):
-        raise refusal(transform, f"argnums is an integer or a tuple of them, not {argnums!r}")
+        remedy = f"; {transform} returns a function, so write {transform}(f)(x)"
+        raise refusal(transform, f"argnums is an integer or a tuple of them, not {argnums!r}{remedy}")
 
     @functools.wraps(f, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
@@ -183,9 +184,12 @@ def _as_input(transform: str, leaf: Any, name: str) -> Any:
         return leaf
     if not hasattr(leaf, "__array__") or isinstance(leaf, type):
         found, remedy = f"of type {type(leaf).__name__}", f"; write {leaf}.0" * (type(leaf) is int)
+        if remedy and name.count(".") > 1:
+            remedy += ". A list is taken number by number; for one vector, pass np.array(numbers, float)"
         raise refusal(transform, f"{name} must be floating or complex to be differentiated, but it is {found}{remedy}")
     with _credited_to(transform):
         tensor = leaf if isinstance(leaf, Operand | np.ndarray) else to_array(leaf, name)
     if not is_differentiable(as_dtype(tensor.dtype)):
-        raise refusal(transform, f"{name} must be floating or complex to be differentiated, but it is {tensor.dtype}")
+        found = f"{tensor.dtype}; convert it with .astype(float)"
+        raise refusal(transform, f"{name} must be floating or complex to be differentiated, but it is {found}")
     return tensor

@@ -32,7 +32,13 @@ def set_at(x: OperandLike, index: Any, values: OperandLike) -> Operand:
     The values are cast as NumPy casts them, but complex to real is refused. For a repeated index the last one stays.
     """
     whole = _as_operand(x)
-    cast = _as_operand(values, whole.dtype).astype(whole.dtype)
+    given = _as_operand(values, whole.dtype)
+    if given.dtype.kind == "c" and whole.dtype.kind not in "cb":
+        raise InvalidArgumentError(
+            f"writing {given.dtype} values into a {whole.dtype} array would drop the imaginary part; "
+            "make the array with dtype=complex, or write their .real"
+        )
+    cast = given.astype(whole.dtype)
     return _changed(whole, index, lambda step, part: step.write(part, cast))
 
 
