@@ -131,9 +131,9 @@ class Function:
     def __reduce__(self) -> str | tuple[Any, ...]:
         """For a worker process, which traces anew. A decorated function goes by name, as it took the name of `f`."""
         name: str = getattr(self, "__qualname__", "")
-        found = functools.reduce(
-            lambda x, step: getattr(x, step, None), name.split("."), sys.modules.get(self.__module__)
-        )
+        found: object = sys.modules.get(self.__module__)
+        for step in name.split("."):
+            found = getattr(found, step, None)
         return name if found is self else (Function, (self._given, self._shapes, self._place))
 
     def __repr__(self) -> str:
