@@ -19,7 +19,7 @@ from opdef.core.devices import HOST, Array, Device, Resident
 from opdef.core.dims import substitute, symbol
 from opdef.core.kernels import Kernel, KernelRequest
 from opdef.core.meta import UNKNOWN, TensorMeta
-from opdef.core.node import Builder, Node, building, metas_of
+from opdef.core.node import Builder, Node, building, imposed_origin, metas_of
 from opdef.core.op_maker import OpMaker
 from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
@@ -161,7 +161,11 @@ class LoweredGraph(Builder):
     def append(
         self, schema: OpSchema, operands: Slots[Operand], attrs: Mapping[str, Any], metas: Slots[TensorMeta]
     ) -> LoweredNode:
-        node = LoweredNode(schema, operands, attrs, self.owner)
+        owner, origin = self.owner, imposed_origin()
+        if origin and origin.ties_settled and not (owner.origin and owner.origin.ties_settled):
+            # It comes from a body that is being opened, and must stay as silent about ties as it was in there.
+            owner = Node(schema, (), {}, origin)
+        node = LoweredNode(schema, operands, attrs, owner)
         if schema.has_one_result:
             node.results = ((self._result(metas[0][0], node),),)
         else:

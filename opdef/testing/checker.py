@@ -153,6 +153,16 @@ class _Checker:
             hint += ". It differs from run to run: if the kernel has state or draws random numbers, say pure=False"
         if check in ("kernels agree", "gradient") and len(self._schema.outputs) > 1 and not self._schema.invariants:
             hint += ". If an output has an arbitrary sign, phase or order, declare @opdef.invariants"
+        changed = [
+            name
+            for name, attr in self._schema.attrs.items()
+            if type(attr.default) in (int, float) and trial.call.attrs[name] != attr.default
+        ]
+        if check in GRADIENT_CHECKS.values() and changed and trial.call.sample is None:
+            hint += (
+                f". The checker chose {' and '.join(changed)}. If that makes the op inexact, as a loose tolerance "
+                "does, give it in @opdef.samples(..., only=True)"
+            )
         return hint
 
 

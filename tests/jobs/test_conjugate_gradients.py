@@ -81,3 +81,9 @@ def test_it_passes_the_checker(solver):
     add_sample(solver, tol=1e-14)
     passed = opdef.testing.check_op(solver).passed
     assert all(passed[check] for check in ("second gradient", "jvp", "vmap", "save and load"))
+
+
+def test_the_checker_says_that_it_chose_a_loose_tolerance(solver):
+    add_sample(solver)
+    with pytest.raises(AssertionError, match=r"The checker chose tol\. .* give it in @opdef.samples"):
+        opdef.testing.check_op(solver, order=1, quick=True)

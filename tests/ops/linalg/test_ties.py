@@ -381,3 +381,10 @@ def test_a_first_derivative_inside_a_body_is_checked_as_one(inside):
 
     with pytest.warns(opdef.DegenerateSpectrumWarning, match="cannot establish the first derivative"):
         grad(lambda a: inside(reading_the_values_again, a))(np.diag([1.0, 1, 4]))
+
+
+def test_a_branch_that_the_executor_opens_stays_silent():
+    def loss(a):
+        return opdef.cond(np.array(True), lambda: projector(a, 2)[0, 2], lambda: a[0, 0])
+
+    assert_allclose(grad(loss)(np.diag([1.0, 1, 3]))[0, 2], -0.25)
