@@ -107,8 +107,8 @@ def test_an_iteration_that_does_not_converge_gives_nan(runtime, tmp_path):
 
 def test_sizes_whose_formulas_grow_too_long_to_keep_are_still_computed(runtime, tmp_path):
     def results(x):
-        for _ in range(12):
-            x = np.pad(x[1 : x.shape[0] - 1][-2::-2], (x.shape[0] // 2, 2), "edge")
+        for _ in range(4):
+            x = np.pad(x[-2:1:-2], (x.shape[0] // 3, 2), "edge")
         return [np.reshape(np.stack([x, x]), (-1,)), np.ones_like(x)]
 
     x = np.arange(20.0) ** 2

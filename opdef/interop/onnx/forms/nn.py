@@ -40,9 +40,9 @@ def conv2d_transpose(
     shape = (*out.result.shape[:2], *((one.steps - 1) * one.stride + one.reach for one in both))
     attrs = {"strides": pair(sliding["stride"]), "dilations": pair(sliding["dilation"]), "group": groups}
     whole = out.op("ConvTranspose", x, filters.astype(x.dtype), shape=shape, **attrs)
-    # No window may have reached the last cells.
-    longer = ops.pad(whole, [(0, 0), (0, 0), *((0, one.stride - 1) for one in both)])
-    images = ops.reshape(longer[..., both[0].image, both[1].image], out.result.shape)
+    # The padding is cut off, and the last cells are added if no window has reached them.
+    after = [size + one.before - full for size, one, full in zip(out.result.shape[2:], both, shape[2:], strict=True)]
+    images = out.op("Pad", whole, out.sizes([0, 0, *(-one.before for one in both), 0, 0, *after]))
     return images if bias is None else images + bias[:, None, None]
 
 
