@@ -34,7 +34,7 @@ class WrittenNode(NamedTuple):
 
     def without_unused_stacks(self, used: set[Operand | None]) -> WrittenNode:
         """A runtime keeps all that a Loop stacks, such as the carries of every step, even if nothing reads it."""
-        if self.type != "Loop":
+        if not isinstance(self.attrs.get("body"), WrittenGraph):
             return self
         body, carries = self.attrs["body"], len(self.inputs) - 2
         kept = [at < carries or value in used for at, value in enumerate(self.outputs)]

@@ -114,7 +114,7 @@ class Writer(ForeignWriter):
         output_count: int = 0,
     ) -> list[Operand]:
         """Add a node. Up to `output_count`, it gets further outputs that nothing reads."""
-        outputs = [self.temporary(meta) for meta in [*metas, *metas[:1] * (output_count - len(metas))]]
+        outputs = [self.temporary(meta) for meta in [*metas, *[metas[0]] * (output_count - len(metas))]]
         self._nodes.append(WrittenNode(op_type, list(inputs), outputs, attrs))
         return outputs[: len(metas)]
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from opdef import ops
 from opdef.core.dims import min_dim
 from opdef.core.dtypes import INTEGER, UNSIGNED, DType
+from opdef.core.errors import UnimplementedError
 from opdef.core.operand import Operand
 from opdef.interop.onnx.forms.entries import (
     Out,
     by_composite,
     signed,
-    single,
     writes,
     writes_by_composite,
     writes_by_formula,
@@ -143,7 +144,7 @@ def dot(out: Out, x: Operand, y: Operand) -> Operand:
 
 
 @writes("einsum", "MatMul", any_dtype=True)
-def einsum(out: Out, operands: list[Operand], *, subscripts: str) -> Operand:
+def einsum(out: Out, operands: list[Operand], *, subscripts: str) -> Any:
     # ONNX Runtime's Einsum crashes on empty tensors. The composite broadcasts only the dims that it knows to be 1.
     equation = read_equation(subscripts, [x.shape for x in operands])
     spread = [
@@ -156,4 +157,6 @@ def einsum(out: Out, operands: list[Operand], *, subscripts: str) -> Operand:
 @writes("det", "Det")
 def det(out: Out, x: Operand) -> Operand:
     """Not in float64, and not its gradient."""
-    return out.op("Det", single(x))
+    if x.dtype == "float64":
+        raise UnimplementedError("ONNX Runtime has it in float32 only")
+    return out.op("Det", x)

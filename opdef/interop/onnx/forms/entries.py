@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from opdef.core import trees
-from opdef.core.dtypes import FLOATING, HALF, float64
-from opdef.core.errors import UnimplementedError
+from opdef.core.dtypes import FLOATING, HALF
 from opdef.core.operand import Operand
 from opdef.interop.onnx.rules import WRITINGS
 from opdef.interop.writing import Writing
@@ -29,13 +28,6 @@ def wide(x: Operand) -> Operand:
 def signed(x: Operand) -> Operand:
     """`wide`, for an op that lacks uint64 and gives the same bits in int64."""
     return x.astype("int64") if x.dtype == "uint64" else wide(x)
-
-
-def single(x: Operand) -> Operand:
-    """For an op that ONNX Runtime has in float32 only."""
-    if x.dtype == float64:
-        raise UnimplementedError("ONNX Runtime has it in float32 only")
-    return x
 
 
 def writes(native: str, foreign: str, any_dtype: bool = False) -> Callable[[F], F]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -91,11 +92,11 @@ _BEND = 4
 
 @functools.cache
 def _erfc_polynomial(degree: int) -> list[float]:
-    """`(1 + x) * exp(x**2) * erfc(x)` for all x from 0 up, in which it is smooth as a function of (x - 4) / (x + 4)."""
+    """`(1 + x) * exp(x**2) * erfc(x)` for every x from 0 up, as a polynomial in `(x - _BEND) / (x + _BEND)`."""
 
-    def scaled(t: np.ndarray) -> np.ndarray:
+    def scaled(t: Any) -> Any:
         x = _BEND * (1 + t) / (1 - t)
-        return np.asarray((1 + x) * imported("scipy.special").erfcx(x))
+        return (1 + x) * imported("scipy.special").erfcx(x)
 
     return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(scaled, degree)).tolist()
 
