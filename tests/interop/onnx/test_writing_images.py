@@ -45,6 +45,8 @@ def test_results_and_gradients_are_the_same_at_every_size(calls, dtype, toleranc
         x = opdef.data("x", ["N", 2, "H", "W"], dtype)
         pairs = [[result, *opdef.gradients(result**2, [x])] for result in calls(x)]
     feeds = [{"x": RNG.standard_normal((count, 2, *size)).astype(dtype)} for count, *size in SIZES]
+    if calls is pools:
+        feeds[-1]["x"][..., ::7, ::3] = np.nan
     for outputs in pairs:
         results = onnxruntime(saved(program, tmp_path / "m.onnx", outputs), *feeds)
         for feed, found in zip(feeds, results, strict=True):

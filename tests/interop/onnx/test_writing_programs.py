@@ -151,6 +151,11 @@ def test_integers_are_exact_and_wrap_around(dtype, runtime, tmp_path):
     assert_same(written(results, runtime, tmp_path / "m.onnx", x, y), expected, 0)
 
 
+def test_the_least_integer_wraps_around_when_it_is_divided_by_minus_one(onnxruntime, tmp_path):
+    x, y = np.array([-(2**63), 5]), np.array([-1, -1])
+    assert_same(written(ops.floor_divide, onnxruntime, tmp_path / "m.onnx", x, y), [-x], 0)
+
+
 def test_nan_is_the_extremum_and_is_sorted_last(runtime, tmp_path):
     def results(x):
         line = np.sort(x[0])

@@ -116,9 +116,14 @@ def remainder(out: Out, x: Operand, y: Operand) -> Operand:
 
 @writes("floor_divide", "Div Mod")
 def floor_divide(out: Out, x: Operand, y: Operand) -> Operand:
+    if x.dtype in UNSIGNED:
+        return out.op("Div", x, y)
     if x.dtype in INTEGER:
+        if y.constant_value is None or (y.constant_value == -1).any():
+            # ONNX Runtime crashes when it divides the least integer by -1.
+            x, y = ops.where(y == -1, -x, x), ops.where(y == -1, 1, y)
         quotient = out.op("Div", x, y)
-        return quotient if x.dtype in UNSIGNED else quotient - _is_rounded_up(x - quotient * y, y).astype(x.dtype)
+        return quotient - _is_rounded_up(x - quotient * y, y).astype(x.dtype)
     rest = out.op("Mod", x, y, fmod=1)
     return ops.where(y == 0, x / y, ops.round((x - rest) / y) - _is_rounded_up(rest, y).astype(x.dtype))
 

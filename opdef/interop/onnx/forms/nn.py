@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from opdef import ops
@@ -48,14 +49,15 @@ def conv2d_transpose(
 
 @writes("max_pool2d avg_pool2d", "MaxPool AveragePool")
 def pool(out: Out, x: Operand, *, count_padding: bool | None = None, **pooling: Any) -> Operand | None:
-    """ONNX Runtime's `MaxPool` may pass over NaN."""
     both = slides(x.shape, **pool_sliding(**pooling))
     attrs = _sliding_attrs(both)
     fits = "pads" in attrs and all(max(one.before, one.after) < one.taps for one in both)
     if x.ndim != 4 or x.dtype != float32 or not fits or (count_padding and pooling["ceil_mode"]):
         return None
     if count_padding is None:
-        return out.op("MaxPool", x, **attrs)
+        # ONNX Runtime's MaxPool passes over NaN.
+        has_nan = out.op("MaxPool", ops.isnan(x).astype(x.dtype), **attrs) > 0
+        return ops.where(has_nan, math.nan, out.op("MaxPool", x, **attrs))
     return out.op("AveragePool", x, count_include_pad=int(count_padding), **attrs)
 
 
