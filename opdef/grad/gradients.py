@@ -89,6 +89,7 @@ def _operands(given: Operand | Sequence[Operand], role: str) -> list[Operand]:
     for value in values:
         if not isinstance(value, Operand):
             remedy = "; program.var(name) is the variable of that name" if isinstance(value, str) else ""
+            remedy += "; opdef.value_and_grad differentiates a function" * callable(value)
             raise InvalidArgumentError(f"{role} must be variables or eager tensors, not {type(value).__name__}{remedy}")
         if not is_differentiable(value.dtype):
             raise InvalidArgumentError(f"{role} must be floating or complex, but {value.name!r} is {value.meta}")

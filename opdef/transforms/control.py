@@ -101,7 +101,8 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init: Any) -> Any:
     """Run `carry = body_fun(carry)` for as long as `cond_fun(carry)` holds, and return the last carry.
 
-    The carry is as for `scan`. Gradients go back through every step that was taken.
+    The carry is as for `scan`. Gradients go back through every step that was taken. To iterate to convergence, use
+    `fixed_point`: after a good first guess this loop ends when the value has converged, but not its derivative.
     """
 
     def build(init: Any) -> Any:
@@ -241,7 +242,10 @@ def _length(xs: _Tree, length: DimLike | None) -> DimLike:
         sizes["length"] = length if isinstance(length, Dim) else operator.index(length)
     for name, x in zip(xs.names, xs.values, strict=True):
         if not x.ndim:
-            raise InvalidArgumentError(f"{name} has no dim to go along; a list of numbers needs np.array around it")
+            remedy = (
+                "give a number of steps as length=" if name == "xs" else "a list of numbers needs np.array around it"
+            )
+            raise InvalidArgumentError(f"{name} has no dim to go along; {remedy}")
         sizes[name] = x.shape[0]
     if not sizes:
         raise InvalidArgumentError("there are no xs, so it needs a length")

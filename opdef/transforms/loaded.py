@@ -35,7 +35,9 @@ def as_python_function(program: Program) -> Callable[..., Any]:
     ]
     graph = Graph.between(needed, fetches)
 
-    def loaded_program(**feeds: Any) -> Any:
+    def loaded_program(*args: Any, **feeds: Any) -> Any:
+        if args:
+            raise InvalidArgumentError(f"a program takes its feeds by name: {', '.join(program.feed_names)}")
         for name in feeds.keys() - program.feed_names:
             raise NotFoundError(f"the program has no feed {name!r}{suggestion(name, program.feed_names)}")
         if missing := [repr(value.name) for value in needed if value.kind == "data" and value.name not in feeds]:

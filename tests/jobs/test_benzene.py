@@ -66,6 +66,16 @@ def test_it_is_also_minus_the_hessian_of_the_energy():
     assert_allclose(-found, differences(dipole_in_numpy)(NO_FIELD), atol=1e-8)
 
 
+def test_fermi_occupations_about_a_moving_level_raise_no_doubt():
+    """The dipole does not depend on the level, so its gradient in that is rounding, and differs in every basis."""
+
+    def smeared(field):
+        levels, orbitals = np.linalg.eigh(fock(GUESS, field))
+        return dipole(2 * orbitals / (1 + np.exp(2 * (levels - levels.mean()))) @ orbitals.T)
+
+    assert_allclose(opdef.jacobian(smeared)(NO_FIELD), differences(smeared)(NO_FIELD), atol=1e-8)
+
+
 def test_a_while_loop_has_the_derivative_of_the_steps_that_it_took():
     """Symmetry makes the density right after one step, so the loop ends after two, before its response converges."""
     found = opdef.jacobian(lambda field: dipole(by_while_loop(field, mixing=1)))(NO_FIELD)

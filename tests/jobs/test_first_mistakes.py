@@ -66,6 +66,9 @@ def test_an_arrays_dot_warns_that_it_loses_an_eager_gradient():
         (lambda: opdef.jacobian(np.sin, X), opdef.OpdefError, r"write jacobian\(f\)\(x\)"),
         (lambda: opdef.jacobian(np.sin)([0, 0.5]), opdef.OpdefError, r"np.array\(numbers, float\)"),
         (lambda: opdef.jacobian(np.sin)(np.arange(2)), opdef.OpdefError, r"astype\(float\)"),
+        (lambda: opdef.gradients(np.sum, X), opdef.OpdefError, "opdef.value_and_grad"),
+        (lambda: opdef.scan(lambda c, _: (c, c), 0.0, 3), opdef.OpdefError, "length="),
+        (lambda: opdef.function(opdef.function(lambda x: -x).program(X))(X), opdef.OpdefError, "feeds by name: x"),
         (lambda: opdef.save(opdef.function(np.sin), "sin.json"), opdef.OpdefError, r"\.program\(\*args\)"),
     ],
 )

@@ -162,9 +162,11 @@ class Search(TieRules):
         self.outcome[differs] = Outcome.DEPENDS_ON_BASIS
         if self._plain.others and not differs.any():
             ours, theirs = (self._at(0 * steps, vectors).others for vectors in (None, turned))
-            pairs, tolerance = zip(ours, theirs, strict=True), self._basis_tolerance
-            if any(np.nanmax(abs(a - b), initial=0) > tolerance * np.nanmax(abs(a), initial=0) for a, b in pairs):
-                self.outcome[chosen] = Outcome.UNSETTLED
+            # One that symmetry makes zero, as that of a chemical potential may be, holds only rounding.
+            noise = 1000 * self._rounding * self._scales[chosen].max()
+            for a, b in zip(ours, theirs, strict=True):
+                if np.nanmax(abs(a - b), initial=0) > self._basis_tolerance * np.nanmax(abs(a), initial=0) + noise:
+                    self.outcome[chosen] = Outcome.UNSETTLED
 
     def _turned(self, alike: Values) -> list[Values]:
         """Another basis for each cluster, by a reflection."""
