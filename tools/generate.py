@@ -26,6 +26,7 @@ from opdef.interop.onnx import rules as onnx_rules
 from opdef.interop.onnx.bodies import schema_with_body
 from opdef.interop.onnx.library import onnx
 from opdef.interop.paddle import table as paddle_table
+from opdef.interop.paddle.pir_names import ROWS as PADDLE_3_ROWS
 from opdef.interop.reading import Reading
 from opdef.interop.writing import Writing
 from opdef.transforms.numpy_api.table import name_of, served_functions
@@ -117,6 +118,17 @@ def format_page(
     return with_new_end(page, "## Ops that are read", parts)
 
 
+def paddle_3_ops() -> str:
+    same = sorted(name for name, row in PADDLE_3_ROWS.items() if row.legacy == name)
+    renamed = [f"`{name}` as `{row.legacy}`" for name, row in sorted(PADDLE_3_ROWS.items()) if row.legacy != name]
+    paragraphs = [
+        "An op of Paddle 3's JSON is read as one of the legacy ops above, and so is its in-place form, which ends in "
+        f"`_`. These keep their names: {quoted(same)}.",
+        f"The others are {', '.join(renamed)}.",
+    ]
+    return "\n\n".join(textwrap.fill(paragraph, 120) for paragraph in paragraphs)
+
+
 def onnx_bodies() -> str:
     """Stops at a fixed opset, so that the page is the same with a newer onnx package."""
     standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
@@ -146,7 +158,9 @@ def generated_files() -> dict[str, str]:
     ops = registry.all_ops()
     return {
         STUB: ops_stub(),
-        PADDLE_PAGE: format_page(PADDLE_PAGE, "Paddle op", paddle_table.READINGS, paddle_table.WRITINGS),
+        PADDLE_PAGE: format_page(
+            PADDLE_PAGE, "Paddle op", paddle_table.READINGS, paddle_table.WRITINGS, paddle_3_ops()
+        ),
         ONNX_PAGE: format_page(ONNX_PAGE, "ONNX op", onnx_rules.READINGS, onnx_rules.WRITINGS, onnx_bodies()),
         NUMPY_PAGE: numpy_page(),
         **{f"{OP_PAGES}/{name}": text for name, text in reference_pages(ops, plain_functions).items()},

@@ -49,10 +49,6 @@ class Format(abc.ABC):
     ) -> None:
         """Save the program, with `values` for its constants and parameters."""
 
-    def refuses_json(self, document: Any) -> str | None:
-        """If a parsed `.json` file is a relative of this format that cannot be read: what it is, and what to do."""
-        return None
-
 
 def ends_of(path: Path) -> bytes:
     """Empty for a folder, and for a pipe, which can be read only once."""

@@ -289,14 +289,8 @@ def test_a_format_can_be_plugged_in(tmp_path, monkeypatch):
             path.mkdir()
             (path / "toy").write_text(str(values[fetch_names[0]]))
 
-        def refuses_json(self, document):
-            return "this is a toy of the second kind" if document == {"toy": 2} else None
-
     monkeypatch.setattr(formats, "_formats", dict(formats._formats))
     formats.register_format(Folder())
     opdef.save(holding(7.0), tmp_path / "a.toy")
     assert results_of(tmp_path / "a.toy") == [7]
     assert list(map(str, opdef.validate(tmp_path / "a.toy"))) == [f"{tmp_path / 'a.toy'}: warning: op 0: it is a toy"]
-    (tmp_path / "b.json").write_text('{"toy": 2}')
-    with pytest.raises(opdef.UnimplementedError, match="second kind"):
-        opdef.load(tmp_path / "b.json")

@@ -7,7 +7,6 @@ from typing import Any
 
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.limits import check_op_count
-from opdef.files.formats import all_formats
 from opdef.files.json_format.document import (
     FORMAT_NAME,
     FORMAT_VERSION,
@@ -43,9 +42,6 @@ class Outline:
 
 
 def check_is_ours(root: Any) -> None:
-    for file_format in all_formats():
-        if refusal := file_format.refuses_json(root):
-            raise UnimplementedError(refusal)
     if not isinstance(root, dict) or (root.get("format") != FORMAT_NAME and "blocks" not in root):
         raise InvalidArgumentError(
             f'this is JSON but not an opdef program, which starts {{"format": "{FORMAT_NAME}", "version": 1, ...'

@@ -31,7 +31,8 @@ def grid_sample(
     `rounding` picks the nearest cell. By default a half goes to the even one.
     """
     sizes = x.shape[2:]
-    if not sizes or grid.ndim != x.ndim or grid.shape[-1] != len(sizes) or provably_differ(x.shape[0], grid.shape[0]):
+    has_rank = bool(sizes) and grid.ndim == x.ndim
+    if not has_rank or provably_differ(grid.shape[-1], len(sizes)) or provably_differ(x.shape[0], grid.shape[0]):
         raise InvalidArgumentError(f"the grid {grid.meta} does not hold points in the images {x.meta}")
     cells = ops.reshape(x, (*x.shape[:2], product(sizes)))
     points = ops.reshape(grid, (grid.shape[0], 1, product(grid.shape[1:-1]), len(sizes)))

@@ -1,1 +1,1 @@
-"""Legacy Paddle inference models: reading and writing them without Paddle."""
+"""Paddle's inference models: reading and writing them without Paddle."""

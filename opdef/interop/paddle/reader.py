@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,62 +12,54 @@ from numpy.typing import NDArray
 from opdef import ops
 from opdef.core.devices import Resident
 from opdef.core.dims import symbol
-from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError, UnimplementedError
+from opdef.core.errors import InvalidArgumentError, OpdefError
 from opdef.core.meta import UNKNOWN, TensorMeta, unify_shapes
 from opdef.core.node import ancestors, building
 from opdef.core.operand import Operand
-from opdef.files.problems import FileOrigin, Problem, errors_among
+from opdef.files.problems import FileOrigin, Problem
 from opdef.files.sharing import one_version
 from opdef.graph.builder import Edit
 from opdef.graph.program import Program, builder_for
+from opdef.interop.paddle.blocks import BlockReader, Values
 from opdef.interop.paddle.format import WEIGHTS_SUFFIX
-from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, parse_graph
-from opdef.interop.paddle.rules import attrs_that_matter, reading_of, reading_version
+from opdef.interop.paddle.graph import LegacyGraph, LegacyOp
+from opdef.interop.paddle.rules import reading_version
 from opdef.interop.paddle.table import settle_squeezes
 from opdef.interop.paddle.weights import read_weights
-from opdef.interop.reading import Reading, Tally
 from opdef.interop.sizes import holds_sizes, remembering_sizes
 
 _FEED, _FETCH = "feed", "fetch"
 
 
-def read_model(path: Path) -> tuple[Program | None, list[Problem]]:
+def read_model(path: Path, parse: Callable[[bytes], LegacyGraph]) -> tuple[Program, list[Problem]]:
+    """With errors, the program has stand-ins for the ops that could not be read."""
     problems, weights = [], {}
     with one_version(path, lambda _: [path.with_suffix(WEIGHTS_SUFFIX)]) as (data, opened):
-        graph = parse_graph(data)
+        graph = parse(data)
         try:
             weights = read_weights(graph, path, opened)
         except OpdefError as error:
             problems.append(Problem("weights", error.message, error_type=type(error)))
     reader = _Reader(graph, path)
-    program = reader.read(weights)
-    problems += reader.problems()
-    return None if errors_among(problems) else program, problems
+    return reader.read(weights), problems + reader.problems()
 
 
 class _Reader:
+    """Reads the first block into a program whose variables have the file's names."""
+
     def __init__(self, graph: LegacyGraph, path: Path) -> None:
         self._graph = graph
         self._path = path
         self._program = Program()
         self._builder = builder_for(self._program)
-        self._values: dict[str, Operand] = {}
-        """The latest value of each of the file's variables, which may be written more than once."""
-        self._writes_left = Counter(name for op in graph.blocks[0] for name in _written(op))
+        self._blocks = BlockReader(graph, path)
+        self._flow = self._blocks.flow
+        self._values: Values = {}
+        self._writes_left = Counter(name for op in graph.blocks[0] for name in self._flow.written(op))
         self._taken = {*graph.declared, *self._writes_left}
         self._spare_numbers: Counter[str] = Counter()
-        self._scratch = {
-            name: f"output {slot} of {op.type}"
-            for op in graph.blocks[0]
-            if (reading := reading_of(op.type))
-            for slot in op.outputs.keys() - reading.outputs
-            for name in op.outputs[slot]
-        }
         self._weights = set(graph.weights)
         self._changing = [name for name in graph.weights if self._writes_left[name]]
-        self._unknown: set[str] = set()
-        """Variables behind an op that could not be read. Errors that they cause are not reported."""
-        self._errors = Tally()
         self._contradicted: set[str] = set()
         self._warnings: dict[Operand, Problem] = {}
 
@@ -78,28 +70,28 @@ class _Reader:
         with self._builder.edit() as edit, remembering_sizes(self._changing), reading_version(self._graph.version):
             self._declare_feeds(sorted((op for op in main if op.type == _FEED), key=_column))
             self._declare_weights(weights)
-            for index, op in enumerate(main):
-                place = f"blocks[0].ops[{index}]"
+            for op in main:
                 if op.type == _FETCH:
-                    fetched += [(_column(op), value) for value in self._fetch(op, place)]
+                    fetched += [(_column(op), value) for value in self._fetch(op)]
                 elif op.type != _FEED:
-                    self._read_op(op, place)
+                    self._read_op(op)
             outputs = [value for _, value in sorted(fetched, key=lambda pair: pair[0])]
-            if self._changing and not self._errors:
+            if self._changing and not self._blocks.errors:
                 outputs = self._with_updates(edit, outputs)
             self._drop_folded_sizes(edit, outputs)
-        for number, block in enumerate(self._graph.blocks[1:], start=1):
-            for index, op in enumerate(block):
-                self._check_support(op, f"blocks[{number}].ops[{index}]")
+        for number, block in enumerate(self._graph.blocks):
+            for op in () if number in self._flow.reached else block:
+                self._blocks.is_supported(op)
         program.fetch_names = [value.name for value in outputs]
         return program
 
     def problems(self) -> list[Problem]:
         kept = self._program.global_block().vars
-        return self._errors.problems() + [problem for value, problem in self._warnings.items() if value.name in kept]
+        warnings = [problem for value, problem in self._warnings.items() if value.name in kept]
+        return self._blocks.errors.problems() + warnings
 
     def _declare_feeds(self, feeds: list[LegacyOp]) -> None:
-        for name in (name for op in feeds for name in _written(op)):
+        for name in (name for op in feeds for name in self._flow.written(op)):
             if name not in self._graph.declared:
                 raise InvalidArgumentError(f"the feed {name!r} is not declared as a tensor")
             shape, dtype = self._graph.declared[name]
@@ -114,73 +106,28 @@ class _Reader:
             self._values[name] = self._builder.declare(name, meta, "parameter", stored)
             self._compare(name, "weights")
 
-    def _fetch(self, op: LegacyOp, place: str) -> list[Operand]:
+    def _fetch(self, op: LegacyOp) -> list[Operand]:
         try:
-            return [self._value(name) for name in op.inputs.get("X", ())]
+            return [self._blocks.value(self._values, name) for name in op.inputs.get("X", ())]
         except OpdefError as error:
-            if self._unknown.isdisjoint(_read(op)):
-                self._errors.report(place, f"{op.type}: {error.message}", type(error))
+            self._blocks.report(op, error)
             return []
 
-    def _value(self, name: str) -> Operand:
-        if name in self._values:
-            return self._values[name]
-        if name in self._scratch:
-            raise UnimplementedError(f"it reads {self._scratch[name]}, which is not supported")
-        raise NotFoundError(f"it reads {name!r}, which no earlier op writes")
-
-    def _check_support(self, op: LegacyOp, place: str) -> Reading | None:
-        if reading := reading_of(op.type):
-            objections = [f"{op.type}: {why}" for why in reading.objections(op.inputs, attrs_that_matter(op, reading))]
-        else:
-            kind = "control flow" if "sub_block" in op.attrs else "op"
-            objections = [f"{kind} {op.type!r} is not supported"]
-        for objection in objections:
-            self._errors.report(place, objection)
-        return None if objections else reading
-
-    def _read_op(self, op: LegacyOp, place: str) -> None:
-        doubtful = not self._unknown.isdisjoint(_read(op))
-        if reading := self._check_support(op, place):
-            origin = FileOrigin.of(self._path, f"{place} ({op.type})")
-            try:
-                with self._builder.edit() as edit, building(self._builder, origin):
-                    self._translate(op, reading, place, edit)
-            except OpdefError as error:
-                if not doubtful:
-                    self._errors.report(place, f"{op.type}: {error.message}", type(error))
-            else:
-                if not doubtful:
-                    return
-        self._unknown.update(_written(op))
-
-    def _translate(self, op: LegacyOp, reading: Reading, place: str, edit: Edit) -> None:
-        inputs = {
-            slot: list(map(self._value, names)) if reading.inputs[slot][1] else self._value(names[0])
-            for slot, names in op.inputs.items()
-        }
-        results = reading.call(inputs, op.attrs)
-        built = set(edit.ops)
+    def _read_op(self, op: LegacyOp) -> None:
         named: dict[Operand, str] = {}
-        results = results if reading.outputs[1:] and isinstance(results, tuple | list) else [results]
-        if len(results) != len(reading.outputs):
-            raise InvalidArgumentError(f"its reader must return one result for each of {', '.join(reading.outputs)}")
-        for slot, result in zip(reading.outputs, results, strict=True):
-            names, values = op.outputs.get(slot, []), result if isinstance(result, list) else [result]
-            if names and len(names) != len(values):
-                raise InvalidArgumentError(f"output {slot} has {len(names)} variables, not {len(values)}")
-            for name, value in zip(names, values, strict=False):
-                if not isinstance(value, Operand):
-                    raise InvalidArgumentError(f"its reader returned {type(value).__name__} for {slot}, not a tensor")
-                if name in self._weights and value.meta != self._program.var(name).meta:
-                    old = self._program.var(name).meta
-                    raise UnimplementedError(f"changing weight {name!r} from {old} to {value.meta} is not supported")
+        origin = FileOrigin.of(self._path, f"{op.place} ({op.type})")
+        with self._builder.edit() as edit, building(self._builder, origin):
+            results = self._blocks.results_of(op, self._values, self._builder.edit)
+            built = set(edit.ops)
+            for name, value in results.items():
                 is_own = value not in named and (value.producer in built or self._is_new_constant(value))
                 named[value if is_own else ops.match_shape(value, value)] = name
-        self._name(edit, named, next(iter(named.values()), op.type))
+            self._writes_left.subtract(self._flow.written(op))
+            self._name(edit, named, next(iter(named.values()), op.type))
+        inherited = bool(self._contradicted) and not self._contradicted.isdisjoint(self._flow.read(op))
         for value, name in named.items():
             self._values[name] = value
-            self._compare(name, place, inherited=not self._contradicted.isdisjoint(_read(op)))
+            self._compare(name, op.place, inherited)
 
     def _is_new_constant(self, value: Operand) -> bool:
         return value.constant_value is not None and value.name not in self._taken
@@ -193,7 +140,6 @@ class _Reader:
         for value in added:
             edit.rename(value, self._spare_name(named.get(value, stem)))
         for value, name in named.items():
-            self._writes_left[name] -= 1
             if not self._writes_left[name] and name not in self._weights:
                 edit.rename(value, name)
 
@@ -205,7 +151,7 @@ class _Reader:
 
     def _compare(self, name: str, place: str, inherited: bool = False) -> None:
         declared, value = self._graph.declared.get(name), self._values[name]
-        if declared is None or self._writes_left[name] or self._unknown:
+        if declared is None or self._writes_left[name] or self._blocks.unknown:
             return
         known = tuple(
             inferred if dim == UNKNOWN else dim for dim, inferred in zip(declared.shape, value.shape, strict=False)
@@ -214,7 +160,8 @@ class _Reader:
             self._contradicted.add(name)
             if not inherited:
                 message = f"{name!r} is declared as {declared}, but it is {value.meta}"
-                self._warnings[value] = Problem(place, message, "warning")
+                cause = declared.dtype, value.dtype, declared.ndim == value.ndim
+                self._warnings[value] = Problem(place, message, "warning", cause=cause)
 
     def _with_updates(self, edit: Edit, outputs: list[Operand]) -> list[Operand]:
         """The outputs, each of which now also stores the last value of every weight that the graph writes."""
@@ -245,13 +192,3 @@ def _column(op: LegacyOp) -> int:
     if not isinstance(column, int):
         raise InvalidArgumentError(f"the graph is damaged: attr col of a {op.type} op is {column!r}")
     return column
-
-
-def _read(op: LegacyOp) -> Iterator[str]:
-    return (name for names in op.inputs.values() for name in names)
-
-
-def _written(op: LegacyOp) -> list[str]:
-    """The variables that get a value. Scratch outputs, such as batch_norm's second name for Mean, do not."""
-    slots = reading.outputs if (reading := reading_of(op.type)) else op.outputs
-    return [name for slot in slots for name in op.outputs.get(slot, ())]

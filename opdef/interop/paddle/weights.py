@@ -16,7 +16,7 @@ from opdef.core.errors import InvalidArgumentError, NotFoundError
 from opdef.core.limits import MAX_RANK
 from opdef.core.meta import UNKNOWN, TensorMeta, format_shape
 from opdef.interop.paddle.codes import DTYPES
-from opdef.interop.paddle.format import WEIGHTS_SUFFIX, graphs_in
+from opdef.interop.paddle.format import WEIGHTS_SUFFIX, is_graph
 from opdef.interop.paddle.graph import LegacyGraph, tensor_fields
 from opdef.interop.paddle.messages import DecodeError, TensorDesc
 
@@ -45,7 +45,7 @@ def _combined_file(graph_path: Path) -> Path | None:
     for path in (graph_path.with_suffix(WEIGHTS_SUFFIX), *(folder / name for name in _OLD_WEIGHTS_NAMES)):
         if path.is_file():
             return path
-    taken = {path.stem for path in graphs_in(folder)}
+    taken = {path.stem for path in folder.iterdir() if is_graph(path)}
     unclaimed = sorted(path for path in folder.glob(f"*{WEIGHTS_SUFFIX}") if path.stem not in taken)
     if len(unclaimed) > 1:
         raise InvalidArgumentError(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +30,9 @@ from opdef.files.entries import ForeignOp
 from opdef.files.sharing import replace_pair
 from opdef.graph.program import Program
 from opdef.interop.paddle.codes import code_of
-from opdef.interop.paddle.format import FRAMEWORK, WEIGHTS_SUFFIX
+from opdef.interop.paddle.emitted import Emitted, add_block, pruned
+from opdef.interop.paddle.flow import CONDITIONS
+from opdef.interop.paddle.format import FRAMEWORK, WEIGHTS_SUFFIX, is_graph
 from opdef.interop.paddle.graph import LegacyGraph, LegacyOp, serialize_graph
 from opdef.interop.paddle.table import WRITINGS, inline_constant
 from opdef.interop.paddle.weights import write_record
@@ -41,7 +45,7 @@ def write_model(program: Program, path: Path, fetch_names: Sequence[str], values
     writer = Writer(program, values)
     try:
         graph, weights = writer.translate([program.var(name) for name in fetch_names])
-        check_op_count(len(graph.blocks[0]))
+        check_op_count(sum(map(len, graph.blocks)))
         serialized = serialize_graph(graph)
         if len(serialized) > limits.MAX_FILE_BYTES:
             raise too_large(len(serialized))
@@ -59,14 +63,14 @@ def write_model(program: Program, path: Path, fetch_names: Sequence[str], values
         for name in graph.weights:
             write_record(file, weights[name])
 
+    if weights and weights_path.is_file() and is_graph(other := path.with_suffix(".json")) and other != path:
+        write_weights(new := io.BytesIO())
+        if new.getvalue() != weights_path.read_bytes():
+            raise PreconditionNotMetError(
+                f"cannot save {path}: that would change {weights_path.name}, which {other.name} needs as it is; "
+                "choose another name or folder"
+            )
     replace_pair(path, serialized, weights_path, write_weights if weights else None)
-
-
-class _Emitted(NamedTuple):
-    type: str
-    inputs: dict[str, list[Operand]]
-    outputs: dict[str, list[Operand]]
-    attrs: dict[str, Any]
 
 
 class Writer(ForeignWriter):
@@ -76,7 +80,7 @@ class Writer(ForeignWriter):
 
     def __init__(self, program: Program, values: Mapping[str, NDArray[Any]]) -> None:
         super().__init__(program, values)
-        self._emitted: list[_Emitted] = []
+        self._emitted: list[Emitted] = []
 
     def check_dtype(self, dtype: DType) -> None:
         code_of(dtype)
@@ -93,7 +97,7 @@ class Writer(ForeignWriter):
             {slot: given if isinstance(given, list) else [given] for slot, given in side.items() if given is not None}
             for side in (inputs, outputs)
         )
-        self._emitted.append(_Emitted(legacy, next(slots), next(slots), attrs))
+        self._emitted.append(Emitted(legacy, next(slots), next(slots), attrs))
 
     def op(
         self, legacy: str, inputs: Mapping[str, Any], meta: TensorMeta, slot: str = "Out", /, **attrs: Any
@@ -113,6 +117,24 @@ class Writer(ForeignWriter):
         results = tuple(outputs.values())[: len(metas)]
         return results if len(metas) > 1 else results[0]
 
+    @contextlib.contextmanager
+    def block(self, legacy: str, condition: Operand, written: list[Operand], /, **attrs: Any) -> Iterator[None]:
+        """Add a legacy op that holds what is written meanwhile. Of that, only `written` is seen outside it."""
+        outer, self._emitted = self._emitted, []
+        try:
+            with self.inner_scope():
+                yield
+            outer.append(Emitted(legacy, {CONDITIONS[legacy]: [condition]}, {"Out": written}, attrs, self._emitted))
+        finally:
+            self._emitted = outer
+
+    def copy(self, value: Operand) -> Operand:
+        return self.op("assign", {"X": value}, value.meta)
+
+    def assign(self, values: Sequence[Operand], targets: Sequence[Operand]) -> None:
+        for value, target in zip(values, targets, strict=True):
+            self.append("assign", {"X": value}, {"Out": target})
+
     def sizes(self, dims: Sequence[DimLike]) -> list[Operand] | None:
         """One int32 tensor for each dim, or None if all are known and fit in an attr."""
         return None if is_concrete(tuple(dims)) else [self.size(dim) for dim in dims]
@@ -125,20 +147,14 @@ class Writer(ForeignWriter):
             }
             results = {fetch: self._under_own_name(fetch) for fetch in dict.fromkeys(fetches)}
         # Paddle changes a weight in place, so that comes last, and what is read after it is read from a copy.
-        copies = {old: self._copy(old) for old in updates}
-        return self._graph(
-            feeds,
-            [copies.get(results[fetch], results[fetch]) for fetch in fetches],
-            {old: copies.get(new, new) for old, new in updates.items()},
-        )
-
-    def _copy(self, value: Operand) -> Operand:
-        return self.op("assign", {"X": value}, value.meta)
+        copies = {old: self.copy(old) for old in updates}
+        self.assign([copies.get(new, new) for new in updates.values()], list(updates))
+        return self._graph(feeds, [copies.get(results[fetch], results[fetch]) for fetch in fetches], list(updates))
 
     def _under_own_name(self, variable: Operand) -> Operand:
         value = self._replay.value_of(variable)
         if value.name != variable.name:
-            value = self._copy(value)
+            value = self.copy(value)
             value._name = variable.name
         return value
 
@@ -149,16 +165,11 @@ class Writer(ForeignWriter):
         return constant
 
     def _graph(
-        self, feeds: list[Operand], fetches: list[Operand], updates: Mapping[Operand, Operand]
+        self, feeds: list[Operand], fetches: list[Operand], updated: list[Operand]
     ) -> tuple[LegacyGraph, dict[str, NDArray[Any]]]:
         """The ops that the fetches and the weights' new values need, between the feeds and the fetches."""
-        needed = dict.fromkeys([*fetches, *updates, *updates.values()])
-        body = [LegacyOp("assign", {"X": [new.name]}, {"Out": [old.name]}) for old, new in updates.items()]
-        for op in reversed(self._emitted):
-            if any(value in needed for value in itertools.chain(*op.outputs.values()) if value not in self.weights):
-                needed.update(dict.fromkeys(itertools.chain(*op.inputs.values(), *op.outputs.values())))
-                inputs, outputs = ({s: [v.name for v in group] for s, group in side.items()} for side in op[1:3])
-                body.append(LegacyOp(op.type, inputs, outputs, op.attrs))
+        needed = dict.fromkeys([*fetches, *updated])
+        body = pruned(self._emitted, needed, self.weights.keys())
         declared = {value.name: value.meta for value in needed}
         for reserved in declared.keys() & {"feed", "fetch"}:
             raise InvalidArgumentError(f"Paddle keeps the variable name {reserved!r} for itself")
@@ -166,5 +177,7 @@ class Writer(ForeignWriter):
         first = [LegacyOp("feed", {"X": ["feed"]}, {"Out": [v.name]}, {"col": i}) for i, v in enumerate(used)]
         last = [LegacyOp("fetch", {"X": [v.name]}, {"Out": ["fetch"]}, {"col": i}) for i, v in enumerate(fetches)]
         weights = {value.name: array for value, array in self.weights.items() if value in needed}
-        graph = LegacyGraph([first + body[::-1] + last], dict(sorted(declared.items())), sorted(weights))
+        graph = LegacyGraph([], dict(sorted(declared.items())), sorted(weights))
+        add_block(graph, body)
+        graph.blocks[0] = first + graph.blocks[0] + last
         return graph, {name: array for name, array in weights.items() if array is not None}

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from tests.interop.paddle import model_cases  # noqa: F401
 from tests.interop.paddle.calls import CASES, Weight, case, floats, ints, sizes
 
 __all__ = ["CASES"]

@@ -1,10 +1,12 @@
 import contextlib
 import os
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from tests.interop.paddle.legacy import Paddle, run_here
+from tests.interop.paddle.record import NETWORKS
 
 
 def setting(name, meaning):
@@ -14,6 +16,14 @@ def setting(name, meaning):
 @pytest.fixture(scope="session")
 def published():
     return Path(setting("OPDEF_TEST_PADDLE_FILES", "a folder of published Paddle models"))
+
+
+@pytest.fixture(scope="session")
+def networks(tmp_path_factory):
+    """What networks.py exported, in a folder for each release."""
+    with zipfile.ZipFile(NETWORKS) as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("networks"))
+    return folder
 
 
 @pytest.fixture(scope="session")

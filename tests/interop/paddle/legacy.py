@@ -1,5 +1,6 @@
 """Small legacy models for the tests, and the way to run one in Paddle."""
 
+import itertools
 import json
 import subprocess
 import tempfile
@@ -27,13 +28,14 @@ def meta(*shape, dtype="float32"):
     return TensorMeta(shape, np.dtype(dtype))
 
 
-def write_graph(path, ops, feeds, fetches, weights=None, declared=None, version=DEFAULT_VERSION):
+def write_graph(path, ops, feeds, fetches, weights=None, declared=None, version=DEFAULT_VERSION, blocks=()):
     """`feeds` and `declared` map names to metas, and `weights` to arrays. No weights file is written."""
     stored = {name: TensorMeta(array.shape, array.dtype) for name, array in (weights or {}).items()}
     first = [LegacyOp("feed", {"X": ["feed"]}, {"Out": [name]}, {"col": i}) for i, name in enumerate(feeds)]
     last = [LegacyOp("fetch", {"X": [name]}, {"Out": ["fetch"]}, {"col": i}) for i, name in enumerate(fetches)]
-    written = {name: meta() for one in ops for names in one.outputs.values() for name in names}
-    graph = LegacyGraph([[*first, *ops, *last]], {**written, **feeds, **stored, **(declared or {})}, sorted(stored))
+    written = {name: meta() for one in itertools.chain(ops, *blocks) for name in itertools.chain(*one.outputs.values())}
+    metas = {**written, **feeds, **stored, **(declared or {})}
+    graph = LegacyGraph([[*first, *ops, *last], *blocks], metas, sorted(stored))
     graph.version = version
     path.write_bytes(serialize_graph(graph))
     return path
@@ -44,6 +46,11 @@ def write_weights(path, *arrays):
         for array in arrays:
             write_record(file, array)
     return path
+
+
+def arrays(path):
+    with np.load(path) as archive:
+        return dict(archive)
 
 
 def run_here(graph, feed, runs=1):
@@ -75,9 +82,19 @@ class Paddle:
         self._process = None
 
     def run(self, graph, feed, runs=1):
+        return self._results("run", graph.with_suffix(""), feed, runs)
+
+    def predict(self, graph, feed):
+        return self._results("predict", graph, feed)
+
+    def translate(self, graph, feed):
+        """Writes the `.json` beside a legacy graph, and gives its results."""
+        return self._results("translate", graph.with_suffix(""), feed)
+
+    def _results(self, function, path, feed, *more):
         with tempfile.TemporaryDirectory() as folder:
             np.savez(f"{folder}/feed.npz", **feed)
-            self._call("run", str(graph.with_suffix("")), f"{folder}/feed.npz", f"{folder}/results.npz", runs)
+            self._call(function, str(path), f"{folder}/feed.npz", f"{folder}/results.npz", *more)
             with np.load(f"{folder}/results.npz") as results:
                 return list(results.values())
 

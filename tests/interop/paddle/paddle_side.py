@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import traceback
+from pathlib import Path
 
 os.environ["FLAGS_enable_pir_api"] = "0"  # noqa: SIM112  (Paddle 3 then works with legacy graphs.)
 
@@ -20,8 +21,35 @@ def run(prefix, feed, results, runs):
     with paddle.static.scope_guard(paddle.static.Scope()), np.load(feed) as arrays:
         program, feed_names, fetches = paddle.static.load_inference_model(prefix, executor)
         for _ in range(runs):
-            outputs = executor.run(program, {name: arrays[name] for name in feed_names}, fetches)
-        np.savez(results, *outputs)
+            outputs = executor.run(program, {name: arrays[name] for name in feed_names}, fetches, return_numpy=False)
+        np.savez(results, *map(np.array, outputs))
+
+
+def translate(prefix, feed, results):
+    """Have Paddle 3 save a legacy model in its own format, and run that."""
+    paddle.enable_static()
+    program = paddle.static.deserialize_program(Path(f"{prefix}.pdmodel").read_bytes())
+    for op in program.global_block().ops:
+        op.desc.check_attrs()  # It fills in the defaults.
+    with paddle.pir_utils.IrGuard():
+        paddle.base.core.serialize_pir_program(paddle.pir.translate_to_pir(program.desc), f"{prefix}.json")
+    predict(f"{prefix}.json", feed, results, optimize=False)
+
+
+def predict(graph, feed, results, optimize=True):
+    """As `run`, with the predictor that models are deployed on."""
+    weights = Path(graph).with_suffix(".pdiparams")
+    config = paddle.inference.Config(graph, str(weights) if weights.exists() else "")
+    config.disable_mkldnn()
+    config.switch_ir_optim(optimize)
+    config.enable_new_ir(graph.endswith(".json"))
+    config.enable_new_executor(graph.endswith(".json"))
+    predictor = paddle.inference.create_predictor(config)
+    with np.load(feed) as arrays:
+        for name in predictor.get_input_names():
+            predictor.get_input_handle(name).copy_from_cpu(arrays[name])
+    predictor.run()
+    np.savez(results, *(predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()))
 
 
 def export(prefix, name, options, shape):
@@ -70,7 +98,7 @@ if __name__ == "__main__":
         # Some inputs make Paddle hang.
         faulthandler.dump_traceback_later(300 if function == "export" else 60, exit=True)
         try:
-            {"run": run, "export": export, "export_indexing": export_indexing}[function](*arguments)
+            globals()[function](*arguments)
         except Exception:
             error = traceback.format_exc()[-1500:]
         faulthandler.cancel_dump_traceback_later()

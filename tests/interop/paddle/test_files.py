@@ -1,6 +1,5 @@
 """Finding a model's files, and refusing those that are damaged or not its own."""
 
-import json
 import pickle
 import shutil
 import struct
@@ -177,12 +176,12 @@ def test_the_info_file_is_not_unpickled(tmp_path):
     assert not (tmp_path / "unpickled").exists()
 
 
-def test_a_paddle_3_graph_is_named_as_such(tmp_path):
-    document = {"base_code": {"magic": "pir", "trainable": True, "version": 1}, "program": {"regions": []}}
-    (tmp_path / "m.json").write_text(json.dumps(document))
-    write_weights(tmp_path / "m.pdiparams", W2)
+def test_a_graph_is_told_by_its_content(tmp_path):
+    affine(tmp_path / "m.json")
+    write_weights(tmp_path / "m.pdiparams", W10, W2)
+    (tmp_path / "._m.pdmodel").write_bytes(b"\0\5\x16\7")
     for path in (tmp_path, tmp_path / "m.json"):
-        assert "this is a Paddle 3 graph" in refusal(path, opdef.UnimplementedError)
+        np.testing.assert_array_equal(run_here(path, {"x": [3, 4]}), [[31, 82]])
 
 
 def test_a_name_without_its_extension_gets_a_hint():

@@ -5,14 +5,10 @@ import pytest
 
 import opdef
 from opdef.interop.paddle.graph import parse_graph
-from tests.interop.paddle.legacy import assert_agree, write_weights
+from opdef.interop.paddle.pir import parse_pir
+from tests.interop.paddle.legacy import arrays, assert_agree, write_weights
 
-MODELS = ["founding_ops", "mtcnn_pnet", "mtcnn_rnet_fluid", "ppocr_cls_v2", "ppocr_det_v3"]
-
-
-def arrays(path):
-    with np.load(path) as archive:
-        return dict(archive)
+MODELS = ["blazeface", "founding_ops", "mtcnn_pnet", "mtcnn_rnet_fluid", "ppocr_cls_v2", "ppocr_det_v3"]
 
 
 def expectations(folder):
@@ -46,26 +42,23 @@ def test_sizes_are_inferred_right_through(published):
 
 def test_only_the_model_with_a_wrong_rank_has_warnings(published):
     problems = {name: opdef.validate(published / "models" / name) for name in MODELS}
-    assert [problem.severity for problem in problems.pop("mtcnn_pnet")] == ["warning"] * 3
+    (warning,) = problems.pop("mtcnn_pnet")
+    assert (warning.severity, warning.message.endswith("(and 2 more like it)")) == ("warning", True)
     assert not any(problems.values())
 
 
-@pytest.mark.parametrize(
-    ("name", "messages"),
-    [
-        ("lac", ["op 'rnn' (1 op)", "op 'viterbi_decode' (1 op)"]),
-        ("slanet_en", ["control flow 'while' (1 op)", "op 'one_hot_v2' (1 op)", "op 'set_value' (2 ops)"]),
-    ],
-)
-def test_all_that_is_unsupported_is_listed(name, messages, published):
-    problems = opdef.validate(published / "graphs" / f"{name}.pdmodel")
-    assert [problem.message.replace(" is not supported", "") for problem in problems] == messages
+IMAGES = {
+    "ppocr_rec_v4.pdmodel": (2, 3, 48, 100),
+    "ppocr_rec_v5.json": (2, 3, 48, 100),
+    "ppocr_det_v5.json": (2, 3, 64, 96),
+    "slanet_en.pdmodel": (2, 3, 64, 96),
+}
 
 
-def test_the_recogniser_with_random_weights(published, paddle, tmp_path, rng):
-    graph = tmp_path / "rec.pdmodel"
-    graph.write_bytes((published / "graphs/ppocr_rec_v4.pdmodel").read_bytes())
-    parsed = parse_graph(graph.read_bytes())
+def with_random_weights(source, folder, rng):
+    """The graph's copy, and a feed for it."""
+    (graph := folder / source.name).write_bytes(data := source.read_bytes())
+    parsed = (parse_pir if source.suffix == ".json" else parse_graph)(data)
 
     def plausible(name):
         shape = parsed.declared[name].shape
@@ -75,8 +68,28 @@ def test_the_recogniser_with_random_weights(published, paddle, tmp_path, rng):
         return rng.normal(is_factor * 1.1, 0.02, shape)
 
     write_weights(graph.with_suffix(".pdiparams"), *(plausible(name).astype("float32") for name in parsed.weights))
-    feed = {"x": rng.standard_normal((2, 3, 48, 100), "float32")}
-    expected = paddle.run(graph, feed)
+    if source.name in IMAGES:
+        return graph, {"x": rng.standard_normal(IMAGES[source.name], "float32")}
+    return graph, {"token_ids": rng.integers(0, 999, (3, 6)), "length": np.array([6, 2, 4])}
+
+
+@pytest.mark.parametrize("name", ["lac.pdmodel", "ppocr_det_v5.json", "ppocr_rec_v5.json"])
+def test_a_graph_opens(name, published):
+    assert opdef.load(published / "graphs" / name).fetch_names
+
+
+def test_the_table_recogniser_runs_its_loop(published, tmp_path, rng):
+    graph, feed = with_random_weights(published / "graphs/slanet_en.pdmodel", tmp_path, rng)
+    boxes, tokens = opdef.Executor(optimize=False).run(opdef.load(graph), feed)
+    assert (boxes.shape, tokens.shape) == ((2, 501, 4), (2, 501, 30))
+    np.testing.assert_allclose(tokens.sum(-1), 1, rtol=1e-5)
+    assert np.ptp(tokens[:, -1]) > 0
+
+
+@pytest.mark.parametrize("name", [*IMAGES, "lac.pdmodel"])
+def test_a_graph_with_random_weights(name, published, paddle, request, tmp_path, rng):
+    graph, feed = with_random_weights(published / "graphs" / name, tmp_path, rng)
+    expected = (request.getfixturevalue("paddle3").predict if graph.suffix == ".json" else paddle.run)(graph, feed)
     assert np.ptp(expected[0], axis=0).max() > 1e-2 * expected[0].max()
     assert_agree(opdef.Executor().run(opdef.load(graph), feed), expected, 1e-4)
     opdef.save(opdef.load(graph), tmp_path / "again.pdmodel")

@@ -69,27 +69,27 @@ def test_a_wrong_declaration_is_one_warning_and_the_model_runs(path):
 
 def test_everything_unsupported_is_listed_at_once_with_counts(path):
     graph = [
-        op("rnn", "Input=x", "Out=a"),
+        op("sequence_pool", "Input=x", "Out=a"),
         op("relu", "X=a", "Out=b"),
-        op("rnn", "Input=b", "Out=c"),
+        op("sequence_pool", "Input=b", "Out=c"),
         op("pool2d", "X=c", "Out=d", pooling_type="max", ksize=[2, 2], data_format="NHWC"),
         op("conv2d", "Input=x Filter=x ResidualData=x", "Output=e", fuse_relu=True, use_mkldnn=True, Scale_in=1.0),
         op("dropout", "X=x", "Out=f", is_test=False),
         op("relu", "X=x", "Out=g", novelty=1),
-        op("while", "X=x", "Out=h", sub_block=1),
+        op("recurrent", "X=x", "Out=h", sub_block=1),
         op("layer_norm", "X=x", "Y=i Mean=mean"),
         op("relu", "X=mean", "Out=j"),
         op("relu", "X=nothing", "Out=k"),
     ]
     write_graph(path, graph, {"x": meta(1, 1, 2, 2)}, ["d"])
     assert messages(path, "error") == [
-        "op 'rnn' is not supported (2 ops)",
+        "op 'sequence_pool' is not supported (2 ops)",
         "pool2d: attr data_format='NHWC' is not supported (1 op)",
         "conv2d: input ResidualData is not supported (1 op)",
         "conv2d: attr fuse_relu=True is not supported (1 op)",
         "dropout: attr is_test=False is not supported (1 op)",
         "relu: attr novelty=1 is not supported (1 op)",
-        "control flow 'while' is not supported (1 op)",
+        "control flow 'recurrent' is not supported (1 op)",
         "relu: it reads output Mean of layer_norm, which is not supported (1 op)",
         "relu: it reads 'nothing', which no earlier op writes (1 op)",
     ]
@@ -97,9 +97,12 @@ def test_everything_unsupported_is_listed_at_once_with_counts(path):
         opdef.load(path)
 
 
-def test_a_size_that_depends_on_a_feeds_values_is_refused(path):
+def test_a_size_may_depend_on_a_feeds_values_but_an_axis_may_not(path):
     feeds = {"x": meta(4), "size": meta(2, dtype="int32")}
     write_graph(path, [op("reshape2", "X=x Shape=size", "Out=y", shape=[4, 1])], feeds, ["y"])
+    shapes = [run_here(path, {"x": np.ones(4, "float32"), "size": size})[0].shape for size in ([-1, 2], [0, 1])]
+    assert shapes == [(2, 2), (4, 1)]
+    write_graph(path, [op("unsqueeze2", "X=x AxesTensor=size", "Out=y")], feeds, ["y"])
     assert "depends on the values of a tensor" in messages(path, "error")[0]
 
 

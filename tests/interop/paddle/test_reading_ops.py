@@ -32,7 +32,9 @@ def test_gives_paddles_result_with_known_and_with_symbolic_dims(case, tmp_path):
         results = run_here(case.write(tmp_path, symbolic=True), case.feed)
     except opdef.UnimplementedError:
         # These decide a rank or a padding by the size of their input.
-        assert case.op.type in ("squeeze2", "solve") or case.op.attrs["padding_algorithm"] == "SAME"
+        by_type = case.op.type in ("squeeze2", "solve", "gather_nd")
+        by_list = case.feed.keys() & {"Shape", "ShapeTensor", "RepeatTimes", "StartsTensor"}
+        assert by_type or by_list or case.op.attrs["padding_algorithm"] == "SAME"
     else:
         assert_agree(results, recorded(case), 2e-6)
 

@@ -6,7 +6,7 @@ import pytest
 import opdef
 from opdef import ops, optim
 from tests.interop.paddle.calls import floats
-from tests.interop.paddle.legacy import assert_agree, meta, op, write_graph, write_weights
+from tests.interop.paddle.legacy import assert_agree, meta, op, run_here, write_graph, write_weights
 
 
 @pytest.fixture
@@ -36,9 +36,8 @@ def test_any_output_makes_the_updates_and_no_other_variable_does(path):
 
 
 def test_a_weight_that_changes_is_not_taken_for_a_size(path):
-    counting(path, op("expand_v2", "X=x Shape=count", "Out=y"), fetches=["y"])
-    with pytest.raises(opdef.UnimplementedError, match="depends on the values of a tensor"):
-        opdef.load(path)
+    counting(path, op("fill_constant", "ShapeTensor=count", "Out=y"), fetches=["y"])
+    assert [run_here(path, {"x": [0, 1]}, runs)[0].shape for runs in (1, 3)] == [(2,), (4,)]
 
 
 def test_a_weight_keeps_its_shape_and_dtype(path):

@@ -20,7 +20,8 @@ def ordinary(case):
     return all(array.dtype.name in DTYPES and array.size for array in arrays)
 
 
-@pytest.mark.parametrize("op_type", sorted(WRITINGS))
+# Its result is always empty, so test_blocks.py uses it in a larger program.
+@pytest.mark.parametrize("op_type", sorted(WRITINGS.keys() - {"empty_of_sizes"}))
 def test_a_written_call_gives_the_same_results(op_type, run_file, tmp_path):
     compared = 0
     for index, case in enumerate(filter(ordinary, Selection(registry.get_op(op_type), 0, quick=True).cases)):

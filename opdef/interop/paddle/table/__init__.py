@@ -2,14 +2,21 @@
 
 from opdef.interop.paddle.rules import READINGS, WRITINGS
 from opdef.interop.paddle.table import (  # noqa: F401
+    activations,
+    branches,
+    control,
     convolution,
     decompositions,
+    detection,
     elementwise,
     indexing,
     linalg,
     nn,
     padding,
     pooling,
+    positions,
+    quantisation,
+    recurrent,
     reductions,
     resizing,
     updates,

@@ -220,10 +220,12 @@ def read_round(X: Operand, *, decimals: int = 0) -> Operand:
     if decimals:
         factor = 10.0 ** abs(decimals)
         return read_round(X * factor) / factor if decimals > 0 else read_round(X / factor) * factor
-    if written_since(3, 1):
-        return ops.round(X)
-    whole = ops.trunc(X)
-    return ops.where(abs(X - whole) >= 0.5, whole + ops.sign(X), whole)
+    return ops.round(X) if written_since(3, 1) else round_half_away(X)
+
+
+def round_half_away(x: Operand) -> Operand:
+    whole = ops.trunc(x)
+    return ops.where(abs(x - whole) >= 0.5, whole + ops.sign(x), whole)
 
 
 @writes("round", "round")

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 from opdef import ops
 from opdef.core.dims import Dim, DimLike, bounds, max_dim, product
 from opdef.core.dtypes import is_complex
+from opdef.core.errors import UnimplementedError
 from opdef.core.meta import Shape, TensorMeta, is_concrete, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import Ints, Tensors, reads, reads_gradient, writes, written_since
+from opdef.interop.paddle.table.computed import entries_of
 from opdef.interop.paddle.table.shape import known_or_open
-from opdef.interop.sizes import fixed, sizes_of
+from opdef.interop.sizes import fixed
 from opdef.ops.shape.index import Index, Span, spelled_out
 
 if TYPE_CHECKING:
@@ -37,29 +39,48 @@ def read_slice(
     decrease_axis: Ints = (),
 ) -> Operand:
     """Before Paddle 3, a backward end of -1 means through the first element, and other ends stop short of it."""
-    index: list[Any] = [slice(None)] * Input.ndim
-    dropped = normalize_axes(decrease_axis, Input.ndim)
-    for axis, start, end, step in zip(
-        normalize_axes(axes, Input.ndim),
-        sizes_of(StartsTensor, StartsTensorList, starts),
-        sizes_of(EndsTensor, EndsTensorList, ends),
-        fixed(StridesTensor, StridesTensorList, strides) or [1] * len(axes),
-        strict=True,
-    ):
-        index[axis] = start if axis in dropped else _span(start, end, step, Input.shape[axis])
-    return Input[tuple(index)]
+    spans = entries_of(StartsTensor, StartsTensorList, starts), entries_of(EndsTensor, EndsTensorList, ends)
+    return sliced(Input, axes, *spans, fixed(StridesTensor, StridesTensorList, strides), decrease_axis)
 
 
 reads_gradient("slice strided_slice", "slice_grad")
 
 
-def _span(start: DimLike, end: DimLike, step: int, size: DimLike) -> slice:
+def sliced(
+    x: Operand, axes: Ints, starts: list[Any], ends: list[Any], steps: list[int], drop: Ints, stops_short: bool = True
+) -> Operand:
+    index: list[Any] = [slice(None)] * x.ndim
+    dropped = normalize_axes(drop, x.ndim)
+    for axis, start, end, step in zip(
+        normalize_axes(axes, x.ndim), starts, ends, steps or [1] * len(axes), strict=True
+    ):
+        if axis in dropped and isinstance(start, Operand):
+            x, index[axis] = ops.take(x, start[None], axis), 0
+        elif axis in dropped:
+            index[axis] = start
+        elif isinstance(start, Operand) or isinstance(end, Operand):
+            x = ops.take(x, _computed_span(start, end, step, x.shape[axis]), axis)
+        else:
+            index[axis] = _span(start, end, step, x.shape[axis], stops_short)
+    return x[tuple(index)]
+
+
+def _computed_span(start: Any, end: Any, step: int, size: DimLike) -> Operand:
+    """Positions, so that a new plan is needed only for a new length."""
+    if step < 1:
+        raise UnimplementedError("a backward slice whose bounds depend on the values of a tensor is not supported")
+    ends = (ops.zeros((), "int64") + bound for bound in (start, end))
+    first, last = (ops.clip(ops.where(bound < 0, bound + size, bound), 0, size) for bound in ends)
+    return first + ops.arange(ops.size_from(ops.maximum(last - first + (step - 1), 0) // step)) * step
+
+
+def _span(start: DimLike, end: DimLike, step: int, size: DimLike, stops_short: bool) -> slice:
     if step >= 0:
         return slice(start, None if end == _LARGEST else end, step)
     if written_since(3, 0):
         return slice(None if start == _LARGEST else start, None if end == -_LARGEST - 1 else end, step)
     first, last = (max_dim(size + one, 0) if bounds(one)[1] < 0 else one for one in (start, end))
-    return slice(None if start == _LARGEST else first, None if end == -1 else last, step)
+    return slice(None if start == _LARGEST else first, None if end == -1 else last if stops_short else end, step)
 
 
 @reads("flip reverse", "slice")
@@ -148,7 +169,7 @@ def flat_or_along(x: Operand, axis: int | None) -> tuple[Operand, int]:
     return (ops.reshape(x, -1), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
 
 
-def _from_the_start(indices: Operand, size: DimLike) -> Operand:
+def from_the_start(indices: Operand, size: DimLike) -> Operand:
     """Legacy ops refuse negative positions."""
     wide = indices.astype("int64")
     if indices.constant_value is not None and (indices.constant_value >= 0).all():
@@ -158,8 +179,10 @@ def _from_the_start(indices: Operand, size: DimLike) -> Operand:
 
 @writes("take", "index_select")
 def write_take(out: Writer, X: Operand, Indices: Operand, *, axis: int | None) -> Operand:
+    if X.dtype == bool:
+        return ops.take(X.astype("int32"), Indices, axis).astype(bool)
     x, axis = flat_or_along(X, axis)
-    flat = ops.reshape(_from_the_start(Indices, x.shape[axis]), -1)
+    flat = ops.reshape(from_the_start(Indices, x.shape[axis]), -1)
     shape = (*x.shape[:axis], *flat.shape, *x.shape[axis + 1 :])
     taken = out.op("index_select", {"X": x, "Index": flat}, TensorMeta(shape, x.dtype), dim=axis)
     return taken if shape == out.result.shape else ops.reshape(taken, out.result.shape)
@@ -176,7 +199,7 @@ def write_scatter_add(out: Writer, X: Operand, Indices: Operand, Values: Operand
         return ops.complex(*(ops.scatter_add(part(X), Indices, part(Values), axis) for part in (ops.real, ops.imag)))
     x, axis = flat_or_along(X, axis)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
-    flat = ops.reshape(_from_the_start(Indices, x.shape[axis]), -1)
+    flat = ops.reshape(from_the_start(Indices, x.shape[axis]), -1)
     values = ops.reshape(ops.broadcast_to(Values, before + Indices.shape + after), before + flat.shape + after)
     total = out.op("index_add", {"X": x, "Index": flat, "AddValue": values}, x.meta, axis=axis)
     return total if x is X else ops.reshape(total, X.shape)
@@ -198,6 +221,6 @@ def write_take_along_axis(out: Writer, X: Operand, Indices: Operand, *, axis: in
     shape = out.result.shape
     inputs = {
         "Input": ops.broadcast_to(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :])),
-        "Index": ops.broadcast_to(_from_the_start(Indices, x.shape[axis]), shape),
+        "Index": ops.broadcast_to(from_the_start(Indices, x.shape[axis]), shape),
     }
     return out.finish("take_along_axis", inputs, "Result", Axis=axis)

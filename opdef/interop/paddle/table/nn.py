@@ -12,8 +12,10 @@ from opdef.core.dims import product
 from opdef.core.errors import UnimplementedError
 from opdef.core.meta import Shape, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
+from opdef.interop.layers.norms import group_norm
 from opdef.interop.paddle.rules import reads, twin, writes
 from opdef.ops.nn.norm import batch_norm, layer_norm
+from opdef.ops.nn.windows import Count
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.writer import Writer
@@ -199,3 +201,26 @@ def write_layer_norm(
     flat = (product(X.shape[axis:]),)
     inputs = {"X": X, "Scale": _shaped(Scale, flat), "Bias": _shaped(Bias, flat)}
     return out.finish("layer_norm", inputs, "Y Mean Variance", epsilon=epsilon, begin_norm_axis=axis)
+
+
+@reads("instance_norm", "layer_norm", outputs="Y", ignored="momentum")
+def read_instance_norm(
+    X: Operand, Scale: Operand | None = None, Bias: Operand | None = None, *, epsilon: float = 1e-5
+) -> Operand:
+    return group_norm(X, X.shape[1], Scale, Bias, epsilon)
+
+
+@reads("group_norm", "layer_norm", outputs="Y")
+def read_group_norm(
+    X: Operand,
+    Scale: Operand | None = None,
+    Bias: Operand | None = None,
+    *,
+    groups: Count,
+    epsilon: float = 1e-5,
+    data_layout: Literal["NCHW", "AnyLayout", "NCL", "NCDHW", "NHWC", "NLC", "NDHWC"] = "NCHW",
+) -> Operand:
+    if data_layout.endswith("C"):
+        channels_first = ops.transpose(X, (0, -1, *range(1, X.ndim - 1)))
+        return ops.transpose(group_norm(channels_first, groups, Scale, Bias, epsilon), (0, *range(2, X.ndim), 1))
+    return group_norm(X, groups, Scale, Bias, epsilon)

@@ -16,8 +16,8 @@ from opdef.core.meta import Shape, TensorMeta, normalize_axes, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.paddle.codes import code_of, dtype_of
 from opdef.interop.paddle.rules import Ints, reads, writes
+from opdef.interop.paddle.table.computed import dims_of
 from opdef.interop.paddle.table.indexing import flat_or_along
-from opdef.interop.sizes import sizes_of
 from opdef.ops.shape.along import on_axis
 
 if TYPE_CHECKING:
@@ -171,7 +171,7 @@ def read_top_k(
     X: Operand, K: Operand | None = None, *, k: int = 1, axis: int = -1, largest: bool = True
 ) -> tuple[Operand, ...]:
     """Of equal elements, the first comes first."""
-    axis, (count,) = normalize_axis(axis, X.ndim), sizes_of(K, [k])
+    axis, (count,) = normalize_axis(axis, X.ndim), dims_of(K, (k,))
     if bounds(count)[1] < 1 or bounds(X.shape[axis] - count)[1] < 0:
         raise InvalidArgumentError(f"k is {count}, but the dim has {X.shape[axis]} elements")
     best = _stable_order(X, axis, largest)[on_axis(axis, slice(count))]

@@ -16,7 +16,9 @@ from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.meta import Shape, TensorMeta, format_shape, is_concrete
 from opdef.core.operand import Operand
 from opdef.graph.building import constant
+from opdef.interop.layers.sampling import grid_sample
 from opdef.interop.paddle.rules import Tensors, reads, reads_gradient, writes, written_since
+from opdef.interop.paddle.table.elementwise import round_half_away
 from opdef.interop.paddle.table.shape import known_or_open
 from opdef.interop.paddle.table.windows import ChannelsFirst, on_batches
 from opdef.interop.sizes import fixed_numbers, sizes_of
@@ -38,16 +40,16 @@ def _is_plain(factor: float) -> bool:
     return (16 * factor).is_integer() and not 1 < factor < 1.5
 
 
-def _scaled_as_in_paddle(dim: DimLike, factor: np.float32) -> DimLike:
-    if written_since(3, 3):  # It multiplies in float64, which is exact.
-        numerator, denominator = float(factor).as_integer_ratio()
-        return dim * numerator // denominator
+def _scaled_as_in_paddle(dim: DimLike, factor: np.floating[Any]) -> DimLike:
+    """It multiplies in the factor's dtype, and so rounds before it cuts off."""
     if isinstance(dim, int):
-        return int(np.float32(dim) * factor)
-    ratio, cells = Fraction(float(factor)).limit_denominator(4096), np.arange(_LARGEST_DIM + 1)
-    if (np.floor(cells.astype(np.float32) * factor) != cells * ratio.numerator // ratio.denominator).any():
-        raise UnimplementedError(f"scale {factor!s} needs a known image size, as Paddle rounds it unevenly in float32")
-    return as_dim(dim * ratio.numerator // ratio.denominator)
+        return int(factor.dtype.type(dim) * factor)
+    exact, cells = Fraction(float(factor)), np.arange(_LARGEST_DIM + 1)
+    sizes = np.floor(cells.astype(factor.dtype) * factor)
+    for ratio in (exact.limit_denominator(4096), exact):
+        if (sizes == cells.astype(object) * ratio.numerator // ratio.denominator).all():
+            return as_dim(dim * ratio.numerator // ratio.denominator)
+    raise UnimplementedError(f"scale {factor!s} needs a known image size, as Paddle rounds it unevenly")
 
 
 def _may_shrink_to_one(old: Shape, new: Shape, scale: Any) -> list[bool]:
@@ -107,14 +109,15 @@ def _interpolation(legacy: str, keeps_scale: bool) -> None:
         align_mode: Literal[0, 1] = 1,
         data_layout: ChannelsFirst = "NCHW",
     ) -> Operand:
-        """A result dim of 1 takes the first cell. Before Paddle 3.3, an uneven scale, as 1.3, needs a known size."""
+        """A result dim of 1 takes the first cell. A scale that rounds unevenly, as 2.1, needs a known size."""
         how: Any = {"mode": interp_method, "align": "corners" if align_corners else "origins"}
         if not align_corners and align_mode == 0 and interp_method == "bilinear":
             how["align"] = "centers"
         if SizeTensor or OutSize is not None:
             height, width = sizes_of(SizeTensor, OutSize)
             return _resized(X, (height, width), None, **how)
-        factors = np.array(scale if Scale is None else fixed_numbers(Scale), np.float32, ndmin=1)
+        precision = np.float64 if written_since(3, 3) else np.float32
+        factors = np.array(scale if Scale is None else fixed_numbers(Scale), precision, ndmin=1)
         if not factors.size or factors[0] <= 0:
             return _resized(X, (out_h, out_w), None, **how)
         down, across = factors[0], factors[-1]
@@ -127,6 +130,20 @@ def _interpolation(legacy: str, keeps_scale: bool) -> None:
 _interpolation("nearest_interp bilinear_interp", keeps_scale=False)
 _interpolation("nearest_interp_v2 bilinear_interp_v2", keeps_scale=True)
 reads_gradient("nearest_interp_v2 bilinear_interp_v2", "resize2d_grad")
+
+
+@reads("grid_sampler", "take_along_axis", outputs="Output")
+def read_grid_sampler(
+    X: Operand,
+    Grid: Operand,
+    *,
+    mode: Literal["bilinear", "nearest"] = "bilinear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+    align_corners: bool = True,
+) -> Operand:
+    """Halfway between two cells, the nearest is the later one; from Paddle 3.2 on, the even one."""
+    rounding = None if written_since(3, 2) else round_half_away
+    return grid_sample(X, Grid, "nearest" if mode == "nearest" else "linear", padding_mode, align_corners, rounding)
 
 
 @writes("resize2d", "nearest_interp_v2 bilinear_interp_v2 pool2d index_select")

@@ -14,6 +14,7 @@ from opdef.core.errors import InvalidArgumentError, UnimplementedError
 from opdef.core.meta import Shape, format_shape, normalize_axis
 from opdef.core.operand import Operand
 from opdef.interop.paddle.rules import Ints, Tensors, reads, writes
+from opdef.interop.paddle.table.computed import as_vector, dims_of, entries_of
 from opdef.interop.sizes import fixed, sizes_of
 from opdef.ops.nn.windows import Count
 from opdef.ops.shape.along import on_axis
@@ -54,10 +55,24 @@ def write_stop_gradient(out: Writer, X: Operand) -> Operand:
 def read_reshape(
     X: Operand, Shape: Operand | None = None, ShapeTensor: Tensors | None = None, *, shape: Ints = ()
 ) -> Operand:
-    dims = sizes_of(ShapeTensor, Shape, shape)
+    dims = entries_of(ShapeTensor, Shape, shape)
+    if any(isinstance(dim, Operand) for dim in dims):
+        return ops.reshape(X, _computed_shape(X, dims))
     if 0 in dims[X.ndim :]:
         raise InvalidArgumentError(f"shape {format_shape(dims)} copies a dim that {format_shape(X.shape)} lacks")
     return ops.reshape(X, [X.shape[axis] if dim == 0 else dim for axis, dim in enumerate(dims)])
+
+
+def _computed_shape(x: Operand, entries: list[Any]) -> list[DimLike]:
+    """Where the run gives an entry, only it can tell whether that is 0 or -1."""
+    own = [*x.shape, *[0] * len(entries)][: len(entries)]
+    given = as_vector(entries)
+    sizes = ops.where(given == 0, as_vector(own), given)
+    sizes = ops.where(sizes == -1, x.meta.size // ops.maximum(-ops.prod(sizes), 1), sizes)
+    return [
+        ops.size_from(sizes[axis]) if isinstance(entry, Operand) or entry == -1 else own[axis] if entry == 0 else entry
+        for axis, entry in enumerate(entries)
+    ]
 
 
 @writes("reshape squeeze expand_dims", "reshape2")
@@ -104,7 +119,7 @@ def settle_squeezes(graph: LegacyGraph) -> None:
 
     Paddle decides the rank of a squeeze's result anew in each run, which a program cannot.
     """
-    computed_on: set[str] = set()
+    computed_on = {name for block in graph.blocks[1:] for op in block for name in itertools.chain(*op.inputs.values())}
     for op in reversed(graph.blocks[0]):
         only_fetched = computed_on.isdisjoint(op.outputs.get("Out", ()))
         if op.type in ("squeeze", "squeeze2"):
@@ -137,9 +152,14 @@ def write_transpose(out: Writer, X: Operand, *, axes: Ints | None) -> Any:
 def read_expand(
     X: Operand, Shape: Operand | None = None, expand_shapes_tensor: Tensors | None = None, *, shape: Ints = ()
 ) -> Operand:
-    dims = sizes_of(Shape, expand_shapes_tensor, shape)
-    own = (-1,) * (len(dims) - X.ndim) + X.shape
-    return ops.broadcast_to(X, [have if want == -1 else want for want, have in zip(dims, own, strict=False)])
+    wanted = entries_of(Shape, expand_shapes_tensor, shape)
+    dims = []
+    for want, have in zip(wanted, (-1,) * (len(wanted) - X.ndim) + X.shape, strict=False):
+        if isinstance(want, Operand):
+            dims.append(ops.size_from(ops.where(want == -1, have, want)))
+        else:
+            dims.append(have if want == -1 else want)
+    return ops.broadcast_to(X, dims)
 
 
 @reads("expand_as_v2", "broadcast_to")
@@ -164,7 +184,7 @@ def read_tile(
     *,
     repeat_times: Ints = (),
 ) -> Operand:
-    times = sizes_of(RepeatTimes, repeat_times_tensor, repeat_times)
+    times = dims_of(RepeatTimes, repeat_times_tensor, repeat_times)
     pairs = list(itertools.zip_longest(times[::-1], X.shape[::-1], fillvalue=1))[::-1]
     spaced = ops.reshape(X, [dim for _, size in pairs for dim in (1, size)])
     return ops.reshape(ops.broadcast_to(spaced, list(itertools.chain(*pairs))), list(map(product, pairs)))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from opdef import ops
-from opdef.core.dims import Dim, DimLike
+from opdef.core.dims import Dim, DimLike, max_dim
 from opdef.core.dtypes import BOOL, FLOATING, INTEGER, DType, is_complex
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import Shape, TensorMeta, is_concrete, normalize_axis
@@ -16,8 +16,9 @@ from opdef.core.operand import Operand
 from opdef.graph.building import constant
 from opdef.interop.paddle.codes import code_of, dtype_of
 from opdef.interop.paddle.rules import Ints, Tensors, reads, writes
+from opdef.interop.paddle.table.computed import dims_of, is_fixed
 from opdef.interop.paddle.table.shape import known_or_open
-from opdef.interop.sizes import fixed_numbers, sizes_of
+from opdef.interop.sizes import fixed_numbers
 
 if TYPE_CHECKING:
     from opdef.interop.paddle.writer import Writer
@@ -35,11 +36,16 @@ _MAX_ADDED_UP = 2**16
 
 
 @reads("shape", "dim_value stack")
-def read_shape(Input: Operand) -> Operand:
+def read_shape(Input: Operand, *, dtype: Literal[2, 3] = 2) -> Operand:
     """Sizes that reach another op's shape become dims, and the arithmetic on them is removed."""
     if is_concrete(Input.shape):
-        return constant(np.array(Input.shape, np.int32))
-    return ops.stack([ops.dim_value(dim, "int32") for dim in Input.shape])
+        return constant(np.array(Input.shape, dtype_of(dtype)))
+    return ops.stack([ops.dim_value(dim, dtype_of(dtype)) for dim in Input.shape])
+
+
+@reads("size", "dim_value")
+def read_size(Input: Operand) -> Operand:
+    return ops.dim_value(Input.meta.size, "int64")
 
 
 def _fill_value(value: float, text: str, dtype: DType) -> Any:
@@ -59,7 +65,7 @@ def read_fill_constant(
     value: float = 0.0,
     str_value: str = "",
 ) -> Operand:
-    dims = sizes_of(ShapeTensor, ShapeTensorList, shape)
+    dims = dims_of(ShapeTensor, ShapeTensorList, shape)
     if ValueTensor is not None:
         return ops.broadcast_to(ops.reshape(ValueTensor, ()).astype(dtype_of(dtype)), dims)
     return ops.full(dims, _fill_value(value, str_value, dtype_of(dtype)), dtype_of(dtype))
@@ -104,10 +110,15 @@ def read_assign_value(
     fp64_values: tuple[float, ...] = (),
     values: tuple[bool | int | float | complex, ...] = (),
 ) -> Operand:
-    if not is_complex(dtype_of(dtype)) and any(isinstance(value, complex) for value in values):
-        raise InvalidArgumentError(f"its values are complex, but its dtype is {dtype_of(dtype)}")
     values = values or bool_values or int32_values or int64_values or fp32_values or fp64_values
-    return constant(np.array(values, dtype_of(dtype)).reshape(shape))
+    return constant_of(values, shape, dtype_of(dtype))
+
+
+def constant_of(values: tuple[complex, ...], shape: Ints, dtype: DType) -> Operand:
+    if not is_complex(dtype) and any(isinstance(value, complex) for value in values):
+        raise InvalidArgumentError(f"its values are complex, but its dtype is {dtype}")
+    with np.errstate(over="ignore"):
+        return constant(np.array(values, dtype).reshape(shape))
 
 
 def inline_constant(out: Writer, value: Operand) -> bool:
@@ -133,6 +144,13 @@ def write_full(out: Writer, *, shape: Shape, fill_value: Any, dtype: DType | Non
     return ops.broadcast_to(np.array(fill_value, out.result.dtype), shape)
 
 
+@writes("empty_of_sizes", "fill_constant")
+def write_empty_of_sizes(out: Writer, Sizes: Operand) -> Operand:
+    shape = ops.concat([ops.reshape(Sizes.astype(out.size_dtype), -1), out.size(0)])
+    attrs = {"shape": np.array(known_or_open(out.result.shape), "int64"), "dtype": code_of(out.result.dtype)}
+    return out.op("fill_constant", {"ShapeTensor": shape}, out.result, **attrs, value=0.0)
+
+
 @writes("zero_gradient", "expand_v2")
 def write_zero_gradient(out: Writer, *, shape: Shape, dtype: DType) -> Operand:
     return ops.zeros(shape, dtype)
@@ -144,11 +162,19 @@ def write_dim_value(out: Writer, *, dim: DimLike, dtype: DType) -> Operand:
 
 
 @reads("range", "arange")
-def read_range(Start: Operand, End: Operand, Step: Operand) -> Operand:
+def read_range(Start: Operand, End: Operand, Step: Operand, *, dtype: int = -1) -> Operand:
     """Floats are counted in their own dtype. Up to 65,536 of them also drift as Paddle's repeated additions do."""
-    (start,), (stop,), (step,) = map(fixed_numbers, (Start, End, Step))
-    dtype = Start.dtype
-    if dtype not in FLOATING or not step:
+    result = Start.dtype if dtype < 0 else dtype_of(dtype)
+    if all(map(is_fixed, (Start, End, Step))):
+        return _fixed_range(*(fixed_numbers(one)[0] for one in (Start, End, Step)), dtype=result)
+    start, stop, step = (ops.reshape(one, ()) for one in (Start, End, Step))
+    count = -((start - stop) // step) if start.dtype in INTEGER else ops.ceil((stop - start) / step)
+    (length,) = dims_of(ops.maximum(count.astype("int64"), 0))
+    return (ops.arange(length).astype(step.dtype) * step + start).astype(result)
+
+
+def _fixed_range(start: Any, stop: Any, step: Any, *, dtype: DType) -> Operand:
+    if dtype not in FLOATING or not step or any(isinstance(one, Dim) for one in (start, stop, step)):
         return ops.arange(start, stop, step, dtype)
     with np.errstate(all="ignore"):
         start, stop, step = np.array([start, stop, step], dtype)
@@ -166,6 +192,15 @@ def write_arange(out: Writer, *, start: Any, stop: Any, step: Any, dtype: DType 
     counting = {"Start": out.size(0), "End": out.size(out.result.shape[0]), "Step": out.size(1)}
     steps = out.op("range", counting, TensorMeta(out.result.shape, out.size(0).dtype))
     return ops.add(steps.astype("int64") * step, start).astype(out.result.dtype)
+
+
+@reads("linspace", "arange")
+def read_linspace(Start: Operand, Stop: Operand, Num: Operand, *, dtype: int = 5) -> Operand:
+    result, (count,) = dtype_of(dtype), dims_of(Num)
+    start, stop = (ops.reshape(one, ()).astype(result).astype("float64") for one in (Start, Stop))
+    steps, step = ops.arange(count), (stop - start) / max_dim(count - 1, 1)
+    from_the_end = stop - step * (count - 1 - steps)
+    return ops.where(steps < max_dim(count // 2, 1), start + step * steps, from_the_end).astype(result)
 
 
 @reads("eye", "eye")
