@@ -11,10 +11,10 @@ from opdef.core import operand
 from opdef.core.dims import Dim
 from opdef.core.errors import InvalidArgumentError, OpdefError, PreconditionNotMetError, suggestion
 from opdef.core.inference import infer, promoted_dtype
+from opdef.core.late_dims import late_names
 from opdef.core.literals import Literal, resolve_literals
 from opdef.core.meta import UNKNOWN, TensorMeta, unify_shapes
 from opdef.core.node import Builder, active_builder, building, current_origin, default_builder
-from opdef.core.open_dims import open_names
 from opdef.core.plain_functions import plain_functions
 from opdef.core.registry import get_op
 from opdef.core.schema import OpSchema
@@ -68,8 +68,8 @@ def apply_op(
     metas = infer(schema, given, attrs)
     if has_literals:
         given = tuple([tuple([_realize(builder, value) for value in group]) for group in given])
-    if schema.has_sizes_from_values and open_names(metas):
-        return builder.emit_open(schema, given, attrs, metas)
+    if schema.has_sizes_from_values and late_names(metas):
+        return builder.emit_late(schema, given, attrs, metas)
     if has_zeros and (shortcut := _without_zeros(builder, schema, given, metas)) is not None:
         return shortcut
     return builder.emit(schema, given, attrs, metas)

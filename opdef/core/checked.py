@@ -12,8 +12,8 @@ from opdef.core.devices import HOST, Device, read_only
 from opdef.core.dtypes import is_differentiable
 from opdef.core.errors import PreconditionNotMetError
 from opdef.core.kernels import Kernel
+from opdef.core.late_dims import as_returned
 from opdef.core.node import Node, metas_of
-from opdef.core.open_dims import as_returned
 from opdef.core.operand import Operand
 from opdef.core.slots import Slots
 

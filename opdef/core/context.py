@@ -22,9 +22,9 @@ from opdef.core.errors import (
     located,
 )
 from opdef.core.kernels import Kernel
+from opdef.core.late_dims import read_sizes
 from opdef.core.meta import TensorMeta, substitute_shape
 from opdef.core.node import Node
-from opdef.core.open_dims import read_sizes
 from opdef.core.origin import user_frame
 from opdef.core.pieces import Notice, current_piece
 

@@ -10,9 +10,9 @@ from opdef.core import attr_types, limits
 from opdef.core.dims import Dim, DimLike, is_symbol, symbol
 from opdef.core.dtypes import NAMES, DType, as_dtype, format_dtypes
 from opdef.core.errors import InvalidArgumentError, UnimplementedError
+from opdef.core.late_dims import check_sizes_can_be_read, with_sizes, with_unknowns_late
 from opdef.core.meta import UNKNOWN, Shape, TensorMeta, as_shape, format_shape, is_concrete
-from opdef.core.open_dims import check_sizes_can_be_read, with_sizes, with_unknowns_open
-from opdef.core.patterns import OPEN, Bindings
+from opdef.core.patterns import LATE, Bindings
 from opdef.core.schema import OpSchema
 from opdef.core.slots import DTypeRule, Output, Slots
 
@@ -47,22 +47,22 @@ def infer(schema: OpSchema, inputs: Slots[Described], attrs: Mapping[str, Any]) 
     if schema.infer is None:
         return metas
     if schema.has_sizes_from_values:
-        return _by_function_with_open_dims(schema, metas, attrs)
+        return _by_function_with_late_dims(schema, metas, attrs)
     return _by_function(schema, metas, attrs)
 
 
-def _by_function_with_open_dims(
+def _by_function_with_late_dims(
     schema: OpSchema, inputs: Slots[TensorMeta], attrs: Mapping[str, Any]
 ) -> Slots[TensorMeta]:
-    """The function names an open dim as the slot does. A dim of the program that has that name is hidden from it."""
+    """The function names a late dim as the slot does. A dim of the program that has that name is hidden from it."""
     names = {name for slot in schema.outputs for name in slot.from_values}
     hidden: dict[str, DimLike] = {name: symbol(f"{name}__") for name in names}
     outputs = _by_function(
         schema, with_sizes(inputs, hidden), {name: attr_types.with_sizes(x, hidden) for name, x in attrs.items()}
     )
     renamed: dict[str, DimLike] = {str(hidden[name]): symbol(name) for name in names}
-    outputs = with_sizes(outputs, renamed | {name: symbol(OPEN + name) for name in names})
-    return check_sizes_can_be_read(with_unknowns_open(schema, outputs))
+    outputs = with_sizes(outputs, renamed | {name: symbol(LATE + name) for name in names})
+    return check_sizes_can_be_read(with_unknowns_late(schema, outputs))
 
 
 def _by_function(schema: OpSchema, inputs: Slots[TensorMeta], attrs: Mapping[str, Any]) -> Slots[TensorMeta]:

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from opdef.core.attr_types import dim_names
 from opdef.core.dims import DimLike, symbol
 from opdef.core.errors import InvalidArgumentError
+from opdef.core.late_dims import late_names, with_sizes
 from opdef.core.meta import TensorMeta
-from opdef.core.open_dims import open_names, with_sizes
 from opdef.core.origin import Origin, user_origin
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _serials = itertools.count()
 # Counted over the process, so that a body's own dims are never taken for those of what surrounds it.
-_open_dims = itertools.count()
+_late_dims = itertools.count()
 _meta_of, _serial_of = operator.attrgetter("meta"), operator.attrgetter("serial")
 
 
@@ -147,11 +147,11 @@ class Builder(abc.ABC):
     ) -> Slots[Operand]:
         """The results of a checked call, whose outputs were inferred as `metas`."""
 
-    def emit_open(
+    def emit_late(
         self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
     ) -> Slots[Operand]:
         """As `emit`, where `metas` have dims that only the kernel's result tells."""
-        sizes: dict[str, DimLike] = {name: symbol(f"_v{next(_open_dims)}") for name in open_names(metas)}
+        sizes: dict[str, DimLike] = {name: symbol(f"_v{next(_late_dims)}") for name in late_names(metas)}
         results = self.emit(schema, operands, attrs, with_sizes(metas, sizes))
         for value in itertools.chain(*results):
             for dim in set(value.shape).intersection(sizes.values()):

@@ -11,7 +11,7 @@ from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import Shape, broadcast_shapes, format_shape, unify_dims, unify_shapes
 
 BATCH = "..."
-OPEN = "?"
+LATE = "?"
 """In front of the name of a dim that only a kernel's result tells."""
 
 
@@ -114,7 +114,7 @@ class Bindings:
         run = self.runs.get(pattern.run, ()) if pattern.run else ()
         if not pattern.before and not pattern.after:
             return run
-        sizes = self.sizes | {name: symbol(OPEN + name) for name in pattern.from_values}
+        sizes = self.sizes | {name: symbol(LATE + name) for name in pattern.from_values}
         before, after = (
             tuple(substitute(dim, sizes) for dim in self._present(dims)) for dims in (pattern.before, pattern.after)
         )

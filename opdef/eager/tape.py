@@ -20,9 +20,9 @@ from opdef.core.call import promoted
 from opdef.core.devices import read_only
 from opdef.core.dtypes import is_differentiable
 from opdef.core.errors import InvalidArgumentError, PreconditionNotMetError
+from opdef.core.late_dims import LEFT_UNKNOWN
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.node import Builder, Node, building, current_origin
-from opdef.core.open_dims import LEFT_UNKNOWN
 from opdef.core.operand import Operand
 from opdef.core.origin import Origin
 from opdef.core.schema import OpSchema
@@ -182,7 +182,7 @@ class Tape(Builder):
         node.results = results = tuple(tuple(result(slot.name, meta) for meta in group) for slot, group in slots)
         return results
 
-    def emit_open(
+    def emit_late(
         self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
     ) -> Slots[Operand]:
         """What follows needs the sizes, so such a call runs at once."""

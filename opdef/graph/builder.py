@@ -14,10 +14,10 @@ from opdef.core.attr_types import dim_names
 from opdef.core.devices import Resident
 from opdef.core.dims import Dim, names_in, symbol
 from opdef.core.errors import InvalidArgumentError, NotFoundError
+from opdef.core.late_dims import late_names, with_sizes
 from opdef.core.limits import check_op_count
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.core.node import Builder, Node, current_origin
-from opdef.core.open_dims import open_names, with_sizes
 from opdef.core.operand import Operand
 from opdef.core.origin import Origin
 from opdef.core.schema import OpSchema
@@ -58,7 +58,7 @@ class ProgramBuilder(Builder):
     ) -> Slots[Operand]:
         return self.append(schema, operands, attrs, metas, None).results
 
-    emit_open = emit
+    emit_late = emit
 
     def append(
         self,
@@ -80,7 +80,7 @@ class ProgramBuilder(Builder):
                     raise InvalidArgumentError(f"{slot.name} updates {target.name!r}, which is not a parameter")
         if schema.has_sizes_from_values:
             taken = names_in(dim for group in metas for meta in group for dim in meta.shape)
-            metas = with_sizes(metas, {name: self._fresh_dim(taken) for name in open_names(metas)})
+            metas = with_sizes(metas, {name: self._fresh_dim(taken) for name in late_names(metas)})
         op = Operator(schema, operands, MappingProxyType(attrs) if attrs else _NO_ATTRS, origin or current_origin())
         if names is None and schema.has_one_result:
             op.results = ((self._add_variable(self._numbered(schema.type), metas[0][0], "result", op),),)

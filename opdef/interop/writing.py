@@ -230,10 +230,10 @@ class ForeignWriter(Builder):
             return expand_composite(self, schema, operands, attrs, metas)
         raise UnimplementedError(f"{self.title} has no such op")
 
-    def emit_open(
+    def emit_late(
         self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
     ) -> Slots[Operand]:
-        results = super().emit_open(schema, operands, attrs, metas)
+        results = super().emit_late(schema, operands, attrs, metas)
         for value in itertools.chain(*results):
             self.note_dims(value, value.shape)
         return results

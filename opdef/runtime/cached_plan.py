@@ -13,16 +13,16 @@ from opdef.core.dims import DimLike
 from opdef.core.jit import planning_for
 from opdef.core.operand import Operand
 from opdef.graph.program import Program
-from opdef.runtime.cut_plan import CutPlan, Signature, SizedPart
 from opdef.runtime.feeds import FeedSignature, bind_dims
 from opdef.runtime.folded import FoldedValues, has_room
 from opdef.runtime.lowered import LoweredGraph
-from opdef.runtime.lowering import lower, lower_part
+from opdef.runtime.lowering import lower, lower_phase
 from opdef.runtime.open_sizes import Resizer
-from opdef.runtime.parts import cut_into_parts
 from opdef.runtime.passes import NO_EFFORT, Effort, run_passes
 from opdef.runtime.passes.constants import MAX_FOLDED_BYTES, SMALL_BYTES, Folding
 from opdef.runtime.peaks import plan_within_bounds
+from opdef.runtime.phased_plan import PhasedPlan, Signature, SizedPhase
+from opdef.runtime.phases import split_into_phases
 from opdef.runtime.plan import Folded, Plan
 from opdef.runtime.planner import make_plan
 from opdef.runtime.scope import Snapshot
@@ -70,18 +70,18 @@ class CachedPlan:
         optimize: bool,
         return_numpy: bool,
         *_also_depends_on: object,
-        part: SizedPart | None = None,
+        phase: SizedPhase | None = None,
         open_dims: Mapping[str, str] = {},
     ) -> None:
         self._program, self._place, self._optimize, self._return_numpy = program, place, optimize, return_numpy
         self._fetches = [program.var(name) for name in fetches]
         self._feeds = {program.var(name): FeedSignature(tuple(shape), device) for name, shape, device in signature}
         self._views = [position for position, fetch in enumerate(self._fetches) if _is_view_of_data(fetch)]
-        self._part, self._open_dims = part, open_dims
+        self._phase, self._open_dims = phase, open_dims
         self._plan: Plan | None = None
         self._terms: _Terms | None = None
         self._reconsider_at = 0.0
-        self._parameters_are_steady = part is None or part.folds_parameters
+        self._parameters_are_steady = phase is None or phase.folds_parameters
         self.runs = 0.0
         self._family = family
         family.members[id(self)] = self
@@ -110,17 +110,19 @@ class CachedPlan:
 
     def _make(self, terms: _Terms, snapshot: Snapshot, limit: float) -> tuple[Plan, float]:
         """The plan, and the run at which to make it again."""
-        part = self._part
-        if part is None and not self._open_dims and (parts := cut_into_parts(self._program, self._fetches)):
-            return CutPlan(self._place, parts, bind_dims(self._feeds), self._feeds, self._for_part, limit), math.inf
+        phase = self._phase
+        if phase is None and not self._open_dims and (phases := split_into_phases(self._program, self._fetches)):
+            return PhasedPlan(
+                self._place, phases, bind_dims(self._feeds), self._feeds, self._for_phase, limit
+            ), math.inf
         others = self._family.folded_for(snapshot)
         moments = []
         sizes: dict[str, DimLike] = {}
 
         def lowered() -> LoweredGraph:
-            if part is None:
+            if phase is None:
                 return lower(self._program, self._fetches, self._feeds, self._place, self._open_dims)
-            graph, found = lower_part(part.part, self._feeds, self._place, part.sizes)
+            graph, found = lower_phase(phase.phase, self._feeds, self._place, phase.sizes)
             sizes.update(found)
             return graph
 
@@ -135,7 +137,7 @@ class CachedPlan:
                 folding.release(folding.kept)
                 graph = lowered()
             moments.append(count.reconsider_at)
-            plan = make_plan(graph, self._feeds, self._return_numpy, self._views, part is None or part.is_last)
+            plan = make_plan(graph, self._feeds, self._return_numpy, self._views, phase is None or phase.is_last)
             plan.assumed, plan.folded, plan.sizes = folding.assumed, folded, sizes
             plan.resizer = Resizer(plan, graph) if self._open_dims else None
             folding.release(folding.kept)
@@ -143,16 +145,16 @@ class CachedPlan:
 
         if not self._optimize:
             plan = planned(lowered(), NO_EFFORT)
-        elif part and part.part.tells_sizes:
+        elif phase and phase.phase.tells_sizes:
             plan = planned(lowered(), Effort(simplifies=False))
         else:
             plan = plan_within_bounds(lowered, planned, limit)
         # Each kernel has its own moment, and planning anew for every one would cost more than it saves.
         return plan, math.inf if plan.updates else max(min(moments), 2 * terms.runs)
 
-    def _for_part(self, part: SizedPart, signature: Signature) -> CachedPlan:
+    def _for_phase(self, phase: SizedPhase, signature: Signature) -> CachedPlan:
         return CachedPlan(
-            self._family, self._program, (), signature, self._place, self._optimize, self._return_numpy, part=part
+            self._family, self._program, (), signature, self._place, self._optimize, self._return_numpy, phase=phase
         )
 
 

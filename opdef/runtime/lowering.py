@@ -11,9 +11,9 @@ from opdef.core.closed import Graph
 from opdef.core.devices import HOST, Device
 from opdef.core.dims import DimLike, is_symbol, names_in, symbol
 from opdef.core.errors import NotFoundError, PreconditionNotMetError, UnimplementedError
+from opdef.core.late_dims import LEFT_UNKNOWN
 from opdef.core.meta import TensorMeta, is_concrete, substitute_shape, unify_shapes
 from opdef.core.node import Node, ancestors, metas_of, updates_behind
-from opdef.core.open_dims import LEFT_UNKNOWN
 from opdef.core.operand import Operand
 from opdef.core.replay import Replay
 from opdef.core.slots import Slots
@@ -22,7 +22,7 @@ from opdef.graph.variable import Variable
 from opdef.runtime.feeds import FeedSignature, bind_dims
 from opdef.runtime.lowered import UNKNOWN_DIM, Leaf, LoweredGraph, inherit_name
 from opdef.runtime.open_sizes import calls_to_check, has_open_dims
-from opdef.runtime.parts import Part
+from opdef.runtime.phases import Phase
 
 
 def lower(
@@ -42,12 +42,12 @@ def lower(
     return lowering.lower(ops, fetches, updates_behind(fetches) if has_updates else {})
 
 
-def lower_part(
-    part: Part, feeds: Mapping[Variable, FeedSignature], place: Device, sizes: Mapping[str, DimLike]
+def lower_phase(
+    phase: Phase, feeds: Mapping[Variable, FeedSignature], place: Device, sizes: Mapping[str, DimLike]
 ) -> tuple[LoweredGraph, dict[str, DimLike]]:
-    """The graph, and `sizes` with those that its inference has added. Earlier parts' results are among `feeds`."""
-    replay = _Lowering(feeds, place, sizes, part.tells_sizes)
-    return replay.lower(part.ops, part.results, part.updates), replay.sizes
+    """The graph, and `sizes` with those that its inference has added. Earlier phases' results are among `feeds`."""
+    replay = _Lowering(feeds, place, sizes, phase.tells_sizes)
+    return replay.lower(phase.ops, phase.results, phase.updates), replay.sizes
 
 
 def lower_graph(graph: Graph) -> tuple[LoweredGraph, list[Operand]]:

@@ -25,7 +25,7 @@ class Handover(enum.Enum):
     COPY = enum.auto()
     FEED_VIEW = enum.auto()
     AS_IT_IS = enum.auto()
-    """For a later part of the run, which treats it as a feed."""
+    """For a later phase of the run, which treats it as a feed."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Plan:
     folded: Folded = field(default_factory=Folded)
     peak_bytes: int = 0
     sizes: Mapping[str, DimLike] = field(default_factory=dict)
-    """For a part of a run, the size of each dim name that it knows."""
+    """For a phase of a run, the size of each dim name that it knows."""
     why_not_compiled: str = ""
     resizer: Any = None
     """For a plan with open dims, what makes it serve other sizes."""

@@ -40,7 +40,7 @@ def make_plan(
 ) -> Plan:
     """`views` are the positions of the fetches that may be returned as views of a feed.
 
-    The results of a plan that is not final go to a later part of the run, and are never copied.
+    The results of a plan that is not final go to a later phase of the run, and are never copied.
     """
     return _Planner(graph, feeds).finish(return_numpy, views, is_final)
 

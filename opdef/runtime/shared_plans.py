@@ -13,8 +13,8 @@ from opdef.core.errors import OpdefError
 from opdef.core.node import updates_behind
 from opdef.graph.program import Program
 from opdef.runtime.cached_plan import CachedPlan, PlanFamily
-from opdef.runtime.cut_plan import Signature
 from opdef.runtime.open_sizes import LEAST_SIZE, MOST_SIZE
+from opdef.runtime.phased_plan import Signature
 from opdef.runtime.plan import Plan
 from opdef.runtime.scope import Snapshot
 

@@ -221,7 +221,7 @@ class Sandbox:
         return map_slots(lambda _: next(results), fetches)
 
 
-class Graph(Sandbox):
+class CallProgram(Sandbox):
     """A program that makes one call."""
 
     def __init__(self, call: Call, symbolic: bool = False) -> None:

@@ -15,12 +15,12 @@ from opdef.core.labels import BatchDim, Combine, DimLabels, is_batched
 from opdef.core.meta import TensorMeta
 from opdef.core.slots import Slots
 from opdef.eager.tensor import to_tensor
-from opdef.testing.calls import Graph, Values, labelled, map_slots, meta_of
+from opdef.testing.calls import CallProgram, Values, labelled, map_slots, meta_of
 from opdef.testing.comparison import require_same_outputs
 from opdef.testing.report import Fault
 
 
-def check_labels(graph: Graph, expected: Slots[Values]) -> bool:
+def check_labels(graph: CallProgram, expected: Slots[Values]) -> bool:
     """Cut in two along each label, the call gives the same. The batch dims of patterns have a check of their own."""
     call, labels = graph.call, cuttable(graph.program.ops[0])
     schema = call.schema
@@ -41,7 +41,7 @@ def check_labels(graph: Graph, expected: Slots[Values]) -> bool:
 
 
 def _piece(
-    graph: Graph, expected: Slots[Values], labels: Cuttable, label: Hashable, held: slice, claim: str
+    graph: CallProgram, expected: Slots[Values], labels: Cuttable, label: Hashable, held: slice, claim: str
 ) -> list[Values]:
     def cut(array: Values, dims: DimLabels) -> Values:
         return array[(slice(None),) * dims.index(label) + (held,)] if label in dims else array
@@ -52,7 +52,7 @@ def _piece(
     attrs = labels.attrs_for(graph.program.ops[0], [*map(meta_of, itertools.chain(*call.inputs)), *wanted])
     call = dataclasses.replace(call, attrs={name: attrs[name] for name in call.attrs})
     try:
-        found = list(itertools.chain(*Graph(call).results()))
+        found = list(itertools.chain(*CallProgram(call).results()))
     except OpdefError as error:
         raise Fault(f"{claim}: {call} fails: {error.message}") from None
     if list(map(meta_of, found)) != wanted:

@@ -14,7 +14,7 @@ from opdef.files.entries import ForeignOp, foreign_format, reader_of
 from opdef.files.programs import load, save
 from opdef.graph.building import program_guard
 from opdef.runtime.executor import Executor
-from opdef.testing.calls import Call, Graph, map_slots
+from opdef.testing.calls import Call, CallProgram, map_slots
 from opdef.testing.comparison import require_same_outputs
 
 
@@ -22,7 +22,7 @@ def check_format(call: Call, name: str) -> bool:
     """False if the call cannot be written, or if nothing reads what it is written as."""
     # Other formats keep a float attr in single precision.
     attrs = {key: float(np.float32(value)) if type(value) is float else value for key, value in call.attrs.items()}
-    graph = Graph(dataclasses.replace(call, attrs=attrs))
+    graph = CallProgram(dataclasses.replace(call, attrs=attrs))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"op{foreign_format(name).suffix}")
         try:
@@ -41,7 +41,7 @@ def check_format(call: Call, name: str) -> bool:
     return True
 
 
-def _is_only_written(graph: Graph, name: str) -> bool:
+def _is_only_written(graph: CallProgram, name: str) -> bool:
     schema = graph.call.schema
     with program_guard(graph.program):
         written = schema.writers[name](*schema.pack_inputs(graph.inputs), **graph.call.attrs)

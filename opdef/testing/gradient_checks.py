@@ -17,7 +17,7 @@ from opdef.core.meta import is_concrete
 from opdef.core.operand import Operand
 from opdef.grad.gradients import gradients
 from opdef.graph.building import program_guard
-from opdef.testing.calls import Call, Graph, Values, differentiable, labelled, observed, sources_of
+from opdef.testing.calls import Call, CallProgram, Values, differentiable, labelled, observed, sources_of
 from opdef.testing.comparison import coarsest, in_double, magnitude, require_equal
 from opdef.testing.report import Fault
 
@@ -56,7 +56,7 @@ class Backward:
     """The gradients of some values of a graph. Each can be the target of a further `Backward`."""
 
     def __init__(
-        self, graph: Graph, targets: Operands | None = None, sources: Operands | None = None, order: int = 1
+        self, graph: CallProgram, targets: Operands | None = None, sources: Operands | None = None, order: int = 1
     ) -> None:
         with program_guard(graph.program):
             self.targets = differentiable(observed(graph.call, graph.outputs)) if targets is None else targets
@@ -105,7 +105,7 @@ class Backward:
         return Backward(self.graph, self.whole(), {**self.sources, **arriving}, order=2)
 
 
-def has_gradient(graph: Graph) -> bool:
+def has_gradient(graph: CallProgram) -> bool:
     schema = graph.call.schema
     targets = differentiable(labelled(schema.outputs, graph.outputs))
     return schema.traits.differentiable and bool(targets) and bool(sources_of(schema, graph.inputs))

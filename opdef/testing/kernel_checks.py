@@ -13,13 +13,13 @@ from opdef.core.context import KernelContext, as_opdef_error
 from opdef.core.devices import HOST, Array, Device
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.kernels import Kernel, KernelRequest
+from opdef.core.late_dims import as_returned
 from opdef.core.meta import TensorMeta
 from opdef.core.node import metas_of
-from opdef.core.open_dims import as_returned
 from opdef.core.slots import Slots
 from opdef.graph.program import builder_for
 from opdef.runtime.fallback import with_host_fallback
-from opdef.testing.calls import Call, Graph, Values, labelled, map_slots, meta_of
+from opdef.testing.calls import Call, CallProgram, Values, labelled, map_slots, meta_of
 from opdef.testing.comparison import require_same_outputs
 from opdef.testing.report import Fault
 from opdef.testing.selection import wants
@@ -52,7 +52,7 @@ def _reversed(device: Device, array: Values) -> Array:
 LAYOUTS: dict[str, Layout] = {"Fortran-ordered": _fortran_order, "sliced": _sliced, "reversed": _reversed}
 
 
-def kernels_for(graph: Graph, device: Device) -> list[Kernel]:
+def kernels_for(graph: CallProgram, device: Device) -> list[Kernel]:
     """The kernels that some run on `device` could pick for the call.
 
     On the host that includes a portable kernel behind a "cpu" one, which stands in for the devices it serves.
@@ -70,7 +70,9 @@ def kernels_for(graph: Graph, device: Device) -> list[Kernel]:
     return [*best.values(), *(kernel for kernel in fitting if kernel.when and wants(kernel, call))]
 
 
-def run_kernel(graph: Graph, kernel: Kernel, device: Device, layouts: Iterator[Layout] | None = None) -> Slots[Values]:
+def run_kernel(
+    graph: CallProgram, kernel: Kernel, device: Device, layouts: Iterator[Layout] | None = None
+) -> Slots[Values]:
     """The kernel's results, once they are known to be as inferred and its inputs to be unharmed."""
     call = graph.call.promoted
     schema, who = call.schema, f"kernel {kernel.name}"
@@ -133,7 +135,7 @@ def _check_aliasing(who: str, inputs: dict[str, Values], outputs: dict[str, Valu
                 raise Fault(f"{who} returned {label} in the memory of {name}; {remedy}", "aliasing")
 
 
-def check_layouts(graph: Graph, device: Device, expected: Slots[Values]) -> bool:
+def check_layouts(graph: CallProgram, device: Device, expected: Slots[Values]) -> bool:
     """Each input takes each layout in turn, while its neighbours have others."""
     kernels = kernels_for(graph, device)
     for kernel, shift in itertools.product(kernels, range(len(LAYOUTS))):
@@ -147,7 +149,7 @@ def check_layouts(graph: Graph, device: Device, expected: Slots[Values]) -> bool
 
 
 def composite_results(call: Call, place: str) -> Slots[Values]:
-    graph = Graph(call)
+    graph = CallProgram(call)
     operands = promoted(call.schema, graph.inputs)
     builder, metas = builder_for(graph.program), metas_of(graph.outputs)
     outputs = expand_composite(builder, call.schema, operands, call.node_attrs, metas)

@@ -23,7 +23,7 @@ from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
 from opdef.testing.attr_values import are_choices, left_out, values_of
 from opdef.testing.blueprints import Blueprint, ordinary_blueprints, ordinary_dtype, other_dtypes, other_shapes
-from opdef.testing.calls import Call, Graph, Values, has_only_samples, is_batched, map_slots, meta_of, seeded_draw
+from opdef.testing.calls import Call, CallProgram, Values, has_only_samples, is_batched, map_slots, meta_of, seeded_draw
 from opdef.testing.sample_bodies import SampleBody
 
 ADD_SAMPLES = "add valid calls with @opdef.samples"
@@ -36,7 +36,7 @@ _LARGE_SIZES = (67, 1031, 16411, 131101, 1048583)
 class Case:
     """A call that the op did not refuse, with what its reference kernel made of it."""
 
-    graph: Graph | None
+    graph: CallProgram | None
     call: Call
     outcome: Slots[Values] | Exception
     thorough: bool = False
@@ -122,7 +122,7 @@ class Selection:
                 if wants(kernel, outline):
                     yield call.take(call.draw(dtype, "entries").rng.integers(entries, size=count))
         for call in () if any(map(is_batched, self.schema.inputs)) else calls:
-            cut = leading_cut(Graph(call).program.ops[0])
+            cut = leading_cut(CallProgram(call).program.ops[0])
             if cut and not cut.labels.resized and call.size // cut.size * count <= MOST_ELEMENTS:
                 flags, picked = iter(cut.inputs), np.arange(count) % cut.size
                 yield call.mapped(lambda _, array: array[picked] if next(flags) else array)  # noqa: B023
@@ -278,10 +278,10 @@ def _is_inferred(call: Call) -> bool:
     return True
 
 
-def _run(call: Call) -> tuple[Graph | None, Slots[Values] | Exception]:
+def _run(call: Call) -> tuple[CallProgram | None, Slots[Values] | Exception]:
     graph = None
     try:
-        graph = Graph(call)
+        graph = CallProgram(call)
         return graph, graph.results()
     except Exception as error:
         return graph, error

@@ -13,12 +13,12 @@ from opdef.grad.backward import by_rule, fitted
 from opdef.grad.grad_op_maker import GradOpMaker
 from opdef.grad.gradients import gradients
 from opdef.graph.building import program_guard
-from opdef.testing.calls import Call, Graph, Values, differentiable, labelled, sources_of
+from opdef.testing.calls import Call, CallProgram, Values, differentiable, labelled, sources_of
 from opdef.testing.comparison import in_double, require_equal
 from opdef.testing.report import Fault
 
 
-def check_moves(graph: Graph) -> bool:
+def check_moves(graph: CallProgram) -> bool:
     """Inputs of all ones and all twos count the elements that each result holds. Values must not steer them."""
     call, kind = graph.call, graph.call.schema.traits.moves
     moved = {name: x for name, x in call.arrays.items() if is_differentiable(x.dtype)}
@@ -45,7 +45,7 @@ def check_of_square(call: Call) -> bool:
     maker = call.schema.grad_maker
     if maker is None or maker.of_square is GradOpMaker.of_square:
         return False
-    graph = Graph(call)
+    graph = CallProgram(call)
     ((length,),), sources = graph.outputs, sources_of(call.schema, graph.inputs)
     assert length.producer
     seed = graph.data("seed", call.draw(length.dtype, "of_square")(*length.shape))
@@ -65,7 +65,7 @@ def check_spectrum(call: Call) -> bool:
     schema, spectrum = call.schema, call.schema.traits.spectrum
     if spectrum is None:
         return False
-    graph = Graph(call.mapped(lambda _, x: x * 0 + np.eye(*x.shape[-2:], dtype=x.dtype) if x.ndim > 1 else x))
+    graph = CallProgram(call.mapped(lambda _, x: x * 0 + np.eye(*x.shape[-2:], dtype=x.dtype) if x.ndim > 1 else x))
     outputs, sources = differentiable(labelled(schema.outputs, graph.outputs)), sources_of(schema, graph.inputs)
     values = outputs[spectrum.values]
     for name, axis in spectrum.vectors.items():

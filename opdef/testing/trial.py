@@ -29,7 +29,7 @@ from opdef.runtime.executor import Executor
 from opdef.testing import dim_checks, format_checks, gradient_checks, kernel_checks, trait_checks
 from opdef.testing.calls import (
     Call,
-    Graph,
+    CallProgram,
     Values,
     differentiable,
     is_batched,
@@ -121,7 +121,7 @@ class Trial:
         return self.graph.program.ops[0].is_pure
 
     @property
-    def graph(self) -> Graph:
+    def graph(self) -> CallProgram:
         assert self.case.graph
         return self.case.graph
 
@@ -187,7 +187,7 @@ class Trial:
         for entry in sorted({*range(min(count, _MOST_BATCH_ENTRIES) - 1), count - 1}):
             part = self.call.take(np.full((1,) * len(batch), entry))
             if entry == 0:
-                graph = Graph(part)
+                graph = CallProgram(part)
             found = graph.results(changed={name: part.arrays[name] for name in graph.feed}, place=device.name)
             index = np.unravel_index(entry, batch)
             picked = tuple(slice(at, at + 1) for at in index)
@@ -205,7 +205,7 @@ class Trial:
             slots = [self.schema.inputs[index] for index in group]
             zeroed = self.call.mapped(lambda slot, x, slots=slots: np.zeros_like(x) if slot in slots else x)  # type: ignore[misc]
             try:
-                found = labelled(self.schema.outputs, Graph(zeroed).results())
+                found = labelled(self.schema.outputs, CallProgram(zeroed).results())
             except InvalidArgumentError:
                 continue
             zeros = {label: np.where(np.isfinite(array), np.zeros_like(array), array) for label, array in found.items()}
@@ -236,7 +236,7 @@ class Trial:
         return bool(self.compared[HOST, 2])
 
     def symbolic_shapes(self) -> bool:
-        graph = Graph(self.call, symbolic=True)
+        graph = CallProgram(self.call, symbolic=True)
         sizes = {
             str(dim): size
             for name, array in graph.feed.items()
@@ -259,7 +259,7 @@ class Trial:
         return True
 
     def save_and_load(self) -> bool:
-        graph = Graph(self.call)
+        graph = CallProgram(self.call)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "op.json")
             save(graph.program, path, fetch_list=list(itertools.chain(*graph.outputs)))
@@ -330,13 +330,13 @@ class Trial:
         return self._backward.values(self._backward.whole())
 
     @functools.cached_property
-    def _widened(self) -> tuple[Graph, Slots[Values]] | None:
+    def _widened(self) -> tuple[CallProgram, Slots[Values]] | None:
         """The call in double precision with its results, unless it is so already or the op does not take that."""
         wide: Call = self.call.mapped(lambda _, array: in_double(array) if is_differentiable(array.dtype) else array)
         if map_slots(meta_of, wide.inputs) == map_slots(meta_of, self.call.inputs):
             return None
         try:
-            graph = Graph(wide)
+            graph = CallProgram(wide)
             return graph, graph.results()
         except InvalidArgumentError:
             return None

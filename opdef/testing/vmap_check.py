@@ -13,7 +13,7 @@ from opdef.core.meta import is_concrete
 from opdef.core.operand import Operand
 from opdef.core.slots import Slots, regrouped
 from opdef.graph.building import data, program_guard
-from opdef.testing.calls import Call, Graph, Sandbox, Values, has_only_samples, map_slots, meta_of
+from opdef.testing.calls import Call, CallProgram, Sandbox, Values, has_only_samples, map_slots, meta_of
 from opdef.testing.comparison import require_same_outputs
 from opdef.transforms.vmap import vmap
 
@@ -22,7 +22,7 @@ _DISTINCT_ENTRIES = 3
 _MOST_ENTRIES = 32
 
 
-def check_vmap(graph: Graph, expected: Slots[Values]) -> bool:
+def check_vmap(graph: CallProgram, expected: Slots[Values]) -> bool:
     """All inputs mapped, with a symbolic batch size, and then each alone."""
     call, feed = graph.call, graph.call.arrays
     names = list(feed)

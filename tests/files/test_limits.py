@@ -17,8 +17,8 @@ import opdef
 from opdef import ops
 from opdef.core import limits
 from opdef.graph.drawing import render
-from opdef.runtime.cut_plan import PLANS_PER_PART
 from opdef.runtime.executor import PLAN_CACHE_SIZE
+from opdef.runtime.phased_plan import PLANS_PER_PHASE
 from opdef.transforms.function import CACHE_SIZE
 from tests.helpers import script
 
@@ -194,4 +194,4 @@ def test_the_table_states_every_limit():
     for name, value in vars(limits).items():
         assert not name.startswith("MAX_") or f"| {spelled.get(name, f'{value:,}')} " in table, name
     caches = re.findall(r"^\| (?:Traces|Plans) .*? \| (\d+) \|", table, re.MULTILINE)
-    assert list(map(int, caches)) == [CACHE_SIZE, PLAN_CACHE_SIZE, PLANS_PER_PART]
+    assert list(map(int, caches)) == [CACHE_SIZE, PLAN_CACHE_SIZE, PLANS_PER_PHASE]

@@ -18,8 +18,8 @@ from opdef.core.context import as_opdef_error
 from opdef.core.dims import is_symbol, names_in, provably_differ
 from opdef.core.errors import NotFoundError, OpdefError, ResourceExhaustedError
 from opdef.core.inference import Described, infer
+from opdef.core.late_dims import late_names, read_sizes, with_sizes
 from opdef.core.meta import UNKNOWN, TensorMeta
-from opdef.core.open_dims import open_names, read_sizes, with_sizes
 from opdef.core.operand import Operand
 from opdef.core.slots import Slots
 from opdef.files.json_format.document import VarEntry
@@ -283,7 +283,7 @@ class _Reader:
             for name, meta in zip(node.outputs.get(slot.name, ()), group, strict=False)
             if name in self._entries
         )
-        return with_sizes(metas, {name: sizes[name] for name in open_names(metas) if is_symbol(sizes.get(name, 0))})
+        return with_sizes(metas, {name: sizes[name] for name in late_names(metas) if is_symbol(sizes.get(name, 0))})
 
     def _contradictions(self, node: CheckedNode, metas: Slots[TensorMeta]) -> dict[str, TensorMeta]:
         assert node.schema is not None

@@ -9,7 +9,7 @@ import pytest
 import opdef
 from opdef.core import registry
 from opdef.core.labels import is_batched
-from opdef.testing.calls import Graph, differentiable, observed, sources_of
+from opdef.testing.calls import CallProgram, differentiable, observed, sources_of
 from opdef.testing.selection import Selection
 from tests.runtime.test_random_programs import PROGRAMS, RandomProgram
 
@@ -38,7 +38,7 @@ def test_op_and_its_gradient(schema):
     calls = [case.call for case in Selection(schema, seed=0, quick=True).cases if case.graph and case.thorough]
     assert calls
     for call in calls[:MOST_CALLS]:
-        graph = Graph(call)
+        graph = CallProgram(call)
         fetches = with_gradients(graph)
         chunked = {name: halved(array) for name, array in graph.feed.items()}
         if schema.type in SIZED_BY_VALUES:

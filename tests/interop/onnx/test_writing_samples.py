@@ -11,7 +11,7 @@ from opdef.core import registry
 from opdef.core.dtypes import INTEGER, is_complex
 from opdef.core.labels import is_elementwise
 from opdef.interop.onnx.writer import Writer
-from opdef.testing.calls import Graph, observed
+from opdef.testing.calls import CallProgram, observed
 from opdef.testing.comparison import coarsest
 from opdef.testing.gradient_checks import Backward, has_gradient
 from opdef.testing.selection import Selection
@@ -117,7 +117,7 @@ def test_every_call_gives_the_same_in_onnx_runtime(op_type, onnxruntime, tmp_pat
         if case.thorough or case.call.dtype == "float32":
             # Some sizes cannot be symbolic, such as a convolution's window.
             with contextlib.suppress(opdef.UnimplementedError):
-                graphs.append(Graph(case.call, symbolic=True))
+                graphs.append(CallProgram(case.call, symbolic=True))
         compared += sum(compare(graph, other_feeds, onnxruntime, tmp_path / "m.onnx") for graph in graphs)
     assert compared
 

@@ -11,14 +11,14 @@ from opdef.backends.cpu.codegen.forms import tensor_form
 from opdef.backends.cpu.codegen.tensors import Formula, Tensor, fill, filled, is_tiny, new, stored
 from opdef.backends.cpu.codegen.transposing import put_out
 from opdef.backends.cpu.codegen.values import INDEX, any_lane
-from opdef.backends.cpu.regions.parts import Body
+from opdef.backends.cpu.regions.parts import BodyParts
 from opdef.backends.cpu.regions.writer import Context
 from opdef.ops.control.cond import Cond
 from opdef.ops.control.scan import Scan
 from opdef.ops.control.while_loop import WhileLoop
 
 
-def _lanes_of_results(body: Body, inputs: Sequence[Array], carries: int = 0) -> list[int]:
+def _lanes_of_results(body: BodyParts, inputs: Sequence[Array], carries: int = 0) -> list[int]:
     """A result has lanes if any input behind it has them, at any step."""
     lanes, sources = [x.lanes for x in inputs], body.graph.sources()
     while True:

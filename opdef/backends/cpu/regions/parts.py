@@ -80,7 +80,7 @@ class Port(NamedTuple):
         return len(self.cuts) - self.cuts.count(None)
 
 
-class Body(NamedTuple):
+class BodyParts(NamedTuple):
     graph: Graph
     inputs: list[Port]
     parts: list[Part]
@@ -113,7 +113,7 @@ class Part:
     attrs: Mapping[str, Any]
     space: tuple[int, ...] = ()
     labels: Cuttable = Cuttable((), ())  # noqa: RUF009
-    bodies: dict[str, Body] = dataclasses.field(default_factory=dict)
+    bodies: dict[str, BodyParts] = dataclasses.field(default_factory=dict)
     open_space: tuple[DimLike, ...] = ()
     open_length: DimLike | None = None
     """The space, and the steps of a scan outside any body, in terms of the plan's open dims."""
@@ -139,7 +139,7 @@ class Part:
         return int(max([side for port, rank in tensors for side in port.meta.shape[rank or 0 :]], default=1))
 
     @functools.cached_property
-    def search(self) -> Body | None:
+    def search(self) -> BodyParts | None:
         """For `limit_at_ties`, what finds the limits in the lanes."""
         if self.node.schema is not LimitAtTies.schema or self.node.operands[1][0].dtype.kind == "c":
             return None
@@ -261,7 +261,7 @@ def add_bodies(part: Part, in_lanes: bool) -> Part:
     return part
 
 
-def _body(graph: Graph, in_lanes: bool) -> Body:
+def _body(graph: Graph, in_lanes: bool) -> BodyParts:
     if len(graph.nodes) > MOST_NODES_IN_BODY:
         raise Unsuited("its body has too many ops")
     try:
@@ -275,7 +275,7 @@ def _body(graph: Graph, in_lanes: bool) -> Body:
     parts = [_part_of_body(node, in_lanes) for node in lowered.nodes]
     if any(size > most for size in (*(part.size for part in parts), *(x.meta.size for x in lowered.fetches))):
         raise Unsuited("its body has large tensors, beside which a step in Python costs little")
-    return Body(graph, list(map(Port, inputs)), parts, list(map(Port, lowered.fetches)))
+    return BodyParts(graph, list(map(Port, inputs)), parts, list(map(Port, lowered.fetches)))
 
 
 def _part_of_body(node: LoweredNode, in_lanes: bool) -> Part:

@@ -30,7 +30,7 @@ from opdef.backends.cpu.codegen.transposing import taken_in
 from opdef.backends.cpu.codegen.values import BOOL, INDEX, any_lane, constant
 from opdef.backends.cpu.regions.callbacks import POLL, Place, Site
 from opdef.backends.cpu.regions.cores import emitted, over_cores
-from opdef.backends.cpu.regions.parts import Body, Part, Port
+from opdef.backends.cpu.regions.parts import BodyParts, Part, Port
 from opdef.backends.cpu.regions.referrals import FLAG_DTYPE, REFERRED, warning_flag
 from opdef.core.meta import TensorMeta
 from opdef.core.slots import regrouped
@@ -172,7 +172,7 @@ class Writer:
                 results = self._from_kernel(ctx, inputs, results, ctx.referred)
         return results
 
-    def _with_limits(self, ctx: Context, search: Body, inputs: list[Any], plain: list[Array]) -> list[Array]:
+    def _with_limits(self, ctx: Context, search: BodyParts, inputs: list[Any], plain: list[Array]) -> list[Array]:
         """Only the lanes that the search leaves unsettled stay referred. Its trial values warn of nothing."""
         results, unsettled = [new(*meta, current().lanes) for meta in ctx.outputs], Variable(False, BOOL)
         for result, x in zip(results, plain, strict=True):

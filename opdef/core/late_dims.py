@@ -1,4 +1,4 @@
-"""Dims that only a kernel's result tells. Inference leaves them open, as `?K`, and each builder gives them names."""
+"""*Late* dims, which only a kernel's result tells. Inference writes them as `?K`, and each builder names them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from opdef.core.dims import DimLike, is_symbol, names_in, symbol
 from opdef.core.errors import InvalidArgumentError
 from opdef.core.meta import UNKNOWN, Shape, TensorMeta, substitute_shape
-from opdef.core.patterns import OPEN
+from opdef.core.patterns import LATE
 from opdef.core.schema import OpSchema
 from opdef.core.slots import Slots
 
@@ -19,17 +19,17 @@ LEFT_UNKNOWN = (
 )
 
 
-def open_names(metas: Slots[TensorMeta]) -> list[str]:
-    return sorted(name for name in _names(meta for group in metas for meta in group) if name.startswith(OPEN))
+def late_names(metas: Slots[TensorMeta]) -> list[str]:
+    return sorted(name for name in _names(meta for group in metas for meta in group) if name.startswith(LATE))
 
 
 def with_sizes(metas: Slots[TensorMeta], sizes: dict[str, DimLike]) -> Slots[TensorMeta]:
     return tuple(tuple(TensorMeta(substitute_shape(x.shape, sizes), x.dtype) for x in group) for group in metas)
 
 
-def with_unknowns_open(schema: OpSchema, metas: Slots[TensorMeta]) -> Slots[TensorMeta]:
-    """In a `from_values` slot, each dim that an InferShape function left unknown is an open dim of its own."""
-    fresh = (symbol(f"{OPEN}{number}") for number in itertools.count())
+def with_unknowns_late(schema: OpSchema, metas: Slots[TensorMeta]) -> Slots[TensorMeta]:
+    """In a `from_values` slot, each dim that an InferShape function left unknown is a late dim of its own."""
+    fresh = (symbol(f"{LATE}{number}") for number in itertools.count())
     return tuple(
         tuple(x._replace(shape=tuple(next(fresh) if dim == UNKNOWN else dim for dim in x.shape)) for x in group)
         if slot.from_values
@@ -40,7 +40,7 @@ def with_unknowns_open(schema: OpSchema, metas: Slots[TensorMeta]) -> Slots[Tens
 
 def check_sizes_can_be_read(metas: Slots[TensorMeta]) -> Slots[TensorMeta]:
     alone = {str(dim) for group in metas for meta in group for dim in meta.shape if is_symbol(dim)}
-    for name in set(open_names(metas)) - alone:
+    for name in set(late_names(metas)) - alone:
         raise InvalidArgumentError(f"{name[1:]} comes from values, so some output needs a dim that is just {name[1:]}")
     return metas
 

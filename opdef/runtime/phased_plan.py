@@ -1,4 +1,4 @@
-"""The plan of a run in which some sizes depend on values: each part is planned when its sizes are known."""
+"""The plan of a run in which some sizes depend on values: each phase is planned when its sizes are known."""
 
 from __future__ import annotations
 
@@ -13,55 +13,55 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from opdef.core.devices import Array, Device
 from opdef.core.dims import DimLike
 from opdef.core.errors import PreconditionNotMetError, ResourceExhaustedError
+from opdef.core.late_dims import read_sizes
 from opdef.core.meta import TensorMeta, substitute_shape
-from opdef.core.open_dims import read_sizes
 from opdef.graph.printing import format_node
 from opdef.graph.variable import Variable
 from opdef.runtime.feeds import FeedSignature
-from opdef.runtime.parts import Part
+from opdef.runtime.phases import Phase
 from opdef.runtime.plan import Plan
 from opdef.runtime.scope import Scope, Snapshot
 
-PLANS_PER_PART = 32
+PLANS_PER_PHASE = 32
 Signature: TypeAlias = tuple[tuple[str, tuple[int, ...], Device], ...]
 """The name, shape and device of each feed."""
 _in_use: ContextVar[int] = ContextVar("opdef_bytes_in_use", default=0)
-"""The bytes that the cut runs around this one hold."""
+"""The bytes that the phased runs around this one hold."""
 
 
-class SizedPart(NamedTuple):
-    part: Part
+class SizedPhase(NamedTuple):
+    phase: Phase
     sizes: Mapping[str, DimLike]
     is_last: bool
     folds_parameters: bool
 
 
-class PartPlans(Protocol):
+class PhasePlans(Protocol):
     def count_run(self) -> None: ...
 
     def for_next_run(self, snapshot: Snapshot, limit: float) -> Plan: ...
 
 
-class CutPlan(Plan):
-    """Its `peak_bytes` is 0, as it holds each part to the limit itself."""
+class PhasedPlan(Plan):
+    """Its `peak_bytes` is 0, as it holds each phase to the limit itself."""
 
     def __init__(
         self,
         place: Device,
-        parts: Sequence[Part],
+        phases: Sequence[Phase],
         sizes: Mapping[str, DimLike],
         feeds: Mapping[Variable, FeedSignature],
-        plans_for: Callable[[SizedPart, Signature], PartPlans],
+        plans_for: Callable[[SizedPhase, Signature], PhasePlans],
         limit: float,
     ) -> None:
         super().__init__(place)
-        self._parts, self._sizes, self._fed, self._limit = parts, sizes, feeds, limit
+        self._phases, self._sizes, self._fed, self._limit = phases, sizes, feeds, limit
         self._plans_for = plans_for
-        self._cached = [functools.lru_cache(PLANS_PER_PART)(functools.partial(self._plans, part)) for part in parts]
+        self._cached = [functools.lru_cache(PLANS_PER_PHASE)(functools.partial(self._plans, phase)) for phase in phases]
 
-    def _plans(self, part: Part, sizes: tuple[DimLike | None, ...], signature: Signature, folds: bool) -> PartPlans:
-        known = {name: size for name, size in zip(part.dim_names, sizes, strict=True) if size is not None}
-        return self._plans_for(SizedPart(part, known, part is self._parts[-1], folds), signature)
+    def _plans(self, phase: Phase, sizes: tuple[DimLike | None, ...], signature: Signature, folds: bool) -> PhasePlans:
+        known = {name: size for name, size in zip(phase.dim_names, sizes, strict=True) if size is not None}
+        return self._plans_for(SizedPhase(phase, known, phase is self._phases[-1], folds), signature)
 
     def run(
         self,
@@ -70,7 +70,7 @@ class CutPlan(Plan):
         check_nan_inf: bool,
         snapshot: Snapshot | None = None,
     ) -> list[Array]:
-        updates = bool(self._parts[-1].updates)
+        updates = bool(self._phases[-1].updates)
         with scope._updating if updates else contextlib.nullcontext():
             snapshot = scope._snapshot() if updates or snapshot is None else snapshot
             return self._run(feeds, scope, check_nan_inf, snapshot)
@@ -83,11 +83,11 @@ class CutPlan(Plan):
         snapshot: Snapshot,
     ) -> list[Array]:
         arrays, known, sizes = dict(feeds), dict(self._fed), dict(self._sizes)
-        # The parameters that were read enter the scope only if every part succeeds.
-        read, held, folds = Scope(), _in_use.get(), not self._parts[-1].updates
-        for part, cached in zip(self._parts, self._cached, strict=True):
-            is_last = part is self._parts[-1]
-            plans = cached(tuple(map(sizes.get, part.dim_names)), _signature(part, known), folds)
+        # The parameters that were read enter the scope only if every phase succeeds.
+        read, held, folds = Scope(), _in_use.get(), not self._phases[-1].updates
+        for phase, cached in zip(self._phases, self._cached, strict=True):
+            is_last = phase is self._phases[-1]
+            plans = cached(tuple(map(sizes.get, phase.dim_names)), _signature(phase, known), folds)
             plan = plans.for_next_run(snapshot, self._limit - held)
             plans.count_run()
             self._check_fits(held + plan.peak_bytes)
@@ -99,14 +99,14 @@ class CutPlan(Plan):
             if is_last:
                 break
             sizes.update(plan.sizes)
-            for variable, result, array in zip(part.results, plan.results, results, strict=True):
+            for variable, result, array in zip(phase.results, plan.results, results, strict=True):
                 arrays[variable.name], known[variable] = array, FeedSignature(tuple(array.shape), result.device)
                 held += _bytes(variable, known[variable])
             results = array = None  # type: ignore[assignment]
-            if part.tells_sizes:
-                _learn_sizes(part, known, sizes)
+            if phase.tells_sizes:
+                _learn_sizes(phase, known, sizes)
                 self._check_fits(held)
-            for variable in part.releases:
+            for variable in phase.releases:
                 del arrays[variable.name]
                 held -= _bytes(variable, known[variable])
         scope._commit(read._snapshot(), {})
@@ -120,38 +120,38 @@ class CutPlan(Plan):
             )
 
     def __str__(self) -> str:
-        """The plans up to the first cut, and the operators of the parts that wait for it."""
-        lines = [f"plan on {self.place.name}: {len(self._parts)} parts, cut where sizes depend on values"]
+        """The plans up to the first op that tells sizes, and the operators of the phases that wait for it."""
+        lines = [f"plan on {self.place.name}: {len(self._phases)} phases, split where sizes depend on values"]
         known, sizes, is_known = dict(self._fed), dict(self._sizes), True
-        for number, part in enumerate(self._parts, 1):
+        for number, phase in enumerate(self._phases, 1):
             if is_known:
-                plans = self._plans(part, tuple(map(sizes.get, part.dim_names)), _signature(part, known), False)
+                plans = self._plans(phase, tuple(map(sizes.get, phase.dim_names)), _signature(phase, known), False)
                 text = str(plan := plans.for_next_run({}, self._limit))
                 sizes.update(plan.sizes)
-                for variable, result in zip(part.results, plan.results, strict=True):
+                for variable, result in zip(phase.results, plan.results, strict=True):
                     shape: tuple[Any, ...] = substitute_shape(variable.shape, sizes)
                     known[variable] = FeedSignature(shape, result.device)
-                is_known = not part.tells_sizes
+                is_known = not phase.tells_sizes
             else:
-                text = "\n  ".join(["planned once its sizes are known", *map(format_node, part.ops)])
-            lines.append(textwrap.indent(f"part {number}: {text}", "  "))
+                text = "\n  ".join(["planned once its sizes are known", *map(format_node, phase.ops)])
+            lines.append(textwrap.indent(f"phase {number}: {text}", "  "))
         return "\n".join(lines)
 
 
-def _signature(part: Part, known: Mapping[Variable, FeedSignature]) -> Signature:
-    return tuple([(variable.name, *known[variable]) for variable in part.reads if variable in known])
+def _signature(phase: Phase, known: Mapping[Variable, FeedSignature]) -> Signature:
+    return tuple([(variable.name, *known[variable]) for variable in phase.reads if variable in known])
 
 
 def _bytes(variable: Variable, signature: FeedSignature) -> int:
     return math.prod(signature.shape) * variable.dtype.itemsize
 
 
-def _learn_sizes(part: Part, known: Mapping[Variable, FeedSignature], sizes: dict[str, DimLike]) -> None:
-    for name, size in read_sizes((variable.shape, known[variable].shape) for variable in part.results).items():
+def _learn_sizes(phase: Phase, known: Mapping[Variable, FeedSignature], sizes: dict[str, DimLike]) -> None:
+    for name, size in read_sizes((variable.shape, known[variable].shape) for variable in phase.results).items():
         sizes.setdefault(name, size)
-    for variable in part.results:
+    for variable in phase.results:
         if (expected := substitute_shape(variable.shape, sizes)) != known[variable].shape:
-            op = part.ops[-1]
+            op = phase.ops[-1]
             raise PreconditionNotMetError(
                 f"{variable.name!r} is declared as {variable.meta}, which this run makes "
                 f"{TensorMeta(expected, variable.dtype)}, but it is {TensorMeta(known[variable].shape, variable.dtype)}"
