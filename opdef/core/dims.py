@@ -132,6 +132,7 @@ def too_deep() -> ResourceExhaustedError:
     return ResourceExhaustedError(f"a dim expression may be nested at most {limits.MAX_DIM_DEPTH} levels deep")
 
 
+@functools.lru_cache(maxsize=4096)
 def symbol(name: str) -> Dim:
     return Dim({(Atom(name),): 1})
 
@@ -145,7 +146,7 @@ def names_in(dims: Iterable[DimLike]) -> set[str]:
 
 
 def product(dims: Iterable[DimLike]) -> DimLike:
-    return functools.reduce(operator.mul, dims, 1)
+    return math.prod(dims)  # type: ignore[type-var]
 
 
 def floor_divide(a: DimLike, b: DimLike) -> DimLike:
@@ -225,6 +226,9 @@ def substitute(dim: DimLike, sizes: Mapping[str, DimLike]) -> DimLike:
 def provably_differ(a: DimLike, b: DimLike) -> bool:
     """Whether `a != b` for every size of their names. False means unknown, not equal."""
     if a == b:
+        return False
+    # Two names, or a name and a size, may be equal.
+    if is_symbol(a) and (is_symbol(b) or (type(b) is int and 0 <= b <= limits.MAX_SIZE)):
         return False
     difference = a - b
     if isinstance(difference, int):

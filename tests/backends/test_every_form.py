@@ -8,13 +8,12 @@ import pytest
 
 import opdef
 from opdef.backends.cpu.codegen.forms import FORMS
-from opdef.core import registry
 from opdef.core.dtypes import HALF
 from opdef.core.slots import regrouped
 from opdef.testing.comparison import require_same_outputs
-from opdef.testing.selection import Selection
 from tests.backends.lanes import at_once, generated_ops
 from tests.helpers import build
+from tests.testing.cases import checker_cases
 
 # Each call is compiled, so by default only some are made, evenly spread.
 MOST_CALLS = int(os.environ.get("OPDEF_TEST_CALLS_PER_FORM", 2))
@@ -22,7 +21,7 @@ PLAN_ONLY = {"checkpoints", "eigvals_alone", "transposed_matmul"}
 
 
 def calls_of(op_type):
-    cases = Selection(registry.get_op(op_type), seed=0, quick=True).cases
+    cases = checker_cases(op_type)
     usable = [x for x in cases if x.call.size and x.call.dtype not in HALF and not isinstance(x.outcome, Exception)]
     return usable[:: max(1, -(-len(usable) // MOST_CALLS))]
 

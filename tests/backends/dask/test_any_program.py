@@ -10,8 +10,8 @@ import opdef
 from opdef.core import registry
 from opdef.core.labels import is_batched
 from opdef.testing.calls import CallProgram, differentiable, observed, sources_of
-from opdef.testing.selection import Selection
 from tests.runtime.test_random_programs import PROGRAMS, RandomProgram
+from tests.testing.cases import checker_cases
 
 # The others are all cut by their `...` patterns, a promise that check_op tests.
 WITH_RULES = [s for s in registry.all_ops() if not is_batched(s) or s.type in ("matmul", "dot", "solve", "lstsq")]
@@ -35,7 +35,7 @@ def with_gradients(graph):
 
 @pytest.mark.parametrize("schema", WITH_RULES, ids=lambda schema: schema.type)
 def test_op_and_its_gradient(schema):
-    calls = [case.call for case in Selection(schema, seed=0, quick=True).cases if case.graph and case.thorough]
+    calls = [case.call for case in checker_cases(schema.type) if case.graph and case.thorough]
     assert calls
     for call in calls[:MOST_CALLS]:
         graph = CallProgram(call)

@@ -3,11 +3,10 @@
 import pytest
 
 import opdef
-from opdef.core import registry
 from opdef.interop.paddle.table import WRITINGS
 from opdef.testing.calls import observed
-from opdef.testing.selection import Selection
 from tests.interop.paddle.legacy import PaddleError, assert_agree
+from tests.testing.cases import checker_cases
 
 # Paddle has few kernels for other dtypes, and for empty tensors.
 DTYPES = {"float64", "complex128", "int64", "int32", "bool"}
@@ -24,7 +23,7 @@ def ordinary(case):
 @pytest.mark.parametrize("op_type", sorted(WRITINGS.keys() - {"empty_of_sizes"}))
 def test_a_written_call_gives_the_same_results(op_type, run_file, tmp_path):
     compared = 0
-    for index, case in enumerate(filter(ordinary, Selection(registry.get_op(op_type), 0, quick=True).cases)):
+    for index, case in enumerate(filter(ordinary, checker_cases(op_type))):
         graph, path = case.graph, tmp_path / f"{index}.pdmodel"
         with opdef.program_guard(graph.program):
             outputs = list(observed(case.call, graph.outputs).values())
