@@ -146,7 +146,7 @@ def names_in(dims: Iterable[DimLike]) -> set[str]:
 
 
 def product(dims: Iterable[DimLike]) -> DimLike:
-    return math.prod(dims)  # type: ignore[type-var]
+    return math.prod(dims)
 
 
 def floor_divide(a: DimLike, b: DimLike) -> DimLike:

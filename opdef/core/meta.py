@@ -57,7 +57,7 @@ def as_shape(dims: object) -> Shape:
 
 
 def _is_plain(shape: Shape) -> bool:
-    return len(shape) <= MAX_RANK and is_concrete(shape) and (not shape or 0 <= min(shape) <= max(shape) <= MAX_SIZE)  # type: ignore[type-var, operator]
+    return len(shape) <= MAX_RANK and is_concrete(shape) and (not shape or 0 <= min(shape) <= max(shape) <= MAX_SIZE)
 
 
 def format_shape(shape: Iterable[object]) -> str:

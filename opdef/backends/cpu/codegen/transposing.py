@@ -76,7 +76,9 @@ def _out_of_lanes(row: Array, source: Pointer) -> None:
         _store_columns(row, first, [place.load(row.dtype, lanes).astype(dtype).spread(lanes) for place in places])
 
 
-_SUBROUTINES = {move: subroutine(move) for move in (_into_lanes, _out_of_lanes)}
+_SUBROUTINES: dict[object, Callable[[Array, Pointer], None]] = {
+    move: subroutine(move) for move in (_into_lanes, _out_of_lanes)
+}
 
 
 def _has_adjacent_lanes(x: Array) -> bool:
