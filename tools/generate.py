@@ -37,7 +37,7 @@ PADDLE_PAGE = "docs/guide/paddle.md"
 ONNX_PAGE = "docs/guide/onnx.md"
 NUMPY_PAGE = "docs/guide/numpy.md"
 OP_PAGES = "docs/reference/ops"
-# The newest opset of onnx 1.18, the oldest release that opdef takes. Later releases only add later opsets.
+# Every onnx release that opdef takes knows this opset, and newer ones add their ops to later opsets.
 LISTED_OPSET = 23
 # Their bodies hold random ops and sequences.
 UNREADABLE_BODIES = {"Bernoulli", "SequenceMap"}
