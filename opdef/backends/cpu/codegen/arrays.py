@@ -39,8 +39,8 @@ class Pointer(NamedTuple):
         return cls(memory, Value(memory.name, INDEX, operands=[memory]))
 
     def moved(self, by: Index) -> Pointer:
-        if type(by) is int and not by:
-            return self
+        if type(by) is int:
+            return Pointer(self.memory, self.base, self.offset + by) if by else self
         if not isinstance(by, Value) or by.number is not None:
             return Pointer(self.memory, self.base, self.offset + int(by.number if isinstance(by, Value) else by))
         self.memory.is_addressed = True
@@ -54,7 +54,7 @@ class Pointer(NamedTuple):
         each = lanes if stride is None else 1
         known = self.memory.settled or current().stored.setdefault(self.memory, Known(self.base, each, {}))
         values = known.values if known.base is self.base and known.lanes == each else {}
-        if not isinstance(stride, Value):
+        if values and not isinstance(stride, Value):
             found = [values.get(self.offset + lane * (stride or 0)) for lane in range(lanes // each)]
             if all(pair and pair[0].dtype == dtype and (not pair[0].block or pair[0].block.is_open) for pair in found):
                 return _assembled(found)  # type: ignore[arg-type]
@@ -204,6 +204,8 @@ class Array:
     def view(self, index: Any) -> Array:
         """As indexing, but a single element stays an array."""
         items = index if type(index) is tuple else (index,)
+        if not items:
+            return self
         pointer, shape, strides, lanes, lane_stride = self.pointer, [], [], self.lanes, self.lane_stride
         dims = zip(self.shape, self.strides, strict=True)
         for item in items:

@@ -90,11 +90,13 @@ class Complex:
 
 
 def is_pair(x: Number) -> bool:
-    return isinstance(x, Complex | complex | np.complexfloating)
+    return type(x) is not Value and isinstance(x, (Complex, complex, np.complexfloating))
 
 
 def cast(x: Number, dtype: DTypeLike) -> Number:
     """`x` as a `Value` or a `Complex` of `dtype`. A real dtype drops the imaginary part."""
+    if type(x) is Value and x.dtype is dtype:
+        return x
     dtype = np.dtype(dtype)
     if dtype.kind == "c":
         return Complex(cast(x.real, real_dtype(dtype)), cast(x.imag, real_dtype(dtype)))

@@ -29,7 +29,7 @@ def type_of(dtype: DType, lanes: int = 1) -> str:
 
 def _binary(name: str, reflected: bool = False) -> Callable[[Value, Any], Any]:
     def method(self: Value, other: Any) -> Any:
-        if not isinstance(other, (Value, *_NUMBERS)):
+        if type(other) is not Value and not isinstance(other, _NUMBERS):
             return NotImplemented
         return _apply(name, *(alike(other, self) if reflected else alike(self, other)))
 
@@ -101,6 +101,8 @@ class Value(Instruction):
 
     def astype(self, dtype: DTypeLike) -> Any:
         """As NumPy's for real dtypes, except that a float beyond an integer's range gives the nearest end."""
+        if dtype is self.dtype:
+            return self
         new, old = np.dtype(dtype), self.dtype
         if new == old:
             return self
@@ -147,6 +149,12 @@ class Value(Instruction):
 
 
 def constant(number: Any, dtype: DTypeLike = DOUBLE) -> Value:
+    # Zeros of either sign are equal as keys.
+    is_key = type(number) in (int, bool) or (type(number) is float and number != 0)
+    return (_known_constant if is_key else _new_constant)(number, dtype)
+
+
+def _new_constant(number: Any, dtype: Any) -> Value:
     dtype = np.dtype(dtype)
     if dtype == SINGLE:
         with np.errstate(over="ignore"):
@@ -156,6 +164,9 @@ def constant(number: Any, dtype: DTypeLike = DOUBLE) -> Value:
     value = Value(name, dtype)
     value.number = number
     return value
+
+
+_known_constant = functools.lru_cache(4096)(_new_constant)
 
 
 def pure(text: str, dtype: DType, lanes: int, operands: Sequence[Instruction]) -> Value:
@@ -181,8 +192,11 @@ def in_place(text: str, dtype: DType, lanes: int, operands: Sequence[Instruction
 
 def alike(*numbers: Any) -> list[Value]:
     """Values of one dtype. A Python number takes that of the others, as in NumPy."""
-    if len(numbers) == 2 and type(x := numbers[0]) is Value and type(y := numbers[1]) is Value and x.dtype is y.dtype:
-        return [x, y]
+    if len(numbers) == 2 and type(first := numbers[0]) is Value:
+        if type(second := numbers[1]) is Value and first.dtype is second.dtype:
+            return [first, second]
+        if type(second) is int and first.dtype is INDEX:
+            return [first, constant(second, INDEX)]
     dtype = next((x.dtype for x in numbers if type(x) is Value), None)
     if dtype is not None and dtype.kind == "f" and all(type(x) is not Value or x.dtype == dtype for x in numbers):
         return [x if type(x) is Value else constant(x, dtype) for x in numbers]
@@ -192,7 +206,7 @@ def alike(*numbers: Any) -> list[Value]:
 
 def abreast(values: Sequence[Value]) -> list[Value]:
     lanes = max([x.lanes for x in values])
-    return [x.spread(lanes) for x in values]
+    return [x if x.lanes == lanes else x.spread(lanes) for x in values]
 
 
 # For floats, signed integers, and unsigned ones. Integer division is for indices: it rounds towards zero.
@@ -265,6 +279,7 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Value:
     return pure(f"select {condition}, {x}, {y}", x.dtype, x.lanes, (condition, x, y))
 
 
+@functools.cache
 def suffix(dtype: DType, lanes: int) -> str:
     one = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else type_of(dtype)
     return one if lanes == 1 else f"v{lanes}{one}"
