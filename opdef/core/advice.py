@@ -42,7 +42,7 @@ def library_call(frame: FrameType | None) -> tuple[str, int] | None:
         code = frame.f_code
         # A decorator's wrapper has a frame of its own, and may ask for the array before it calls what it wraps.
         for wrapped in map(frame.f_locals.get, code.co_freevars):
-            if isinstance(wrapped, FunctionType) and wrapped.__module__.startswith(tuple(_FOR_LIBRARY)):
+            if isinstance(wrapped, FunctionType) and str(wrapped.__module__).partition(".")[0] in _FOR_LIBRARY:
                 module, code = wrapped.__module__, wrapped.__code__
         is_public = not ("<" in code.co_qualname or code.co_name.startswith("_"))
         if is_public or not name:

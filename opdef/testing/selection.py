@@ -228,7 +228,9 @@ class Selection:
     def _find_gaps(self) -> None:
         calls = [case.call for case in self.cases]
         if not any(call.size or call.bodies or not self.schema.inputs for call in calls):
-            self._note_gap("no call could be made from the declaration", self._refusals)
+            bodies = " and ".join(body.name for _, body in self.schema.bodies if body.is_required)
+            reason = f", as only a sample can give a function for {bodies}" if bodies and not self._refusals else ""
+            self._note_gap(f"no call could be made from the declaration{reason}", self._refusals)
             return
         accepted = {call.sample for call in calls}
         for index in sorted({call.sample for call, _ in self._refusals if call.sample is not None} - accepted):

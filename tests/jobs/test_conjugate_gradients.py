@@ -87,3 +87,8 @@ def test_the_checker_says_that_it_chose_a_loose_tolerance(solver):
     add_sample(solver)
     with pytest.raises(AssertionError, match=r"The checker chose tol\. .* give it in @opdef.samples"):
         opdef.testing.check_op(solver, order=1, quick=True)
+
+
+def test_the_checker_asks_for_a_sample_with_a_function(solver):
+    with pytest.raises(AssertionError, match="only a sample can give a function for matvec"):
+        opdef.testing.check_op(solver)
