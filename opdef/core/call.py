@@ -154,9 +154,8 @@ def _fits(found: object, inferred: TensorMeta) -> bool:
 def bind(schema: OpSchema, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Slots[Any], dict[str, Any]]:
     count = len(schema.inputs)
     if len(args) == count and not schema.has_variadic_input and kwargs.keys() <= schema.attrs.keys():
-        return tuple([() if value is None else (value,) for value in args]), _as_attrs(
-            schema, dict(kwargs)
-        ) if kwargs else {}
+        given = tuple([() if value is None else (value,) for value in args])
+        return given, _as_attrs(schema, dict(kwargs)) if kwargs else {}
     inputs = dict(enumerate(args[:count]))
     attrs: dict[str, Any] = {}
     if len(args) > count:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import itertools
+import math
 import operator
 import textwrap
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -110,9 +111,10 @@ class KernelStep(Step):
 
     def bodies_peak_bytes(self) -> int:
         """A small body that seldom runs counts as the kernel's scratch space, so that it is planned only if it runs."""
-        graphs = self.node.bodies()
-        small = {slot.name for _, slot in self.node.schema.bodies if slot.seldom and _is_small(graphs.get(slot.name))}
-        return max([body.peak_bytes for name, body in self.bodies.items() if name not in small], default=0)
+        seldom = {slot.name for _, slot in self.node.schema.bodies if slot.seldom}
+        graphs = self.node.bodies().items()
+        counted = [name for name, graph in graphs if name not in seldom or _bytes_in(graph) > _SMALL_BODY_BYTES]
+        return max([self.bodies[name].peak_bytes for name in counted], default=0)
 
     def offer(self, spare: set[int]) -> None:
         """Tell the kernel which of its inputs are in registers that nothing reads after it."""
@@ -183,9 +185,11 @@ class KernelStep(Step):
         return "\n".join([f"{format_node(node)}  # {', '.join(notes)}", *inside])
 
 
-def _is_small(graph: Graph | None) -> bool:
-    sizes = [size_in_bytes(value) for node in (graph.nodes if graph else ()) for value in node.all_results()]
-    return is_concrete(sizes) and sum(sizes) <= _SMALL_BODY_BYTES
+def _bytes_in(graph: Graph) -> float:
+    """Of all that its nodes compute."""
+    sizes = [size_in_bytes(value) for node in graph.nodes for value in node.all_results()]
+    inner = [_bytes_in(body) for node in graph.nodes for body in node.bodies().values()]
+    return sum(sizes) + sum(inner) if is_concrete(sizes) else math.inf
 
 
 def _reader_of(places: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:

@@ -19,8 +19,11 @@ def merge_duplicates(graph: LoweredGraph) -> None:
         key: list[object] = [node.kind]
         for slot, group in zip(node.schema.inputs, node.operands, strict=True):
             key.append(None)
+            if slot.shape_only and node.schema.is_builtin:
+                key += [value.meta for value in group]
+                continue
             for value in group:
-                key.append(value.meta if slot.shape_only else id(value) if value.producer else _identity(value))
+                key.append(id(value) if value.producer else _identity(value))
         first = seen.setdefault(tuple(key), node)
         return None if first is node else first.results
 
