@@ -9,11 +9,14 @@ from collections.abc import Callable, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from opdef import ops
 from opdef.core.bodies import Closure
 from opdef.core.call import builder_of
 from opdef.core.closed import Parameter
 from opdef.core.errors import InvalidArgumentError, NotFoundError, OpdefError, UnimplementedError
+from opdef.core.meta import TensorMeta
 from opdef.core.node import building
 from opdef.core.operand import Operand
 from opdef.files.problems import FileOrigin
@@ -26,6 +29,8 @@ from opdef.interop.stand_in import stand_in
 
 Values: TypeAlias = MutableMapping[str, Operand]
 """The latest value of each of the file's variables, which may be written more than once."""
+_NOT_A_TENSOR = TensorMeta((0,), np.dtype("float32"))
+"""How a picture shows a tensor array, or another kind of variable that only unsupported ops take."""
 
 
 class BlockReader:
@@ -53,8 +58,14 @@ class BlockReader:
         raise NotFoundError(f"it reads {name!r}, which no earlier op writes")
 
     def report(self, op: LegacyOp, error: OpdefError) -> None:
-        if self.unknown.isdisjoint(self.flow.read(op) + (self.flow.written(op) if blocks_of(op) else [])):
+        if not self._is_doubtful(op):
             self.errors.report(op.place, f"{op.type}: {error.message}", type(error))
+
+    def _is_doubtful(self, op: LegacyOp) -> bool:
+        """Whether it depends on an op that could not be read, or holds one."""
+        if not self.unknown:
+            return False
+        return not self.unknown.isdisjoint(self.flow.read(op) + (self.flow.written(op) if blocks_of(op) else []))
 
     def is_supported(self, op: LegacyOp) -> bool:
         """If not, the reasons are reported."""
@@ -74,24 +85,25 @@ class BlockReader:
     def results_of(self, op: LegacyOp, values: Values, attempt: Callable[[], Any] = contextlib.nullcontext) -> Values:
         """What the op writes. If it cannot be read, `attempt` undoes what was built, and a stand-in takes its place."""
         with building(builder_of([]), FileOrigin.of(self._path, f"{op.place} ({op.type})")):
-            is_doubtful = bool(self.unknown) and not self.unknown.isdisjoint(self.flow.read(op))
-            if is_supported := self.is_supported(op):
-                try:
-                    with attempt():
-                        results = self._built(op, values)
-                except OpdefError as error:
-                    self.report(op, error)
-                else:
-                    if is_doubtful:
-                        self.unknown.update(results)
-                    return results
-            self.unknown.update(self.flow.written(op))
-            declared = {name: meta for name in self.flow.written(op) if (meta := self._graph.declared.get(name))}
-            operands = [values[name] for name in dict.fromkeys(self.flow.read(op)) if name in values]
-            with contextlib.suppress(OpdefError):
-                stand_ins = stand_in(op.type, operands, list(declared.values()), not (is_supported and is_doubtful))
-                return dict(zip(declared, stand_ins, strict=True))
-            return {}
+            if not self.is_supported(op):
+                return self._stand_in(op, values, True)
+            try:
+                with attempt():
+                    results = self._built(op, values)
+            except OpdefError as error:
+                self.report(op, error)
+                return self._stand_in(op, values, not self._is_doubtful(op))
+            if self._is_doubtful(op):
+                self.unknown.update(results)
+            return results
+
+    def _stand_in(self, op: LegacyOp, values: Values, is_to_blame: bool) -> Values:
+        self.unknown.update(names := self.flow.written(op))
+        declared = [self._graph.declared.get(name, _NOT_A_TENSOR) for name in names]
+        operands = [values[name] for name in dict.fromkeys(self.flow.read(op)) if name in values]
+        with contextlib.suppress(OpdefError):
+            return dict(zip(names, stand_in(op.type, operands, declared, is_to_blame), strict=True))
+        return {}
 
     def _built(self, op: LegacyOp, values: Values) -> Values:
         if not blocks_of(op):

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from opdef.core import limits
 from opdef.core.dtypes import FLOATING, NAMES
-from opdef.core.errors import InvalidArgumentError, UnimplementedError
-from opdef.core.limits import MAX_SIZE, check_op_count
+from opdef.core.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from opdef.core.meta import UNKNOWN, TensorMeta
 from opdef.files.json_format.text import JsonSyntaxError, parse_json
 from opdef.interop.paddle.codes import DTYPES
@@ -65,7 +65,7 @@ class _Block(NamedTuple):
 
 def parse_pir(data: bytes) -> LegacyGraph:
     # Every op has one such key, and counting is much faster than parsing.
-    check_op_count(data.count(b'"O":'))
+    limits.check_op_count(data.count(b'"O":'))
     try:
         document = parse_json(data)
     except JsonSyntaxError as error:
@@ -140,7 +140,7 @@ def _attr_value(value: Any) -> Any:
 
 
 def _is_long(value: Any) -> bool:
-    return type(value) is int and -MAX_SIZE - 1 <= value <= MAX_SIZE
+    return type(value) is int and -limits.MAX_SIZE - 1 <= value <= limits.MAX_SIZE
 
 
 def _meta(kind: Any) -> TensorMeta | None:
@@ -161,12 +161,15 @@ class _Translation:
         self._lists: set[int] = set()
         self._constants: dict[int, list[Any]] = {}
         self._overwritten = {op.overwritten for op in everything}
-        self._taken = {op.attrs["name"] for op in everything if isinstance(op.attrs.get("name"), str)}
+        self._given = {op.attrs["name"] for op in everything if isinstance(op.attrs.get("name"), str)}
+        """The names of feeds, weights and fetches."""
+        self._taken = set(self._given)
+        self._reads = 0
         self._columns = itertools.count()
         self._unread: set[str] = set()
         """Constants that no op has taken as a tensor."""
         self._add_block(main)
-        check_op_count(sum(map(len, self.graph.blocks)))
+        limits.check_op_count(sum(map(len, self.graph.blocks)))
         self.graph.weights = sorted(set(self.graph.weights))
         for ops in self.graph.blocks:
             ops[:] = [op for op in ops if self._unread.isdisjoint(op.outputs.get("Out", ()))]
@@ -243,23 +246,32 @@ class _Translation:
             reading = READINGS[row.legacy]
         if row is None or reading is None or op.blocks:
             inputs = {"X": [name for number in op.inputs for name in self._read(number, op)]}
-            outputs = {"Out": [name for one in op.outputs for name in self._define(op, *one)]}
-            return LegacyOp(full_name, inputs, outputs, {}, op.place)
+            outputs = [name for at in range(len(op.outputs)) for name in self._output(op, at)]
+            return LegacyOp(full_name, inputs, {"Out": outputs}, {}, op.place)
         attrs = {**row.attrs, **{row.renamed.get(name, name): value for name, value in op.attrs.items()}}
         legacy = LegacyOp(row.legacy, {}, {}, attrs, op.place)
         for number, choices in zip(op.inputs, _then_numbered(row.inputs or reading.inputs), strict=False):
             if number != _ABSENT and choices != UNUSED:
                 self._pass(op, number, choices.split("|"), legacy, reading)
-        for at, (one, slot) in enumerate(zip(op.outputs, _then_numbered(row.outputs or reading.outputs), strict=False)):
-            if at == 0 and op.overwritten:
-                legacy.outputs[slot] = self._names[one[0]] = self._read(op.overwritten, op)
-            else:
-                legacy.outputs[slot] = self._define(op, *one)
+        for at, slot in zip(range(len(op.outputs)), _then_numbered(row.outputs or reading.outputs), strict=False):
+            legacy.outputs[slot] = self._output(op, at)
         is_settled = op.outputs and not op.overwritten and op.outputs[0][0] not in self._overwritten
         if is_settled and (values := _constant(legacy)) is not None:
             self._constants[op.outputs[0][0]] = values
             self._unread.update(legacy.outputs["Out"])
         return legacy
+
+    def _output(self, op: _Op, at: int) -> list[str]:
+        number, kind = op.outputs[at]
+        if at or not op.overwritten:
+            return self._define(op, number, kind)
+        names = self._read(op.overwritten, op)
+        if number != _ABSENT:
+            self._names[number] = names
+        # A variable's declaration is of its last value, and `cast_` or `reshape_` changes it.
+        if (meta := _meta(kind)) and self._given.isdisjoint(names):
+            self.graph.declared |= dict.fromkeys(names, meta)
+        return names
 
     def _pass(self, op: _Op, number: int, choices: list[str], legacy: LegacyOp, reading: Reading) -> None:
         values = self._constants.get(number)
@@ -275,6 +287,10 @@ class _Translation:
     def _read(self, number: int, op: _Op) -> list[str]:
         if number not in self._names:
             _damaged(op.place, f"it reads value {number}, which no earlier op gives")
+        # A short file can pass one long list to many ops.
+        self._reads += len(self._names[number])
+        if self._reads > limits.MAX_JSON_CONTAINERS:
+            raise ResourceExhaustedError(f"its ops may have at most {limits.MAX_JSON_CONTAINERS:,} inputs in all")
         self._unread.difference_update(self._names[number])
         return self._names[number]
 

@@ -42,8 +42,9 @@ def predict(graph, feed, results, optimize=True):
     config = paddle.inference.Config(graph, str(weights) if weights.exists() else "")
     config.disable_mkldnn()
     config.switch_ir_optim(optimize)
-    config.enable_new_ir(graph.endswith(".json"))
-    config.enable_new_executor(graph.endswith(".json"))
+    if paddle.__version__.startswith("3"):
+        config.enable_new_ir(graph.endswith(".json"))
+        config.enable_new_executor(graph.endswith(".json"))
     predictor = paddle.inference.create_predictor(config)
     with np.load(feed) as arrays:
         for name in predictor.get_input_names():

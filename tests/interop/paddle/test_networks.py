@@ -13,10 +13,15 @@ with zipfile.ZipFile(NETWORKS) as archive:
     NAMES = sorted({PurePath(name).parent.as_posix() for name in archive.namelist()})
 
 
-def check(folder, run):
-    for feed in sorted(folder.glob("feed*.npz")):
-        expected = arrays(feed.with_name(feed.name.replace("feed", "expected")))
-        assert_agree(run(arrays(feed)), list(expected.values()), 1e-5)
+def check(folder, run, takes_empty=True):
+    calls = [
+        (arrays(feed), list(arrays(feed.with_name(feed.name.replace("feed", "expected"))).values()))
+        for feed in sorted(folder.glob("feed*.npz"))
+    ]
+    calls = [(feed, expected) for feed, expected in calls if takes_empty or all(x.size for x in expected)]
+    assert calls
+    for feed, expected in calls:
+        assert_agree(run(feed), expected, 1e-5)
 
 
 def runner(program):
@@ -42,7 +47,8 @@ def test_a_converted_model_opens_again(name, networks, tmp_path):
 @pytest.mark.parametrize("name", NAMES)
 def test_paddle_runs_a_converted_model(name, networks, paddle, tmp_path):
     opdef.save(opdef.load(networks / name), graph := tmp_path / "m.pdmodel")
-    check(networks / name, lambda feed: paddle.run(graph, feed, runs=2))
+    # Its `stack` refuses the empty positions of a `nonzero` that finds nothing.
+    check(networks / name, lambda feed: paddle.run(graph, feed, runs=2), takes_empty="selections" not in name)
 
 
 @pytest.mark.parametrize("release", ["paddle", "paddle3"])

@@ -104,6 +104,13 @@ def test_too_many_ops_are_refused_before_the_text_is_parsed(tmp_path, monkeypatc
         opdef.load(path)
 
 
+def test_a_long_list_cannot_be_passed_to_ever_more_ops(tmp_path, monkeypatch):
+    path = write(tmp_path / "m.json", op("0.combine", [1] * 200, [4]), *[op("1.add_n", [4], [2])] * 20)
+    monkeypatch.setattr(limits, "MAX_JSON_CONTAINERS", 2000)
+    with pytest.raises(opdef.ResourceExhaustedError, match="at most 2,000 inputs in all"):
+        opdef.load(path)
+
+
 def test_regions_that_nest_too_deeply_are_refused(tmp_path):
     inner = op("1.relu", [1], [2])
     for _ in range(40):

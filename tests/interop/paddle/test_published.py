@@ -53,6 +53,8 @@ IMAGES = {
     "ppocr_det_v5.json": (2, 3, 64, 96),
     "slanet_en.pdmodel": (2, 3, 64, 96),
 }
+# For the norms' factors, so that the image neither fades nor saturates the output.
+GAINS = {"ppocr_det_v5.json": 1.0, "slanet_en.pdmodel": 2.0}
 
 
 def with_random_weights(source, folder, rng):
@@ -65,7 +67,7 @@ def with_random_weights(source, folder, rng):
         if len(shape) > 1:
             return rng.standard_normal(shape) * (2 / (shape[0] if len(shape) == 2 else np.prod(shape[1:]))) ** 0.5
         is_factor = ".w_0" in name or ".w_2" in name
-        return rng.normal(is_factor * 1.1, 0.02, shape)
+        return rng.normal(is_factor * GAINS.get(source.name, 1.1), 0.02, shape)
 
     write_weights(graph.with_suffix(".pdiparams"), *(plausible(name).astype("float32") for name in parsed.weights))
     if source.name in IMAGES:

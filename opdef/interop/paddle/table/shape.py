@@ -186,8 +186,10 @@ def read_tile(
 ) -> Operand:
     times = dims_of(RepeatTimes, repeat_times_tensor, repeat_times)
     pairs = list(itertools.zip_longest(times[::-1], X.shape[::-1], fillvalue=1))[::-1]
-    spaced = ops.reshape(X, [dim for _, size in pairs for dim in (1, size)])
-    return ops.reshape(ops.broadcast_to(spaced, list(itertools.chain(*pairs))), list(map(product, pairs)))
+    # Dims of 1 are left out, as Paddle broadcasts at most six when this is written.
+    dims = [(own, new) for count, size in pairs for own, new in ((1, count), (size, size)) if new != 1]
+    spread = ops.broadcast_to(ops.reshape(X, [own for own, _ in dims]), [new for _, new in dims])
+    return ops.reshape(spread, list(map(product, pairs)))
 
 
 @reads("expand", "broadcast_to reshape")
