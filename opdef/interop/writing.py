@@ -21,7 +21,8 @@ from opdef.core.call import expand_composite, promoted
 from opdef.core.dims import Atom, Dim, DimLike, symbol
 from opdef.core.dtypes import DType
 from opdef.core.errors import DegenerateSpectrumWarning, OpdefError, UnimplementedError
-from opdef.core.meta import Shape, TensorMeta, is_concrete
+from opdef.core.inference import checked_inputs
+from opdef.core.meta import UNKNOWN, Shape, TensorMeta, as_shape, is_concrete
 from opdef.core.node import Builder, ancestors, metas_of
 from opdef.core.operand import Operand
 from opdef.core.origin import user_frame
@@ -212,6 +213,30 @@ class ForeignWriter(Builder):
         return feeds
 
     def emit(
+        self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
+    ) -> Slots[Operand]:
+        if not any(UNKNOWN in meta.shape for meta in itertools.chain(*metas)):
+            return self._write(schema, operands, attrs, metas)
+        results = self._write(schema, operands, attrs, self._spelled_out(schema, operands, attrs, metas))
+        for value, meta in zip(itertools.chain(*results), itertools.chain(*metas), strict=True):
+            value.meta = self._with_names(meta)
+            self.note_dims(value, value.shape)
+        return results
+
+    def _spelled_out(
+        self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
+    ) -> Slots[TensorMeta]:
+        """Inference forgets a dim whose formula has grown long, but an entry may have to compute that size."""
+        if schema.infer and not schema.has_sizes_from_values:
+            inferred = schema.infer(*schema.pack_inputs(checked_inputs(schema, operands)), **attrs)
+            metas = schema.unpack_outputs(inferred, "the InferShape function")
+        return tuple(tuple(map(self._with_names, group)) for group in metas)
+
+    def _with_names(self, meta: TensorMeta) -> TensorMeta:
+        shape = (symbol(f"_{next(self._names)}") if dim == UNKNOWN else dim for dim in as_shape(meta.shape))
+        return TensorMeta(tuple(shape), np.dtype(meta.dtype))
+
+    def _write(
         self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
     ) -> Slots[Operand]:
         for meta in itertools.chain(*metas):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opdef import ops
-from opdef.core.dims import DimLike, symbol
+from opdef.core.dims import DimLike
 from opdef.core.dtypes import DType, is_complex
 from opdef.core.errors import (
     InvalidArgumentError,
@@ -20,8 +20,7 @@ from opdef.core.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
-from opdef.core.inference import checked_inputs
-from opdef.core.meta import UNKNOWN, TensorMeta, as_shape, is_concrete
+from opdef.core.meta import TensorMeta, is_concrete
 from opdef.core.node import ancestors, building, updates_behind
 from opdef.core.operand import Operand
 from opdef.core.schema import OpSchema
@@ -68,26 +67,7 @@ class Writer(ForeignWriter):
     ) -> Slots[Operand]:
         for operand in itertools.chain(*operands):
             self.check_dtype(operand.dtype)
-        if not any(UNKNOWN in meta.shape for meta in itertools.chain(*metas)):
-            return super().emit(schema, operands, attrs, metas)
-        results = super().emit(schema, operands, attrs, self._spelled_out(schema, operands, attrs, metas))
-        for value, meta in zip(itertools.chain(*results), itertools.chain(*metas), strict=True):
-            value.meta = self._with_names(meta)
-            self.note_dims(value, value.shape)
-        return results
-
-    def _spelled_out(
-        self, schema: OpSchema, operands: Slots[Operand], attrs: dict[str, Any], metas: Slots[TensorMeta]
-    ) -> Slots[TensorMeta]:
-        """Inference forgets a dim whose formula has grown long, but an entry may have to compute that size."""
-        if schema.infer and not schema.has_sizes_from_values:
-            inferred = schema.infer(*schema.pack_inputs(checked_inputs(schema, operands)), **attrs)
-            metas = schema.unpack_outputs(inferred, "the InferShape function")
-        return tuple(tuple(map(self._with_names, group)) for group in metas)
-
-    def _with_names(self, meta: TensorMeta) -> TensorMeta:
-        shape = (symbol(f"_{next(self._names)}") if dim == UNKNOWN else dim for dim in as_shape(meta.shape))
-        return TensorMeta(tuple(shape), np.dtype(meta.dtype))
+        return super().emit(schema, operands, attrs, metas)
 
     def size_along(self, tensor: Operand, axis: int) -> Operand:
         return self.op("Shape", tensor, shape=(1,), dtype=self.size_dtype, start=axis, end=axis + 1)

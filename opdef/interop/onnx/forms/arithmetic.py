@@ -161,7 +161,7 @@ def einsum(out: Out, operands: list[Operand], *, subscripts: str) -> Any:
 
 @writes("det", "Det")
 def det(out: Out, x: Operand) -> Operand:
-    """Not in float64, and not its gradient."""
+    """Only in float32. Its gradient cannot be written."""
     if x.dtype == "float64":
         raise UnimplementedError("ONNX Runtime has it in float32 only")
     return out.op("Det", x)

@@ -24,7 +24,7 @@ def _in_double(native: str, foreign: str, formula: Callable[[Operand], Operand])
 
 @writes("sigmoid", "Sigmoid")
 def sigmoid(out: Out, x: Operand) -> Operand:
-    """In float32, ONNX Runtime's result is off by up to 1e-7, which is all of a smaller one."""
+    """In float32, ONNX Runtime's result is off by up to 1e-7, so smaller results are lost."""
     return ops.exp(ops.minimum(x, 0)) / (1 + ops.exp(-abs(x))) if x.dtype == float64 else out.op("Sigmoid", x)
 
 

@@ -201,7 +201,7 @@ def sort(out: Out, x: Operand, *, axis: int | None) -> Operand:
 
 @writes("searchsorted", "ReduceSum")
 def searchsorted(out: Out, line: Operand, values: Operand, *, side: str) -> Operand:
-    """It compares every value with every element."""
+    """It compares every value with every element, so time and memory grow with their product."""
     values = values[..., None]
     if side == "left":
         return ops.sum((line < values) | (ops.isnan(values) & ~ops.isnan(line)), -1)
@@ -218,7 +218,7 @@ def _ranks(line: Operand, equal_nan: bool) -> Operand:
 
 @writes("unique_all", "Unique")
 def unique(out: Out, x: Operand, *, axis: int | None, equal_nan: bool) -> tuple[Operand, ...]:
-    """Of floats only without `axis`."""
+    """With `axis`, only integers can be written."""
     if x.dtype not in INTEGER and axis is not None:
         raise UnimplementedError("ONNX does not order NaN, so along an axis only integers can be written")
     keys = _in_order(x).astype("int64") if x.dtype in INTEGER else _ranks(lined_up(x, None)[0], equal_nan)

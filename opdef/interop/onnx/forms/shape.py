@@ -26,7 +26,7 @@ def lined_up(x: Operand, axis: int | None) -> tuple[Operand, int]:
 
 @writes("stop_gradient match_shape conj", "", any_dtype=True)
 def unchanged(out: Out, x: Operand, *_: Operand) -> Operand:
-    """The input itself. ONNX has no way to stop a gradient."""
+    """No node is written. ONNX has no way to stop a gradient."""
     return x
 
 
