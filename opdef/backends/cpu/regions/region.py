@@ -21,7 +21,7 @@ from opdef.graph.printing import format_node
 from opdef.runtime.passes.grouping import NodeGroup
 
 # From these counts on, the step of a loop or one tensor has enough numbers to keep the CPU busy.
-_MANY_NUMBERS, _LARGE_ENTRY = 200, 24**2
+_MANY_NUMBERS, _LARGE_ENTRY, _FEW_COMPLEX_NUMBERS = 200, 24**2, 8
 # So little is like the scratch space of any kernel, which the predicted peak leaves out.
 _UNCOUNTED_BYTES = 2**18
 
@@ -62,6 +62,9 @@ class Region:
         dtypes = {port.value.dtype for part in self.every_part for port in part.outputs}
         sizes = [part.size for part in self.every_part]
         is_wide = sum(sizes) > _MANY_NUMBERS if self.has_loops else max(sizes) > _LARGE_ENTRY
+        # Most forms of matrices work on complex64 in double precision, where a number fills four registers already.
+        if any(part.form and part.form.takes_cores for part in self.every_part) and np.dtype("complex64") in dtypes:
+            is_wide |= sum(port.size for part in self.every_part for port in part.outputs) > _FEW_COMPLEX_NUMBERS
         widest = max([real_dtype(dtype).itemsize for dtype in dtypes if dtype.kind in "fc"], default=8)
         return vector_bytes() // widest * (1 if is_wide else 2)
 
