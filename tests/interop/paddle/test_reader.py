@@ -106,6 +106,11 @@ def test_a_size_may_depend_on_a_feeds_values_but_an_axis_may_not(path):
     assert "depends on the values of a tensor" in messages(path, "error")[0]
 
 
+def test_a_padding_that_the_dtype_cannot_hold_is_refused(path):
+    write_graph(path, [op("diag_v2", "X=x", "Out=y", padding_value=np.nan)], {"x": meta(2, dtype="int64")}, ["y"])
+    assert "diag_v2: its attrs do not fit" in messages(path, "error")[0]
+
+
 def test_a_feed_that_is_too_small_names_the_op_in_the_file():
     with pytest.raises(opdef.InvalidArgumentError, match=r"(?s)does not fit.*small.pdmodel, blocks\[0\].ops\[6\]"):
         run_here(SMALL, {"image": np.zeros((1, 3, 2, 2), "float32")})

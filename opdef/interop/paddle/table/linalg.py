@@ -134,7 +134,9 @@ def read_diag(X: Operand, *, offset: int = 0, padding_value: float = 0.0) -> Ope
     matrix = ops.diag(ops.reshape(X, -1), offset)
     if not padding_value:
         return matrix
-    return ops.where(ops.eye(matrix.shape[0], k=offset, dtype="bool"), matrix, np.array(padding_value).astype(X.dtype))
+    with np.errstate(invalid="raise", over="ignore"):
+        padding = np.array(padding_value).astype(X.dtype)
+    return ops.where(ops.eye(matrix.shape[0], k=offset, dtype="bool"), matrix, padding)
 
 
 @reads("tril_triu", "tril triu")
