@@ -151,7 +151,7 @@ class Value(Instruction):
 def constant(number: Any, dtype: DTypeLike = DOUBLE) -> Value:
     # Zeros of either sign are equal as keys.
     is_key = type(number) in (int, bool) or (type(number) is float and number != 0)
-    return (_known_constant if is_key else _new_constant)(number, dtype)
+    return _known_constant(number, dtype) if is_key else _new_constant(number, dtype)
 
 
 def _new_constant(number: Any, dtype: Any) -> Value:
@@ -166,7 +166,7 @@ def _new_constant(number: Any, dtype: Any) -> Value:
     return value
 
 
-_known_constant = functools.lru_cache(4096)(_new_constant)
+_known_constant: Callable[[Any, Any], Value] = functools.lru_cache(4096)(_new_constant)
 
 
 def pure(text: str, dtype: DType, lanes: int, operands: Sequence[Instruction]) -> Value:

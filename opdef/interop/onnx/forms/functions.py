@@ -98,7 +98,8 @@ def _erfc_polynomial(degree: int) -> list[float]:
         x = _BEND * (1 + t) / (1 - t)
         return (1 + x) * imported("scipy.special").erfcx(x)
 
-    return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(scaled, degree)).tolist()
+    chebyshev = np.polynomial.chebyshev
+    return list(map(float, chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled, degree))))
 
 
 def _erfc(x: Operand) -> Operand:
