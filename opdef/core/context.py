@@ -179,7 +179,10 @@ def check_result(kernel: Kernel, place: Device, slot: str, result: Any, inferred
 
 
 def as_opdef_error(error: Exception, source: str) -> OpdefError:
-    """The opdef error for whatever `source`, a user's or a library's function, raised."""
+    """The opdef error for whatever `source`, a user's or a library's function, raised.
+
+    Raise it under the name that `except` clears. Any other name makes a cycle, which keeps a failed run's arrays.
+    """
     if isinstance(error, OpdefError):
         return error
     kinds: list[tuple[type[Exception], type[OpdefError]]] = [

@@ -115,8 +115,8 @@ def labels_of(node: Node) -> NodeLabels:
     try:
         return _spelled_out(node, _statement(node) or Labels())
     except Exception as error:
-        failure = as_opdef_error(error, "the axis rule")
-        raise failure.at(node.schema.type, node.origin) from failure.__cause__
+        error = as_opdef_error(error, "the axis rule")
+        raise error.at(node.schema.type, node.origin) from error.__cause__
 
 
 def is_batched(schema: OpSchema) -> bool:

@@ -60,8 +60,8 @@ class Replay:
         except Warning:
             raise
         except Exception as error:
-            failure = as_opdef_error(error, "its InferShape function")
-            raise failure.at(node.schema.type, origin) from failure.__cause__
+            error = as_opdef_error(error, "its InferShape function")
+            raise error.at(node.schema.type, origin) from error.__cause__
 
     def leaf(self, old: Operand) -> Operand:
         """What stands for a value that no replayed node computes."""

@@ -122,8 +122,8 @@ def _expand(node: TapeNode) -> dict[Contents, Value]:
         with parts_of(node):
             expanded = expand_composite(TAPE, node.schema, node.operands, node.attrs, metas_of(node.results))
     except Exception as error:
-        failure = _located(error, "its composite", node)
-        raise failure from failure.__cause__
+        error = _located(error, "its composite", node)
+        raise error from error.__cause__
     pairs = zip(as_values(node.all_results()), as_values(itertools.chain(*expanded)), strict=True)
     return {result.contents: stand_in for result, stand_in in pairs}
 
@@ -147,8 +147,8 @@ def _run(node: TapeNode, kernel: Kernel) -> None:
     except Warning:
         raise
     except Exception as error:
-        failure = _located(error, f"kernel {kernel.name}", node)
-        raise failure from failure.__cause__
+        error = _located(error, f"kernel {kernel.name}", node)
+        raise error from error.__cause__
     writable = [value.contents for value in read if value.contents.version]
     for value, array in zip(results, arrays, strict=True):
         if value.contents.array is None:

@@ -100,8 +100,8 @@ class _Walk:
                 except Warning:
                     raise
                 except Exception as error:
-                    failure = as_opdef_error(error, "the gradient rule" if node.schema.grad_maker else "its composite")
-                    raise failure.at(node.schema.type, origin) from failure.__cause__
+                    error = as_opdef_error(error, "the gradient rule" if node.schema.grad_maker else "its composite")
+                    raise error.at(node.schema.type, origin) from error.__cause__
         complete(list(sums))
         return totals
 

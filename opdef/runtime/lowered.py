@@ -155,8 +155,8 @@ class LoweredGraph(Builder):
             with building(self, owner.origin):
                 return build()
         except Exception as error:
-            failure = as_opdef_error(error, source)
-            raise failure.at(owner.schema.type, owner.origin) from failure.__cause__
+            error = as_opdef_error(error, source)
+            raise error.at(owner.schema.type, owner.origin) from error.__cause__
 
     def append(
         self, schema: OpSchema, operands: Slots[Operand], attrs: Mapping[str, Any], metas: Slots[TensorMeta]

@@ -132,8 +132,8 @@ class Plan:
             except Warning:
                 raise
             except Exception as error:
-                failure = step.failure(error)
-                raise failure from failure.__cause__
+                error = step.failure(error)
+                raise error from error.__cause__
             for register in step.frees:
                 registers[register] = None
         self.verified = True

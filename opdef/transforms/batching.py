@@ -172,8 +172,8 @@ class _BatchedCall:
         try:
             returned = self.schema.batch_rule(self.batch, *inputs, **attrs)
         except Exception as error:
-            failure = as_opdef_error(error, "the batch rule")
-            raise failure from failure.__cause__
+            error = as_opdef_error(error, "the batch rule")
+            raise error from error.__cause__
         if returned is None:
             return None
         groups = zip(self.node.results, self.schema.unpack_outputs(returned, "the batch rule"), strict=True)

@@ -64,7 +64,10 @@ def test_determinants_of_hard_cases_come_out_as_from_the_reference(rng, dtype):
     a[9], a[10] = np.arange(9).reshape(3, 3), a[10] * [1e-15, 1, 1e15]
     assert_as_reference("det", ops.det, a)
     assert_as_reference("slogdet", ops.slogdet, a)
-    assert_as_reference("cofactors", ops.cofactors, a)
+    # The cofactors of a matrix of ones are 0. The reference gives rounding there, which varies with the processor.
+    assert_as_reference("cofactors", ops.cofactors, np.delete(a, 3, 0))
+    assert not tuned("cofactors", ops.cofactors, a)[3].any()
+    assert abs(ops.cofactors(a[3]).numpy()).max() < 4 * np.finfo(dtype).eps
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])

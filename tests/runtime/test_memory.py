@@ -1,6 +1,7 @@
 """Optimising never needs more than twice the memory of not optimising, and cached plans do not pile it up."""
 
 import functools
+import contextlib
 import gc
 import operator
 import re
@@ -225,6 +226,24 @@ class TestManyBatchSizes:
             return lambda x, w: x + m.sin(w[: x.shape[0]])
 
         assert self.held_after(function(ops), function(np))[0] < 2.5
+
+
+def test_a_run_that_fails_lets_go_of_its_values_without_the_cycle_collector():
+    program, feed, outputs = build(lambda x, at: ops.exp(x)[at], np.zeros(2**18), np.array([2**18]))
+    executor = opdef.Executor(optimize=False)
+
+    def fail():
+        with contextlib.suppress(opdef.OpdefError):
+            return executor.run(program, feed, outputs)
+
+    fail()
+    gc.disable()
+    try:
+        results, held, _ = traced(fail)
+    finally:
+        gc.enable()
+    assert results is None
+    assert held < 2**18
 
 
 def test_a_run_that_fits_the_limit_still_does_once_compiled_kernels_come(rng):

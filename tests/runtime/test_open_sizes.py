@@ -59,6 +59,7 @@ FUNCTIONS = {
     "two sizes that meet": lambda x, y: [ops.exp(x) + y],
     "an index that may be out of range": lambda x, y: [ops.sin(x)[5]],
     "a slice that may be short": lambda x, y: [ops.sin(x)[:6] * 2, ops.sin(x)[2:] * 2],
+    "a table that may be short": lambda x, y: [x + opdef.constant(np.arange(40.0).reshape(10, 4))[: x.shape[0]]],
     "a reshape that may not fit": lambda x, y: [ops.reshape(ops.sin(x), (-1, 8)) + 1],
     "a reshape that swaps sizes": lambda x, y: [ops.sum(ops.reshape(ops.sin(x), (4, -1)), 1)],
     "joined": lambda x, y: [ops.softmax(ops.concat([x, y]), 0)],

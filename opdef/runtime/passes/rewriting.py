@@ -59,8 +59,8 @@ def apply_rewrites(graph: LoweredGraph, is_short_of_memory: bool) -> bool:
             except Exception as error:
                 if graph.stand_ins and isinstance(error, SizeNotKnownError):
                     continue
-                failure = as_opdef_error(error, f"rewrite {rule.__name__}")
-                raise failure.at(node.owner.schema.type, node.origin) from failure.__cause__
+                error = as_opdef_error(error, f"rewrite {rule.__name__}")
+                raise error.at(node.owner.schema.type, node.origin) from error.__cause__
         return None
 
     # Nodes take their origin from their owner, so one `building` block serves them all.
