@@ -5,7 +5,7 @@ import pytest
 
 import opdef
 from opdef import ops
-from opdef.backends.cpu import conv, deep_conv
+from opdef.backends.cpu import conv, conv_layout
 from tests.helpers import build, random
 
 
@@ -31,9 +31,9 @@ def test_random_convolutions(seed, kernels, monkeypatch):
     rng = np.random.default_rng(seed)
     if seed % 2:
         # Small convolutions are then cut into bands and shared among threads, as large ones are.
-        for limit in ("_BAND_BYTES", "_MIN_BAND_CELLS", "_PRODUCTS_PER_THREAD"):
-            monkeypatch.setattr(conv, limit, 16)
-        monkeypatch.setattr(conv, "_layout", conv._layout.__wrapped__)
+        for limit in ("_BAND_BYTES", "_MIN_BAND_CELLS", "_WORK_PER_THREAD"):
+            monkeypatch.setattr(conv_layout, limit, 16)
+        monkeypatch.setattr(conv, "layout_of", conv.layout_of.__wrapped__)
     for _ in range(25):
         groups, inputs, outputs = rng.choice([1, 1, 2, 7, 13]), rng.choice([1, 1, 3]), rng.choice([1, 2, 4, 7, 13])
         window, stride, dilation = rng.integers(1, [[6], [4], [3]], (3, 2))
@@ -88,16 +88,45 @@ def test_what_follows_a_convolution(name, kernels, rng):
     assert (steps == ["direct_fused_conv2d"]) == (name in FUSED and kernels == "compiled")
 
 
-@pytest.mark.parametrize("name", FUSED)
-def test_deep_layers_are_one_product_for_the_batch(name, rng, monkeypatch):
-    monkeypatch.setattr(deep_conv, "_MIN_FILTERS", 4)
-    monkeypatch.setattr(deep_conv, "_COLUMN_BYTES", 2**13)
-    x, w = random(rng, (7, 4, 3, 5), "float32"), random(rng, (4, 4, 3, 2), "float32")
-    x[1, 2, 0, 0], x[6, 0, 2, 4] = np.inf, np.nan
-    steps = steps_of_agreeing_run(lambda x, w: FUSED[name](ops.conv2d(x, w, padding="same"), x), x, w)
-    assert "deep_conv2d" in steps
-    attrs = {"stride": (2, 3), "dilation": (2, 1), "padding": (3, 1, 0, 2)}
-    assert steps_of_agreeing_run(lambda x, w: ops.conv2d(x, w, **attrs), x[..., ::-1], w) == ["deep_conv2d"]
+@pytest.mark.parametrize("kernels", ["compiled"], indirect=True)
+@pytest.mark.parametrize(("dtype", "threads"), [("float32", 1), ("float32", 3), ("float64", 2)])
+def test_small_images_share_the_lanes_and_threads_share_the_filters(dtype, threads, kernels, rng, monkeypatch):
+    monkeypatch.setattr(conv_layout, "_WORK_PER_THREAD", 16)
+    monkeypatch.setattr(conv_layout, "_BAND_BYTES", 2**11)
+    layouts = []
+
+    def recorded(*call):
+        layouts.append(conv_layout.layout_of.__wrapped__(*call))
+        return layouts[-1]
+
+    monkeypatch.setattr(conv, "layout_of", recorded)
+    for _ in range(40):
+        groups, inputs, outputs = rng.choice([1, 1, 1, 3]), rng.integers(1, 5), rng.choice([5, 61, 200])
+        window, stride, dilation = rng.integers(1, [[4], [3], [3]], (3, 2))
+        attrs = {"stride": tuple(stride), "padding": "same", "dilation": tuple(dilation), "groups": groups}
+        x = random(rng, (rng.integers(1, 14), groups * inputs, *rng.integers(1, 7, 2)), dtype)
+        w = random(rng, (groups * outputs, inputs, *window), dtype)
+        x.flat[rng.integers(x.size, size=2)] = np.inf, np.nan
+        with opdef.flags(num_threads=threads):
+            added = random(rng, ops.conv2d(x, w, **attrs).shape, dtype)
+            steps = steps_of_agreeing_run(
+                lambda x, w, added, attrs=attrs: ops.relu(ops.conv2d(x, w, **attrs) + added), x, w, added
+            )
+        assert steps == ["direct_fused_conv2d"]
+    sizes = [conv_layout.Sizes(*layout.sizes) for layout in layouts]
+    assert any(1 < n.images_per_task < n.batch and n.phases > 4 for n in sizes)
+    assert any(n.outputs_per_task < n.outputs and not n.input_step for n in sizes) == (threads > 1)
+
+
+@pytest.mark.parametrize("kernels", ["compiled"], indirect=True)
+@pytest.mark.parametrize(("size", "kernel"), [(4, "matmul"), (64, "matmul_on_one_thread")])
+def test_a_small_product_beside_threaded_convolutions_leaves_blas_asleep(size, kernel, kernels, rng):
+    shapes = (1, 32, size, size), (64, 32, 3, 3), (64, 100)
+    with opdef.flags(num_threads=2):
+        steps = steps_of_agreeing_run(
+            lambda x, w, last: ops.max(ops.conv2d(x, w), (2, 3)) @ last, *(random(rng, s, "float32") for s in shapes)
+        )
+    assert steps[-1] == kernel
 
 
 @pytest.mark.parametrize(

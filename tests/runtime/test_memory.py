@@ -1,7 +1,7 @@
 """Optimising never needs more than twice the memory of not optimising, and cached plans do not pile it up."""
 
-import functools
 import contextlib
+import functools
 import gc
 import operator
 import re

@@ -1,12 +1,15 @@
 """The maximum and the mean of each window of some images."""
 
+import functools
 import math
 from typing import Any
 
 from opdef import Attr, Draw, Input, Operand, OpMaker, Output, TensorMeta, composite, infer_shape, ops, samples
-from opdef.extend import Samples, Shape, axis_rule
+from opdef.extend import PlannedOp, Samples, Shape, axis_rule, rewrite
 from opdef.ops.math.reduction import widened
 from opdef.ops.nn.windows import NN_DTYPES, PADDING_DOC, Padding, Pair, image_by_image, margins, pair, slides
+
+_MOST_SLICED_CELLS = 25
 
 
 class Pool(OpMaker):
@@ -50,6 +53,18 @@ axis_rule(MaxPool2d)(image_by_image)
 @composite(MaxPool2d)
 def max_pool2d(X: Operand, **pooling: Any) -> Operand:
     return ops.max(ops.unfold2d(X, fill=-math.inf, **pool_sliding(**pooling)), (-4, -3))
+
+
+@rewrite(MaxPool2d)
+def rows_then_columns(op: PlannedOp) -> Operand | None:
+    """Small windows need not be copied out."""
+    if math.prod(pair(op.window)) > _MOST_SLICED_CELLS or not all(isinstance(n, int) for n in op.X.shape[-2:]):
+        return None
+    rows, columns = slides(op.X.shape, **pool_sliding(**op.attrs))
+    widths = [(0, 0)] * (op.X.ndim - 2) + [(one.before, one.after) for one in (rows, columns)]
+    x = ops.pad(op.X, widths, constant_values=-math.inf) if any(map(any, widths)) else op.X
+    x = functools.reduce(ops.maximum, [x[..., rows.cells(tap), :] for tap in range(rows.taps)])
+    return functools.reduce(ops.maximum, [x[..., columns.cells(tap)] for tap in range(columns.taps)])
 
 
 samples(MaxPool2d)(pool_samples)

@@ -41,15 +41,22 @@ def group_stretches(graph: LoweredGraph) -> None:
         size = cuts[group.nodes[0]].size
         largest = max(map(size_in_bytes, (value for node in group.nodes for value in _cut_values(node, cuts[node]))))
         if _repays_pieces(group, largest):
-            merged.append((group, PiecewiseKernel(group, cuts, size, _piece_size(group, size, largest))))
+            merged.append((group, PiecewiseKernel(group, cuts, size, _piece_size(group, cuts, largest))))
     merge_groups(graph, Stretch.schema, merged)
 
 
-def _piece_size(group: NodeGroup, size: int, largest: int) -> int:
-    threads = thread_count()
+def _piece_size(group: NodeGroup, cuts: dict[Node, LeadingCut], largest: int) -> int:
+    threads, size = thread_count(), cuts[group.nodes[0]].size
+
+    def evenly(piece_bytes: int) -> int:
+        return -(-size // (threads * -(-largest // (threads * piece_bytes))))
+
     if not any(node.kernel.when for node in group.nodes):
-        return -(-size // max(threads, -(-largest // PIECE_BYTES)))
-    even = -(-size // (threads * -(-largest // (threads * TUNED_PIECE_BYTES))))
+        # Each piece reads the uncut operands again, such as weights, so it should not be much smaller than they are.
+        operands = (pair for node in group.nodes for pair in zip(node.all_operands(), cuts[node].inputs, strict=True))
+        uncut = max((size_in_bytes(value) for value, is_cut in operands if not is_cut), default=0)
+        return evenly(min(max(PIECE_BYTES, uncut), 4 * PIECE_BYTES))
+    even = evenly(TUNED_PIECE_BYTES)
     return even - even % TUNED_ENTRIES if TUNED_ENTRIES < even < TUNED_ENTRIES**2 else even
 
 

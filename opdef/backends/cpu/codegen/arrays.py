@@ -116,6 +116,12 @@ class Pointer(NamedTuple):
         current().declarations[f"declare void {name}({kind}, ptr, i32, {type_of(BOOL, mask.lanes)})"] = None
         self.written_by(f"call void {name}({value}, ptr {address.name}, i32 1, {mask})", [value, address, mask])
 
+    def prefetch(self) -> None:
+        """Ask for this memory ahead of its use. The address need not be valid."""
+        function, address = current(), self.address()
+        function.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+        function.effect(f"call void @llvm.prefetch.p0(ptr {address.name}, i32 0, i32 2, i32 1)", [address])
+
     def _store(self, value: Value) -> None:
         address = self.address()
         self.written_by(f"store {value}, ptr {address.name}, align 1", [value, address])
