@@ -5,7 +5,8 @@
 A model is minilm, minilm_quantized, a network of paddle.vision.models with random weights, or a folder that holds
 inference.pdmodel and its weights. It is fed random images or tokens of a shape such as 1x3x640x640, or else the
 folder's feed.npz. A time is the warm median of one run, NumPy in and out, in a process of its own. A peer counts at the
-best of its settings: on one thread and on all, and for Paddle with and without oneDNN.
+best of its settings: on one thread and on all, and for Paddle with and without oneDNN. All take their rounds in turn,
+and the best round counts.
 """
 
 import zlib  # noqa: F401, I001  (Paddle crashes unless this is loaded first.)
@@ -124,7 +125,10 @@ def compare(name: str, path: Path, feed: Feed, arguments: argparse.Namespace) ->
         peer = "Paddle"
         runs = [(arguments.paddle, "with_predictor", n, library) for n in counts for library in ("oneDNN", "MKL")]
     sides = [[(sys.executable, "with_opdef")], [(sys.executable, "without_generated_code")], runs]
-    measured = [[time_apart(python, path, feed, *runner) for python, *runner in side] for side in sides]
+    measured: list[list[tuple[float, list[Any]]]] = [[] for _ in sides]
+    for _ in range(arguments.rounds):
+        for found, side in zip(measured, sides, strict=True):
+            found += [time_apart(python, path, feed, *runner) for python, *runner in side]
     for side in measured:
         for found, expected in zip(side[0][1], measured[2][-1][1], strict=True):
             # A quantised model rounds some values to the other side.
@@ -139,6 +143,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--paddle", help="an interpreter that has Paddle 2.6.2")
     parser.add_argument("--onnxruntime", help="an interpreter that has ONNX Runtime")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("models", nargs="*", default=MODELS)
     arguments = parser.parse_args()
     print("| Model | Feed | opdef, ms | Without `fast`, ms | Peer, ms | Ratio |")

@@ -36,6 +36,8 @@ def _between(first: Index, end: Index) -> Number:
     return (numbers >= first.astype("int32")) & (numbers < end.astype("int32"))
 
 
+# Inside the whole function, LLVM would keep some of the innermost loop's pointers on the stack.
+@subroutine
 def _tiles(
     planes: Sequence[Array], filters: Sequence[Array], taps: Array, depth: Index, cells: Index, sums: Array, step: Index
 ) -> None:
@@ -67,10 +69,6 @@ def _tiles(
     for left in range(1, most_runs):
         with when(runs % most_runs == left):
             tile(wide_end, left)
-
-
-# Inside the whole function, LLVM would keep some of the innermost loop's pointers on the stack.
-_tiles_with_all_registers = subroutine(_tiles)
 
 
 class _Convolution:
@@ -143,7 +141,7 @@ class _Convolution:
         planes, filters = tuple(self.planes[at:] for at in origins), tuple(self.filters[at:] for at in starts)
         rest = filters, self.taps, self.n.depth, cells, self.sums, self.n.sums_per_filter
         with when(origins[0] == origins[-1]):
-            _tiles_with_all_registers(planes[:1], *rest)
+            _tiles(planes[:1], *rest)
         with when(origins[0] != origins[-1]):
             _tiles(planes, *rest)
 
