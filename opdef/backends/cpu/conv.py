@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -10,17 +9,13 @@ import numpy as np
 
 from opdef.backends.cpu.conv_layout import layout_of
 from opdef.core import Array, KernelContext, TensorMeta, kernel
-from opdef.core.devices import HOST
 from opdef.core.dtypes import FLOATING, DType
 from opdef.core.jit import LOAD_SECONDS, has_llvm, repays_compiling
 from opdef.core.locks import imported
-from opdef.core.threads import limit_blas_threads, map_ranges, most_threads, thread_count
-from opdef.ops.linalg.matmul import Matmul, matmul
+from opdef.core.threads import map_ranges, most_threads, thread_count
 from opdef.ops.nn.conv import Conv2d
 from opdef.ops.nn.fused_conv import FusedConv2d, Ramp
 from opdef.ops.nn.windows import slides
-from opdef.runtime.lowered import LoweredGraph, LoweredNode
-from opdef.runtime.passes import FUSION_PASSES
 
 _REFERENCE_SECONDS_PER_PRODUCT, _REFERENCE_SECONDS_PER_WINDOW_CELL = 3e-11, 1e-9
 _COMPILE_SECONDS = LOAD_SECONDS + 0.06
@@ -31,7 +26,6 @@ _MAX_UNCOMPILED_SHAPES = 128
 _uncompiled_shapes: set[object] = set()
 # The kernel compares positions within a row in 32 bits.
 _MAX_PADDED_WIDTH = 2**30
-_MOST_PRODUCTS_ON_ONE_THREAD = 2**25
 
 
 @functools.lru_cache(maxsize=64)
@@ -112,29 +106,3 @@ def direct_fused_conv2d(
 @kernel(Conv2d, dtypes=FLOATING, when=lambda X, Filter, Bias, **attrs: _suits(X, Filter, **attrs))
 def direct_conv2d(ctx: KernelContext, X: Array, Filter: Array, Bias: Array | None, **attrs: Any) -> Array:
     return direct_fused_conv2d(ctx, X, Filter, Bias, None, None, None, ramp=None, block=None, **attrs)
-
-
-def _is_threaded(node: LoweredNode) -> bool:
-    if node.kernel.name != "direct_fused_conv2d":
-        return False
-    (x,), (filters,), *_ = node.operands
-    attrs = (node.attrs[name] for name in ("groups", "stride", "padding", "dilation"))
-    return layout_of(thread_count(), x.shape, filters.shape, x.dtype.itemsize, False, *attrs).is_threaded
-
-
-def matmul_on_one_thread(ctx: KernelContext, X: Array, Y: Array) -> Array:
-    with limit_blas_threads(1):
-        return matmul(ctx, X, Y)
-
-
-def keep_blas_asleep(graph: LoweredGraph) -> None:
-    """After a product, BLAS's threads spin for about 0.1 s, on the cores that the next run's convolutions need."""
-    products = [node for node in graph.nodes if node.schema is Matmul.schema and node.device is HOST]
-    sizes = (node.all_results()[0].meta.size * node.all_operands()[0].shape[-1] for node in products)
-    if products and sum(sizes) <= _MOST_PRODUCTS_ON_ONE_THREAD and any(map(_is_threaded, graph.nodes)):
-        for node in products:
-            if node.kernel.name == "matmul" and node.kernel.is_builtin:
-                node.kernel = dataclasses.replace(node.kernel, function=matmul_on_one_thread)
-
-
-FUSION_PASSES.append(keep_blas_asleep)

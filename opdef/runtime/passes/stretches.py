@@ -41,12 +41,12 @@ def group_stretches(graph: LoweredGraph) -> None:
         size = cuts[group.nodes[0]].size
         largest = max(map(size_in_bytes, (value for node in group.nodes for value in _cut_values(node, cuts[node]))))
         if _repays_pieces(group, largest):
-            merged.append((group, PiecewiseKernel(group, cuts, size, _piece_size(group, cuts, largest))))
+            merged.append((group, PiecewiseKernel(group, cuts, size, _piece_size(group, cuts, size, largest))))
     merge_groups(graph, Stretch.schema, merged)
 
 
-def _piece_size(group: NodeGroup, cuts: dict[Node, LeadingCut], largest: int) -> int:
-    threads, size = thread_count(), cuts[group.nodes[0]].size
+def _piece_size(group: NodeGroup, cuts: dict[Node, LeadingCut], size: int, largest: int) -> int:
+    threads = thread_count()
 
     def evenly(piece_bytes: int) -> int:
         return -(-size // (threads * -(-largest // (threads * piece_bytes))))

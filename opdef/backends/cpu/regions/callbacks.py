@@ -73,11 +73,11 @@ class Site:
             except Warning:
                 raise
             except Exception as error:
-                failure = step.failure(error)
+                error = step.failure(error)
                 for place, number in zip(self._places[::-1], opened(self.steps)[::-1], strict=True):
-                    failure.within(*place[:3])
-                    failure.places[-1] = f"at step {number}, " * place.has_steps + failure.places[-1]
-                raise failure from failure.__cause__
+                    error.within(*place[:3])
+                    error.places[-1] = f"at step {number}, " * place.has_steps + error.places[-1]
+                raise error from error.__cause__
             for target, result in zip(results, registers[len(operands) :], strict=False):
                 if result is not None:
                     target[...] = result
